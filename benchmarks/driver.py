@@ -10,7 +10,7 @@ import ray
 import torch
 
 from flray.actors import startup
-from flray.actors.lane import Lane
+from flray.actors.cell_runner import CellRunner
 from flray.config.job import load_job
 from flray.grid.cells import prepare
 from flray.grid.plan import ActorSize, Staffing
@@ -29,22 +29,22 @@ def staffing(actors: int, crypto_workers: int = 0) -> Staffing:
     return Staffing("", actors, ActorSize(0, 0), (here,) * crypto_workers)
 
 
-def rounds_of(lane: Lane, **values: Any) -> list[dict[str, float]]:
+def rounds_of(runner: CellRunner, **values: Any) -> list[dict[str, float]]:
     """The metrics of the rounds in the middle, each with the CPU time of this process."""
     (cell,) = prepare(load_job(JOB | values)).cells
     rounds, before = [], process_time()
-    for progress in lane.run(cell.config, [ray.put(cell.dataset)], None):
+    for progress in runner.run(cell.config, [ray.put(cell.dataset)], None):
         rounds.append(progress.record["metrics"] | {"cpu": process_time() - before})
         before = process_time()
     return rounds[2:-1]
 
 
-def server_cost(lane: Lane) -> None:
+def server_cost(runner: CellRunner) -> None:
     points = list(product((4, 2, 1), (20, 120)))
     costs: dict[str, list[float]] = {"fedavg": [], "median": []}
     for (actors, updates), defense in product(points, costs):
-        lane.staff(staffing(actors))
-        rounds = rounds_of(lane, defense=defense, clients={"count": 200, "per_round": updates})
+        runner.staff(staffing(actors))
+        rounds = rounds_of(runner, defense=defense, clients={"count": 200, "per_round": updates})
         costs[defense].append(median(each["cpu"] for each in rounds))
     print("the server's CPU time a round, fitted, for the mlp's 159,010 parameters")
     for defense, measured in costs.items():
@@ -52,11 +52,11 @@ def server_cost(lane: Lane) -> None:
         print(f"  {defense:<7} {fit[0]:.1f} ms + {fit[1]:.2f} an actor + {fit[2]:.3f} an update")
 
 
-def pool_throughput(lane: Lane) -> None:
+def pool_throughput(runner: CellRunner) -> None:
     print("million values a second through the crypto pool, with the server's adding")
     for workers in (2, 1):
-        lane.staff(staffing(1, workers))
-        rounds = rounds_of(lane, encryption="she", clients={"count": 30}, rounds=8)
+        runner.staff(staffing(1, workers))
+        rounds = rounds_of(runner, encryption="she", clients={"count": 30}, rounds=8)
         spent = median(each["seconds/encrypt"] + each["seconds/aggregate"] for each in rounds)
         print(f"  {workers} workers: {30 * 159_010 / spent / 1e6:.1f}")
 
@@ -64,10 +64,10 @@ def pool_throughput(lane: Lane) -> None:
 def main() -> None:
     torch.set_num_threads(1)
     with startup.connect(None):
-        lane = Lane(0, staffing(4), [], wait=600)
-        server_cost(lane)
-        pool_throughput(lane)
-        lane.close()
+        runner = CellRunner(0, staffing(4), [], wait=600)
+        server_cost(runner)
+        pool_throughput(runner)
+        runner.close()
 
 
 if __name__ == "__main__":

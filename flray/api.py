@@ -12,7 +12,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from flray.actors import startup
-from flray.actors.planner import Planner, local_plan
+from flray.actors.scaling import Scaler, local_plan
 from flray.config.job import load_job
 from flray.errors import InputError
 from flray.grid.cells import Grid, prepare
@@ -56,7 +56,7 @@ def _run_grid(grid: Grid, display: Display, address: str | None, fresh: bool) ->
             stack.enter_context(startup.connect(address))
             stack.enter_context(display.progress)  # after Ray's first lines, which would tear it
             stack.enter_context(_stop_like_ctrl_c())
-            scheduler = Scheduler(grid, Planner(wanted, grid.demand), display)
+            scheduler = Scheduler(grid, Scaler(wanted, grid.demand), display)
             stack.enter_context(closing(scheduler))
             with Tracker(store.result(), grid, fresh, on_abort=scheduler.interrupt) as tracker:
                 scheduler.run(tracker)

@@ -1,12 +1,22 @@
-"""What every attack, defence, model, data set, partition and scheme has in common."""
+"""What every attack, defence, algorithm, model and other part of a config has in common."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationInfo, field_validator
+
+from flray.errors import CellError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Memory = dict[str, Any]
+"""What a component, or one client, remembers between rounds."""
 
 
 class Settings(BaseModel):
@@ -59,13 +69,39 @@ class Component(Settings):
         return {"name": self.reference, **self.model_dump(mode="json")}
 
 
+@contextmanager
+def remembering(component: Component, memory: Memory) -> Iterator[None]:
+    """Inside, `component.state` is `memory`. The run's state owns it, and only lends it."""
+    before, component._state = component._state, memory
+    try:
+        yield
+    finally:
+        component._state = before
+
+
+def checked_vector(result: Any, like: "Tensor", method: str) -> "Tensor":
+    """What a plugin's `method` returned, in the type and on the device of `like`."""
+    import torch  # crypto workers import this module, and never torch
+
+    shape = tuple(getattr(result, "shape", ()))
+    if shape != like.shape:
+        raise CellError(
+            f"{method} must return a vector of {len(like)} values, "
+            f"not {type(result).__name__} of shape {shape}."
+        )
+    return torch.as_tensor(result).detach().to(like)
+
+
 @dataclass(kw_only=True)
 class Context:
     """What a component's method is told about the moment it is called in."""
 
     round: int
+    """Counted from 1."""
     rng: np.random.Generator
+    """A random stream of its own, the same in every run of the cell."""
     metrics: dict[str, float] = field(default_factory=dict)
+    """What `log` has recorded."""
 
     def log(self, name: str, value: Any) -> None:
         """Record a number for this round. A second call with the same name replaces it."""

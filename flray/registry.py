@@ -9,6 +9,9 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
+from pydantic import BeforeValidator, PlainSerializer
+
+import flray
 from flray import plugins
 from flray.component import Component
 from flray.errors import InputError, suggestion
@@ -19,11 +22,16 @@ KINDS = {
     "data": ("flray.data", "base", "DataSource"),
     "partition": ("flray.data", "partitions", "Partition"),
     "model": ("flray.models", "base", "Model"),
+    "algorithm": ("flray.algorithms", "base", "ClientAlgorithm"),
+    "schedule": ("flray.training", "schedules", "Schedule"),
+    "optimizer": ("flray.optimizers", "base", "ServerOptimizer"),
     "attack": ("flray.attacks", "base", "Attack"),
     "defense": ("flray.defenses", "base", "Defense"),
     "step": ("flray.defenses.steps", "base", "Step"),
     "encryption": ("flray.crypto", "base", "Scheme"),
 }
+LISTS = {"steps": "step", "probes": "attack"}
+"""The keys that list components, with their kind. Any other key that holds one is named as it."""
 
 
 def base_class(kind: str) -> type[Component]:
@@ -63,11 +71,17 @@ def find(kind: str, name: str, folder: Path) -> tuple[type[Component], str]:
         choices = [*built_ins(kind), *installed(kind)]
         raise InputError(f"there is no {kind} '{name}'. {suggestion(reference, choices)}")
     if not (inspect.isclass(found) and issubclass(found, base_class(kind))):
-        bases = "Rule or flray.Selector" if kind == "defense" else KINDS[kind][2]
-        raise InputError(f"'{name}' must be a subclass of flray.{bases}.")
+        raise InputError(f"'{name}' must be a subclass of {_importable_base(kind)}.")
     if missing := sorted(found.__abstractmethods__):
         raise InputError(f"'{name}' must define {' and '.join(missing)}().")
     return found, reference
+
+
+def _importable_base(kind: str) -> str:
+    if kind == "defense":
+        return "flray.Rule or flray.Selector"
+    name = KINDS[kind][2]
+    return f"flray.{name}" if name in flray.__all__ else ".".join(KINDS[kind])
 
 
 def build(kind: str, spec: Any, folder: Path) -> Any:
@@ -90,6 +104,14 @@ def build(kind: str, spec: Any, folder: Path) -> Any:
     component = component.model_copy(update=paths)
     component._reference = reference
     return component
+
+
+def built(kind: str) -> BeforeValidator:
+    """With `AsSpec`, it annotates a field that holds a component."""
+    return BeforeValidator(lambda spec, info: build(kind, spec, info.context))
+
+
+AsSpec = PlainSerializer(lambda component: component.spec())
 
 
 def absolute(path: Path | str, folder: Path) -> Path:

@@ -23,3 +23,9 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session", autouse=True)
 def _never_the_users_home(tmp_path_factory):
     os.environ["FLRAY_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture
+def checkpoint_every_round(monkeypatch):
+    monkeypatch.setattr("flray.simulation.loop.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("flray.simulation.loop.CHECKPOINT_SHARE", 1e9)

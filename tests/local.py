@@ -6,12 +6,12 @@ from pathlib import Path
 
 import torch
 
+from flray.clients.worker import ClientWorker
 from flray.config.job import load_job
 from flray.crypto.worker import CryptoWorker
-from flray.simulation.host import Host
 from flray.simulation.loop import Simulation
 from flray.simulation.setup import Setup, shards_of
-from flray.simulation.workers import InProcess
+from flray.workers import InProcess
 
 PLUGINS = Path(__file__).with_name("components.py")
 SMALL = {
@@ -35,9 +35,24 @@ def setup_of(**values):
 
 
 def simulation_of(setup, device="cpu", workers=InProcess):
-    host = Host(torch.device(device))
-    host.load(setup.config, setup.dataset, setup.shards)
-    return Simulation(setup, workers(host), workers(CryptoWorker()), torch.device(device))
+    worker = ClientWorker(torch.device(device))
+    worker.load(setup.config, setup.dataset, setup.shards)
+    return Simulation(setup, workers(worker), workers(CryptoWorker()), torch.device(device))
+
+
+def pretending(count):
+    class Backwards(InProcess):
+        """Splits the work as `count` workers would, and finishes it in reverse."""
+
+        def available(self):
+            return count
+
+        def map(self, method, calls, *, hold=False, **_):
+            for index, arguments in reversed(list(enumerate(calls))):
+                (reply,) = super().map(method, [arguments], hold=hold)
+                yield reply._replace(call=index)
+
+    return Backwards
 
 
 @dataclass
@@ -47,7 +62,7 @@ class Run:
 
     @property
     def model(self):
-        return self.simulation.federation.model
+        return self.simulation.state.model
 
     @property
     def sha(self):

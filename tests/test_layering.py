@@ -7,15 +7,16 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "flray"
 LAYERS = [
-    "errors randomness home environment",
+    "errors randomness home environment workers stopwatch",
     "plugins validation component registry",
     "crypto data",
     "models",
     "training",
-    "defenses",
-    "attacks",
+    "algorithms",
+    "optimizers defenses",
+    "attacks updates",
     "config",
-    "simulation results",
+    "simulation clients results",
     "grid report",
     "tracking",
     "actors",

@@ -4,25 +4,25 @@ import sys
 
 import torch
 
+from flray.clients.worker import ClientWorker
 from flray.config.job import load_job
 from flray.config.schema import Config
 from flray.crypto.worker import CryptoWorker
 from flray.data.dataset import Dataset
 from flray.models.network import CPU
-from flray.simulation.host import Host
 from flray.simulation.loop import Simulation
 from flray.simulation.setup import Setup, shards_of
-from flray.simulation.workers import InProcess
+from flray.workers import InProcess
 
 
 def dead_units(config: Config, dataset: Dataset) -> int:
-    setup, host = Setup(config, dataset, shards_of(config, dataset)), Host(CPU)
-    host.load(config, dataset, setup.shards)
-    simulation = Simulation(setup, InProcess(host), InProcess(CryptoWorker()))
+    setup, worker = Setup(config, dataset, shards_of(config, dataset)), ClientWorker(CPU)
+    worker.load(config, dataset, setup.shards)
+    simulation = Simulation(setup, InProcess(worker), InProcess(CryptoWorker()))
     for _ in simulation.run():
         pass
     network = setup.network()
-    network.load(torch.tensor(simulation.federation.model))
+    network.load(torch.tensor(simulation.state.model))
     with torch.no_grad():
         hidden = network.module[:-1](dataset.test(CPU).take(slice(None)).x)
     return int((hidden.amax(dim=0) == 0).sum())

@@ -1,1 +1,1 @@
-"""All that touches Ray: start-up, the actors, and the scheduler that keeps them busy."""
+"""Everything that uses Ray: starting it, the actors, and handing out the cells."""

@@ -1,4 +1,4 @@
-"""The actor that hosts clients."""
+"""The Ray actor that trains clients."""
 
 import ctypes
 import platform
@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from flray import plugins
 from flray.actors.startup import restore_home
-from flray.simulation.host import Host
+from flray.clients.worker import ClientWorker
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
@@ -31,7 +31,7 @@ def _keep_freed_memory() -> None:
         libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
 
 
-class ClientActor(Host):
+class ClientActor(ClientWorker):
     def __init__(self, sources: Sequence[plugins.Source]) -> None:
         prepare_worker(sources)
         _keep_freed_memory()

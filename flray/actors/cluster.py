@@ -1,4 +1,4 @@
-"""What a cluster has, what it can grow to, and how to ask it to."""
+"""Reads a Ray cluster's nodes, and asks its autoscaler for more."""
 
 import os
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ import psutil
 import torch
 import yaml
 
+from flray.actors import ray_internals
 from flray.grid.plan import GB, MOST_CRYPTO_WORKERS, ActorSize, Demand, Node, per_gpu
 
 CRYPTO_RESOURCE = "crypto"
@@ -52,19 +53,11 @@ def live_nodes() -> list[Node]:
 
 def possible_nodes() -> list[Node]:
     """Every node that the autoscaler may start, running or not; none without an autoscaler."""
-    from ray._private.state import state
-    from ray.autoscaler.v2.utils import is_autoscaler_v2
-
-    is_v2 = is_autoscaler_v2(fetch_from_server=True)  # else Ray recalls an earlier cluster's
-    if config := state.get_cluster_config():
-        return [
-            _node(group.resources)
-            for group in config.node_group_configs
-            for _ in range(_limit(group.max_count))
-        ]
+    if types := ray_internals.autoscaler_node_types():
+        return [_node(resources) for resources, most in types for _ in range(_limit(most))]
     # The autoscaler of `ray up` reports no config, but its file is on the head, where jobs run.
     launched = Path.home() / "ray_bootstrap_config.yaml"
-    if is_v2 and launched.is_file():
+    if launched.is_file() and ray_internals.has_autoscaler():
         return launchable_nodes(yaml.safe_load(launched.read_text()) or {})
     return []
 
@@ -99,7 +92,7 @@ def _node(resources: Mapping[str, float], **known: Any) -> Node:
 
 
 def bundles_for(
-    actors: int, lanes: int, demand: Demand, size: ActorSize, nodes: list[Node]
+    actors: int, runners: int, demand: Demand, size: ActorSize, nodes: list[Node]
 ) -> list[dict[str, int]]:
     """Whole CPUs and GPUs, which is all that the autoscaler takes, and no more than can exist."""
     if size.gpus:
@@ -110,7 +103,7 @@ def bundles_for(
         wanted = {"CPU": min(actors, cheap or sum(node.cpus for node in nodes))}
     if demand.encrypted:
         offered = sum(node.cpus for node in nodes if node.for_crypto)
-        wanted[CRYPTO_RESOURCE] = min(lanes * min(demand.per_round, MOST_CRYPTO_WORKERS), offered)
+        wanted[CRYPTO_RESOURCE] = min(runners * min(demand.per_round, MOST_CRYPTO_WORKERS), offered)
     return [{name: 1} for name, count in wanted.items() for _ in range(int(count))]
 
 

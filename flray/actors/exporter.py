@@ -9,8 +9,8 @@ import numpy as np
 import ray
 
 from flray import plugins
+from flray.actors.cell_runner import near
 from flray.actors.client_actor import prepare_worker
-from flray.actors.lane import near
 from flray.config.schema import Config
 from flray.data.dataset import Dataset
 from flray.tracking import model_files

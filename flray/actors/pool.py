@@ -1,4 +1,4 @@
-"""A changing set of Ray actors behind the simulation's `Workers` interface."""
+"""Spreads calls over a group of Ray actors, and replaces those that die."""
 
 import logging
 import threading
@@ -14,12 +14,12 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from flray.errors import CellError, WorkerLost
-from flray.simulation.workers import Handle, Reply
+from flray.workers import Handle, Reply
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
-START_SECONDS = 90  # a lane's first cell waits this long for all its actors, once it has one
+START_SECONDS = 90  # a runner's first cell waits this long for all its actors, once it has one
 MOST_FAILED_STARTS = 3
 
 

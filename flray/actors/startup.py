@@ -8,8 +8,10 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
+from flray.actors import ray_internals
 from flray.environment import environment
 from flray.errors import InputError, ServiceError
 
@@ -50,17 +52,18 @@ def users_token() -> dict[str, str]:
 
     A process keeps the first token that it reads, so a private one would break its next Ray.
     """
-    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
     from ray.exceptions import AuthenticationError
 
     try:
-        ensure_token_if_auth_enabled(create_token_if_missing=True)
+        ray_internals.make_token_if_needed()
     except (AuthenticationError, OSError, RuntimeError) as error:
         raise InputError(f"cannot read or make Ray's token: {error}") from None
-    if os.environ.get("RAY_AUTH_TOKEN"):
-        return {}
-    path = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
-    return {"RAY_AUTH_TOKEN_PATH": str(path.absolute())}
+    return {} if os.environ.get("RAY_AUTH_TOKEN") else {"RAY_AUTH_TOKEN_PATH": str(token_file())}
+
+
+def token_file() -> Path:
+    path = os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token"
+    return Path(path).absolute()
 
 
 def restore_home() -> None:
@@ -101,28 +104,18 @@ def connect(address: str | None) -> Iterator[None]:
 
 def _start(folder: Path) -> None:
     import ray
-    from ray._private import ray_constants
 
-    # Ray has read this switch already if the caller imported it first.
-    reachable, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
-    try:
-        with environment(users_token() | private_environment(folder)):
-            for attempts_left in reversed(range(START_ATTEMPTS)):
-                try:
-                    ray.init(
-                        "local",
-                        include_dashboard=False,
-                        logging_level=logging.ERROR,
-                        _temp_dir=str(folder),
-                    )
-                    return
-                except Exception as error:
-                    _end_processes_in(folder)
-                    if not attempts_left:
-                        raise ServiceError(f"Ray did not start: {error}") from None
-                    log.warning("Ray did not start, perhaps on a busy machine. Trying again.")
-    finally:
-        ray_constants.ENABLE_RAY_CLUSTER = reachable
+    options: dict[str, Any] = {"include_dashboard": False, "logging_level": logging.ERROR}
+    with ray_internals.loopback_only(), environment(users_token() | private_environment(folder)):
+        for attempts_left in reversed(range(START_ATTEMPTS)):
+            try:
+                ray.init("local", **options | ray_internals.keeping_files_in(folder))
+                return
+            except Exception as error:
+                _end_processes_in(folder)
+                if not attempts_left:
+                    raise ServiceError(f"Ray did not start: {error}") from None
+                log.warning("Ray did not start, perhaps on a busy machine. Trying again.")
 
 
 def _end_processes_in(folder: Path) -> None:

@@ -26,6 +26,7 @@ class GridTelemetry:
         self._restarts.set(self._restarted, self._tags)
 
 
-def crypto_queue(lane: int) -> Gauge:
+def crypto_queue(runner: int) -> Gauge:
+    """Users' dashboards know a cell runner by the label `lane`."""
     gauge = Gauge("flray_crypto_queue", "Chunks that wait for the crypto pool.", ("lane",))
-    return gauge.set_default_tags({"lane": str(lane)})
+    return gauge.set_default_tags({"lane": str(runner)})

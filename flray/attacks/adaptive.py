@@ -16,9 +16,9 @@ class Adaptive(Attack):
 
     All send mean + gamma p, as in the paper's attack on a known rule. The search is flray's own:
     it tries six strengths, each 4 times the last, and then bisects above the best. A try scores
-    how far the defence's result lies along p; one in which every attacker is left out scores
-    least. Of equal tries the weakest wins. The score looks one round ahead, so it does not
-    foresee what a defence with a memory will do later.
+    how far the defence's result lies along p; one in which every attacker is left out, or
+    that an audit would discard, scores least. Of equal tries the weakest wins. The score looks one
+    round ahead, so it does not foresee what a defence with a memory will do later.
     """
 
     name = "adaptive"

@@ -1,7 +1,7 @@
 """The base class of attacks, and what an attack is told at each of its steps."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import PositiveInt, model_validator
@@ -11,7 +11,7 @@ from flray.component import Component, Context
 from flray.data.dataset import DataShape, Samples
 from flray.defenses.base import Aggregate
 from flray.models.network import Network
-from flray.training import honest_loss
+from flray.training.trainer import honest_loss
 
 
 @dataclass(kw_only=True)
@@ -19,12 +19,15 @@ class ClientContext(Context):
     """One attacker, while it prepares its data and trains."""
 
     client: int
+    """Its id."""
     rank: int
     """This client's place among all the attackers, from 0."""
     samples: int
+    """How many it holds before any poisoning."""
     data: DataShape
+    """The shape of a sample, and the number of classes."""
     network: Network
-    """The model in training, with its flat `parameters`."""
+    """The model in training: its `module`, its flat `parameters` and its `layers`."""
     state: dict[str, Any]
     """This attacker's own, kept across rounds and checkpoints."""
 
@@ -36,15 +39,19 @@ class CraftContext(Context):
     model: Tensor
     """The global model's trainable parameters."""
     honest: Tensor
-    """The honest updates, one a row. It has no rows unless the attack `needs_honest`."""
+    """The honest updates as sent, one a row. It has no rows unless the attack `needs_honest`."""
     participants: int
     """The updates that the server will get: honest and malicious."""
     attacker_share: float
     """The attackers' share of the samples behind this round's updates."""
     server_lr: float
+    """The config's `server.lr`."""
     simulate: Callable[[Tensor], Aggregate]
-    """What a copy of the defence would make of these malicious updates and the honest ones.
-    Its weights list the attackers first. Only for an attack that `needs_honest`."""
+    """`simulate(updates)` is what the server would decide on these malicious updates and the
+    honest ones. The weights list the attackers first, and all is zero if it would skip the round.
+    Only for an attack that `needs_honest`."""
+    layers: dict[str, slice] = field(default_factory=dict)
+    """Each trainable parameter's name, and its columns in the updates."""
 
 
 class Attack(Component):
@@ -83,7 +90,10 @@ class Attack(Component):
         """Raise an InputError if the attack cannot work on such data."""
 
     def poison_data(self, x: Tensor, y: Tensor, context: ClientContext) -> tuple[Tensor, Tensor]:
-        """The data to train on, from a copy of the client's. `rng` repeats in every round."""
+        """The data to train on, from a copy of the client's. `rng` repeats in every round.
+
+        An attacker that is left with no samples takes no step, and logs `no_samples`.
+        """
         return x, y
 
     def loss(self, model: nn.Module, x: Tensor, y: Tensor, context: ClientContext) -> Tensor:
@@ -102,7 +112,7 @@ class Attack(Component):
         return updates
 
     def observe(self, step: Tensor) -> None:
-        """See the change of the global parameters after each round, as any client does."""
+        """See the change of the global parameters after each round: zero if it was skipped."""
 
     def goal(self, x: Tensor, y: Tensor) -> Samples | None:
         """For a targeted attack: test inputs, and the labels it wants the model to give them.

@@ -57,6 +57,7 @@ def _facts(component: type[Component]) -> str:
         "works under encryption" * issubclass(component, Selector),
         "reads the honest updates" * getattr(component, "needs_honest", False),
         "needs the holdout" * getattr(component, "needs_holdout", False),
+        *(f"training.{k} is {v}" for k, v in getattr(component, "requires", {}).items()),
     ]
     return "; ".join(filter(None, facts))
 

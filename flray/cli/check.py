@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-from flray.actors.planner import local_plan
+from flray.actors.scaling import local_plan
 from flray.config.job import load_job
 from flray.errors import InputError
 from flray.grid.cells import check_without_data, prepare

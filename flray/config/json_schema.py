@@ -7,7 +7,6 @@ from flray.component import Settings
 from flray.config.schema import FORMAT, Config
 
 PLUGIN = {"type": "string", "pattern": ":", "description": "my_file.py:Name or package.module:Name"}
-NESTED = {"steps": "step", "probes": "attack"}
 
 
 def json_schema() -> dict[str, Any]:
@@ -46,8 +45,10 @@ def _mapping(settings: type[Settings]) -> dict[str, Any]:
     schema = settings.model_json_schema()
     for key, field in schema["properties"].items():
         field.pop("title", None)
-        if key in NESTED and "items" in field:
-            field["items"] = _reference(NESTED[key])
+        if key in registry.LISTS and "items" in field:
+            field["items"] = _reference(registry.LISTS[key])
+        elif key in registry.KINDS and "$ref" in field:
+            field |= _reference(key)
     kept = ("type", "properties", "required", "additionalProperties")
     return {name: schema[name] for name in kept if name in schema}
 

@@ -8,36 +8,40 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
-    PlainSerializer,
     PositiveFloat,
     PositiveInt,
     field_validator,
     model_validator,
 )
 
-from flray import registry
+from flray.algorithms.base import ClientAlgorithm
 from flray.attacks.base import Attack, NoAttack
 from flray.component import Component, Settings, share_of
 from flray.crypto.base import Cipher, Scheme
 from flray.data.base import DataSource
 from flray.data.partitions import Partition
 from flray.defenses.base import Defense, Rule
+from flray.defenses.fedavg import FedAvg
+from flray.defenses.steps.base import Step
 from flray.errors import InputError
 from flray.models.base import Model
-from flray.training import Training
+from flray.optimizers.base import ServerOptimizer
+from flray.registry import AsSpec, built
+from flray.training.settings import Training
+from flray.updates.base import Updates
+from flray.updates.encrypted import EncryptedUpdates
+from flray.updates.plain import PlainUpdates
+from flray.updates.summed import SummedUpdates
 from flray.validation import canonical, validate
 
 FORMAT = 1
 MAX_CLIENTS = 1_000_000
 MAX_ROUNDS = 1_000_000
+COMPARED_COHORT = 100  # up to here honest updates are kept, to compare the attackers' with
 
 Auto = Annotated[Literal["auto"], BeforeValidator(canonical)]
-AsSpec = PlainSerializer(lambda component: component.spec())
-
-
-def _built(kind: str) -> BeforeValidator:
-    return BeforeValidator(lambda spec, info: registry.build(kind, spec, info.context))
 
 
 def _section(settings: type[Settings]) -> BeforeValidator:
@@ -94,8 +98,13 @@ class Clients(Settings):
 
 
 class ServerSettings(Settings):
+    optimizer: Annotated[ServerOptimizer, built("optimizer"), AsSpec] = Field(
+        "sgd", validate_default=True
+    )
     lr: PositiveFloat = 1.0
-    """Scales the aggregated update."""
+    """The optimiser's rate. Under `sgd` it scales the defence's result."""
+    weight_decay: NonNegativeFloat = 0.0
+    """This times the parameters is added to the optimiser's gradient, after the defence."""
     timeout: PositiveFloat | None = None
     """Seconds that a client may take in a round before it is cut off and counted as dropped."""
 
@@ -103,7 +112,7 @@ class ServerSettings(Settings):
 class Evaluation(Settings):
     every: PositiveInt = 1
     """Rounds between evaluations. The last round is always evaluated."""
-    probes: tuple[Annotated[Attack, _built("attack"), AsSpec], ...] = ()
+    probes: tuple[Annotated[Attack, built("attack"), AsSpec], ...] = ()
     """Targeted attacks whose success rate is measured without running them. A grid's cells
     without attack get the grid's targeted attacks."""
 
@@ -137,18 +146,21 @@ class Config(Settings):
 
     seed: int = Field(0, ge=0, lt=2**63)
     rounds: int = Field(10, ge=1, le=MAX_ROUNDS)
-    data: Annotated[DataSource, _built("data"), AsSpec] = Field("digits", validate_default=True)
-    partition: Annotated[Partition, _built("partition"), AsSpec] = Field(
+    data: Annotated[DataSource, built("data"), AsSpec] = Field("digits", validate_default=True)
+    partition: Annotated[Partition, built("partition"), AsSpec] = Field(
         "iid", validate_default=True
     )
-    model: Annotated[Model, _built("model"), AsSpec] = Field("mlp", validate_default=True)
+    model: Annotated[Model, built("model"), AsSpec] = Field("mlp", validate_default=True)
     clients: Annotated[Clients, _section(Clients)] = Clients()
+    algorithm: Annotated[ClientAlgorithm, built("algorithm"), AsSpec] = Field(
+        "local_sgd", validate_default=True
+    )
     training: Annotated[Training, _section(Training)] = Training()
     server: Annotated[ServerSettings, _section(ServerSettings)] = ServerSettings()
     evaluation: Annotated[Evaluation, _section(Evaluation)] = Evaluation()
-    attack: Annotated[Attack, _built("attack"), AsSpec] = Field("none", validate_default=True)
-    defense: Annotated[Defense, _built("defense"), AsSpec] = Field("fedavg", validate_default=True)
-    encryption: Annotated[Scheme, _built("encryption"), AsSpec] = Field(
+    attack: Annotated[Attack, built("attack"), AsSpec] = Field("none", validate_default=True)
+    defense: Annotated[Defense, built("defense"), AsSpec] = Field("fedavg", validate_default=True)
+    encryption: Annotated[Scheme, built("encryption"), AsSpec] = Field(
         "none", validate_default=True
     )
     resources: Annotated[Resources, _section(Resources)] = Resources()
@@ -157,6 +169,7 @@ class Config(Settings):
     @model_validator(mode="after")
     def _complete(self) -> Self:
         self.__dict__["defense"] = _with_f(self.defense, self.clients.assumed_attackers)
+        self.__dict__["training"] = self.training.with_defaults(self.algorithm.requires)
         if self.cipher:
             try:
                 self.cipher.check(self.clients.sampled)
@@ -178,16 +191,51 @@ class Config(Settings):
     def is_attacked(self) -> bool:
         return not isinstance(self.attack, NoAttack)
 
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self.defense.steps if isinstance(self.defense, Rule) else ()
+
+    def attacks_in(self, round: int) -> bool:
+        return self.is_attacked and self.attack.is_active(round)
+
+    def client_lr(self, round: int) -> float:
+        return self.training.lr_in(round, self.rounds)
+
+    def updates_kind(self, cohort: int, attacked: bool) -> type[Updates]:
+        """How the updates travel in a round of so many clients, with attackers or without."""
+        if self.cipher:
+            return EncryptedUpdates
+        is_one_known_sum = type(self.defense) is FedAvg and not self.rule
+        is_read = self.algorithm.overrides("finish_round") or (
+            attacked and (self.attack.needs_honest or cohort <= COMPARED_COHORT)
+        )
+        return SummedUpdates if is_one_known_sum and not is_read else PlainUpdates
+
     def components(self) -> Iterator[Component]:
         yield from (value for _, value in self if isinstance(value, Component))
-        yield from (*getattr(self.defense, "steps", ()), *self.evaluation.probes)
+        yield from (self.training.schedule, self.server.optimizer)
+        yield from (*self.steps, *self.evaluation.probes)
 
     def obstacle(self) -> InputError | None:
-        """Why the defence cannot run here: an error for one run, `not_applicable` in a grid."""
+        """Why this pairing cannot run: an error for one run, `not_applicable` in a grid."""
+        return self._training_obstacle() or self._defense_obstacle()
+
+    def _training_obstacle(self) -> InputError | None:
+        for key, wanted in self.algorithm.requires.items():
+            if (given := getattr(self.training, key)) != wanted:
+                typed, given = ("epochs", self.training.epochs) if given is None else (key, given)
+                return InputError(
+                    f"{self.algorithm.title} works only with training.{key} = {wanted}, but "
+                    f"training.{typed} is {given}. Leave that key out.",
+                    f"training.{typed}",
+                )
+        return None
+
+    def _defense_obstacle(self) -> InputError | None:
         defense, sampled = self.defense, self.clients.sampled
-        if self.cipher and defense.reads_updates:
+        if not defense.needs <= self.updates_kind(sampled, self.is_attacked).offers:
             return InputError(
-                f"{defense.title} reads the updates, which {self.cipher.title} hides. Use "
+                f"{defense.title} reads the updates, which {self.encryption.title} hides. Use "
                 "`encryption: none`, or a defence that reads only reports (fedavg, ppbrfl).",
                 "defense",
             )

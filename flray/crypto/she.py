@@ -11,7 +11,7 @@ from gmpy2 import mpz
 from pydantic import Field
 
 from flray.crypto.base import Cipher, Ciphertext, Keys
-from flray.crypto.lanes import LaneAdder, Multiplier, carry, digits_of, widen
+from flray.crypto.limbs import LimbAdder, Multiplier, carry, digits_of, widen
 from flray.crypto.packing import Packing, from_rows
 from flray.crypto.primes import random_prime
 from flray.errors import InputError
@@ -74,15 +74,15 @@ class She(Cipher):
         ciphertexts = np.empty((len(messages), 4 * width), np.uint8)
         for start in range(0, len(messages), ROWS_IN_CACHE):
             block = messages[start : start + ROWS_IN_CACHE]
-            lanes = np.tile(correction, (len(block), 1))
-            lanes[:, : block.shape[1]] += block
-            times_mask.add_product(lanes, _random_rows(len(block), self.k2 // 8))
-            times_p.add_product(lanes, _random_below(len(block), secret.q))
-            ciphertexts[start : start + ROWS_IN_CACHE] = carry(lanes)
+            limbs = np.tile(correction, (len(block), 1))
+            limbs[:, : block.shape[1]] += block
+            times_mask.add_product(limbs, _random_rows(len(block), self.k2 // 8))
+            times_p.add_product(limbs, _random_below(len(block), secret.q))
+            ciphertexts[start : start + ROWS_IN_CACHE] = carry(limbs)
         return [ciphertexts]
 
-    def adder(self, public: PublicParameters) -> LaneAdder:
-        return LaneAdder()
+    def adder(self, public: PublicParameters) -> LimbAdder:
+        return LimbAdder()
 
     def decrypt(self, secret: SecretKey, ciphertext: Ciphertext, terms: int) -> np.ndarray:
         packing = self._packing(terms)

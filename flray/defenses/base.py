@@ -11,9 +11,9 @@ from pydantic import ValidationInfo, field_serializer, field_validator, model_va
 from torch import Tensor
 
 from flray import registry
-from flray.component import Component
-from flray.defenses.context import DefenseContext, Report
-from flray.defenses.steps.base import Step
+from flray.component import Component, checked_vector
+from flray.defenses.context import DefenseContext, Operation, Report
+from flray.defenses.steps.base import Step, checked_transform
 from flray.errors import CellError
 
 
@@ -31,6 +31,11 @@ class Defense(Component):
     def reads_updates(self) -> bool:
         """Such a defence cannot work under encryption."""
         return False
+
+    @property
+    def needs(self) -> frozenset[Operation]:
+        """A cell applies if its kind of updates offers these."""
+        return frozenset({Operation.MATRIX if self.reads_updates else Operation.WEIGHTED_SUM})
 
     def minimum_updates(self) -> int:
         """The precondition on a round's size."""
@@ -105,7 +110,7 @@ class Rule(Defense):
         mixings, contexts = [], []
         for step in self.steps:
             contexts.append(context)
-            updates, mixing = step.transform(updates, context)
+            updates, mixing = checked_transform(step, updates, context)
             if mixing is not None:
                 mixings.append(mixing)
                 if not step.keeps_senders:
@@ -114,7 +119,9 @@ class Rule(Defense):
                     context = replace(context, clients=groups, samples=samples, notes={})
         update, weights = self._checked(self.aggregate(updates, context), updates)
         for step, step_context in zip(self.steps, contexts, strict=True):
-            update = step.finish(update, step_context)
+            update = checked_vector(
+                step.finish(update, step_context), update, f"{step.title}.finish"
+            )
         if weights is not None:
             for mixing in reversed(mixings):
                 weights = weights @ mixing
@@ -122,15 +129,10 @@ class Rule(Defense):
 
     def _checked(self, result: Tensor | Aggregate, updates: Tensor) -> Aggregate:
         update, weights = result if isinstance(result, Aggregate) else (result, None)
-        shape = tuple(getattr(update, "shape", ()))
-        if shape != updates.shape[1:]:
-            raise CellError(
-                f"{self.title}.aggregate must return a vector of {updates.shape[1]} values, "
-                f"not {type(update).__name__} of shape {shape}."
-            )
+        update = checked_vector(update, updates[0], f"{self.title}.aggregate")
         if weights is not None:
             weights = checked_weights(self, weights, len(updates))
-        return Aggregate(torch.as_tensor(update).to(updates), weights)
+        return Aggregate(update, weights)
 
 
 def checked_weights(defense: Defense, weights: Any, count: int) -> Tensor:

@@ -1,14 +1,24 @@
 """What a defence is told. It never learns who is malicious."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from flray.component import Context, metric_name
 from flray.data.dataset import Samples
+
+
+class Operation(StrEnum):
+    """What a defence may need of a round's updates, besides the reports."""
+
+    WEIGHTED_SUM = auto()
+    GRAM = auto()
+    DOTS = auto()
+    MATRIX = auto()
 
 
 @dataclass(frozen=True)
@@ -16,7 +26,9 @@ class Report:
     """A client's own word on its round: all that the server reads under encryption."""
 
     client: int
+    """The sender's id."""
     samples: int
+    """How many it holds."""
     cosine: float
     """Between the client's whole model and the global one."""
     norm: float
@@ -31,14 +43,19 @@ class Holdout(Protocol):
         """The inputs and labels."""
 
     def train(self, rng: np.random.Generator) -> Tensor:
-        """The update of training on the holdout for as many steps as a typical client takes."""
+        """The update of a client that holds the holdout and takes a typical number of steps."""
 
     def loss(self, update: Tensor) -> float:
         """The holdout's cross-entropy under the global model plus `update`."""
 
+    def network(self, update: Tensor) -> nn.Module:
+        """The global model plus `update`, as a new module on the CPU, in eval mode."""
+
 
 @dataclass(kw_only=True)
 class DefenseContext(Context):
+    """The server, with this round's finite updates before it."""
+
     clients: list[int]
     """The sender of each update or report."""
     samples: Tensor
@@ -46,8 +63,11 @@ class DefenseContext(Context):
     model: Tensor | None = None
     """The global model's trainable parameters. A selector gets None."""
     holdout: Holdout | None = None
-    """A selector gets None."""
+    """The server's own data. A selector gets None."""
+    layers: dict[str, slice] = field(default_factory=dict)
+    """Each trainable parameter's name, and its columns in the updates."""
     notes: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """What `note` has recorded, by client."""
 
     @classmethod
     def about(cls, reports: list[Report], round: int, rng: np.random.Generator) -> Self:

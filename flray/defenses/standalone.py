@@ -23,6 +23,7 @@ def aggregate(name: str, updates: Matrix, weights: Any = None, **params: Any) ->
 
     `weights` are the clients' sample counts. Rows that are not finite are dropped first, as in
     a run. `f` defaults to 1, and a rule that draws random numbers always draws the same ones.
+    `context.layers` names one layer, `all`.
     """
     rule = _stateless_rule(name, params)
     matrix = _matrix(updates)
@@ -39,6 +40,7 @@ def aggregate(name: str, updates: Matrix, weights: Any = None, **params: Any) ->
         raise InputError("are zero for every finite update.", "weights")
     clients = finite.nonzero().flatten().tolist()
     context = DefenseContext(round=1, rng=stream(0, "defense"), clients=clients, samples=samples)
+    context.layers = {"all": slice(0, matrix.shape[1])}
     result = rule.apply(matrix, context).update.clone()
     if isinstance(updates, Tensor):
         return result.to(updates.dtype) if updates.is_floating_point() else result
@@ -48,7 +50,8 @@ def aggregate(name: str, updates: Matrix, weights: Any = None, **params: Any) ->
 
 def _stateless_rule(name: str, params: dict[str, Any]) -> Rule:
     rule = registry.build("defense", {**params, "name": name}, Path.cwd())
-    if not isinstance(rule, Rule) or rule.stateful or rule.needs_holdout or rule.needs_model:
+    parts: tuple[Any, ...] = (rule, *rule.steps) if isinstance(rule, Rule) else ()
+    if not parts or rule.needs_model or any(p.stateful or p.needs_holdout for p in parts):
         raise InputError(
             f"{rule.title} needs a run's state, reports, model or holdout. Use flray.run."
         )

@@ -9,11 +9,15 @@ from flray import plugins
 from flray.config.job import Job, Variant
 from flray.config.schema import Config
 from flray.data.dataset import Dataset
+from flray.defenses.base import Rule
+from flray.defenses.steps.base import Step
 from flray.errors import InputError
-from flray.grid.footprint import Footprint, demand_of, measure
-from flray.grid.identity import cell_id
+from flray.grid.footprint import Footprint, demand_of, measure, measure_client_state
+from flray.grid.identity import cell_id, short_hash
 from flray.grid.plan import Demand
+from flray.optimizers.adaptive import AdaptiveOptimizer
 from flray.simulation.setup import shards_of
+from flray.training.settings import Training
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +39,10 @@ class Grid:
     cells: list[Cell]
     demand: Demand
 
+    @property
+    def id(self) -> str:
+        return short_hash([cell.id for cell in self.cells])
+
 
 def check_without_data(job: Job) -> None:
     """What can be said of a job on a machine that lacks its data."""
@@ -55,10 +63,10 @@ def prepare(job: Job) -> Grid:
             if twin := cells.get(cell.id):
                 raise InputError(f"'{twin.label}' and '{cell.label}' are the same cell.", "grid")
             cells[cell.id] = cell
+        runnable = [cell.config for cell in cells.values() if not cell.obstacle]
+        sized = [(config, inspector.footprint_with_state(config)) for config in runnable]
     except InputError as error:
         raise job.locate(error) from None
-    runnable = [cell for cell in cells.values() if not cell.obstacle]
-    sized = [(cell.config, inspector.footprint(cell.config)) for cell in runnable]
     return Grid(job, list(cells.values()), demand_of(sized))
 
 
@@ -71,6 +79,16 @@ def _notes(config: Config, job: Job) -> Iterator[str]:
         yield f"Nobody attacks: clients.malicious is {clients.malicious:g} of {clients.count}."
     if config.attack.start > config.rounds:
         yield f"Nobody attacks: attack.start is after the last round, {config.rounds}."
+    training, server = config.training, config.server
+    if training.optimizer != "sgd" and training.momentum != Training().momentum:
+        yield f"training.momentum is SGD's: {training.optimizer} does not use it."
+    if training.optimizer == "adamw" and not training.weight_decay:
+        yield "adamw is adam while training.weight_decay is 0."
+    if isinstance(server.optimizer, AdaptiveOptimizer) and "lr" not in server.model_fields_set:
+        yield (
+            f"Under {server.optimizer.title} every weight moves by up to about server.lr in a "
+            "round, and that is 1 by default. Try server.lr: 0.01."
+        )
     if config.cipher and config.cipher.warning:
         yield config.cipher.warning
     if config.cipher and config.attack.needs_honest:
@@ -83,6 +101,7 @@ class _Inspector:
     def __init__(self) -> None:
         self._datasets: dict[str, Dataset] = {}
         self._footprints: dict[str, Footprint] = {}
+        self._client_states: dict[str, int] = {}
         self._splits: set[str] = set()
 
     def inspect(self, variant: Variant, is_alone: bool) -> Cell:
@@ -97,7 +116,9 @@ class _Inspector:
         for attack in (config.attack, *config.evaluation.probes):
             with _user_code("attack"):
                 attack.check(dataset.shape)
-        obstacle = config.obstacle() or _missing_holdout(config, dataset)
+        obstacle = (
+            config.obstacle() or _missing_holdout(config, dataset) or _no_images(config, dataset)
+        )
         if obstacle and is_alone:
             raise obstacle
         reason = obstacle.problem if obstacle else None
@@ -111,6 +132,13 @@ class _Inspector:
                 self._footprints[key] = measure(config.model, self._dataset(config))
         return self._footprints[key]
 
+    def footprint_with_state(self, config: Config) -> Footprint:
+        key = repr((config.data, config.model, config.algorithm.spec()))
+        if key not in self._client_states:
+            with _user_code("algorithm"):
+                self._client_states[key] = measure_client_state(config, self._dataset(config))
+        return self.footprint(config)._replace(client_state=self._client_states[key])
+
     def _dataset(self, config: Config) -> Dataset:
         key = repr(config.data.spec() | {"holdout": None})
         if key not in self._datasets:
@@ -120,9 +148,22 @@ class _Inspector:
 
 
 def _missing_holdout(config: Config, dataset: Dataset) -> InputError | None:
-    rule = config.rule
-    if rule and rule.needs_holdout and not config.data.holdout_count(len(dataset.y_train)):
-        return InputError(f"{rule.title} needs server data. Set data.holdout to 100.", "defense")
+    parts: tuple[Rule | Step | None, ...] = (config.rule, *config.steps)
+    needy = [part for part in parts if part and part.needs_holdout]
+    if needy and not config.data.holdout_count(len(dataset.y_train)):
+        return InputError(
+            f"{needy[0].title} needs server data. Set data.holdout to 100.", "defense"
+        )
+    return None
+
+
+def _no_images(config: Config, dataset: Dataset) -> InputError | None:
+    if config.training.augment and not dataset.shape.is_image:
+        return InputError(
+            f"augmentation needs images, but a sample has shape {dataset.shape.sample}. Leave "
+            "training.augment out.",
+            "training.augment",
+        )
     return None
 
 

@@ -39,6 +39,12 @@ class Demand:
     gpu_memory: float
     round_memory: float
     """For the updates that a round holds at once."""
+    state_memory: float = 0
+    """For what the algorithm keeps of every client that takes part, and its checkpoints."""
+
+    @property
+    def runner_memory(self) -> float:
+        return self.round_memory + self.state_memory
 
 
 class ActorSize(NamedTuple):
@@ -48,7 +54,7 @@ class ActorSize(NamedTuple):
 
 @dataclass(frozen=True)
 class Staffing:
-    """One lane: a server and the workers of the cell that it runs."""
+    """One runner: a server and the workers of the cell that it runs."""
 
     server_node: str
     actors: int
@@ -75,21 +81,29 @@ def actor_size(wanted: Resources, demand: Demand, nodes: Sequence[Node]) -> Acto
             f"node has {largest / GB:.1f} GB. Lower it, or use a smaller model or plain fedavg.",
             "clients.per_round",
         )
-    actors, lanes = _least(wanted, demand)
+    if demand.runner_memory > largest:
+        raise InputError(
+            f"keeps a state for every client that takes part, which with its checkpoints needs "
+            f"{demand.state_memory / GB:,.1f} GB, but the largest node has room for "
+            f"{(largest - demand.round_memory) / GB:.1f} GB. Lower clients.count or rounds, or use "
+            "a smaller model.",
+            "algorithm",
+        )
+    actors, runners = _least(wanted, demand)
     # A GPU actor takes no CPU, or the clients could starve everything else on their node. CPU
     # actors that outnumber the CPUs take none either, and share them.
-    size = ActorSize(0 if gpus or actors * lanes > sum(n.cpus for n in nodes) else 1, gpus)
-    if (room := _slots(size, demand, nodes)) < actors * lanes:
+    size = ActorSize(0 if gpus or actors * runners > sum(n.cpus for n in nodes) else 1, gpus)
+    if (room := _slots(size, demand, nodes)) < actors * runners:
         each = f"{demand.actor_memory / GB:.1f} GB" + (f" and {gpus:g} of a GPU" if gpus else "")
-        key = "actors" if actors > 1 or lanes == 1 else "parallel_cells"
+        key = "actors" if actors > 1 or runners == 1 else "parallel_cells"
         raise InputError(
-            f"wants {_count(actors * lanes, 'actor')} of {each} each, but the cluster has "
+            f"wants {_count(actors * runners, 'actor')} of {each} each, but the cluster has "
             f"{has}, which is room for {room}. Lower it"
             f"{' or resources.gpus_per_actor' if gpus else ''}.",
             f"resources.{key}",
         )
     memory = sum(node.memory for node in nodes)
-    workers = 0 if wanted.crypto_workers == "auto" else wanted.crypto_workers * lanes
+    workers = 0 if wanted.crypto_workers == "auto" else wanted.crypto_workers * runners
     if demand.encrypted and workers * CRYPTO_MEMORY > memory:
         raise InputError(
             f"wants {workers} workers of {CRYPTO_MEMORY / GB:.2f} GB each, "
@@ -100,17 +114,17 @@ def actor_size(wanted: Resources, demand: Demand, nodes: Sequence[Node]) -> Acto
 
 
 def _least(wanted: Resources, demand: Demand) -> tuple[int, int]:
-    """The actors of a lane, and the lanes, that the user insists on."""
-    actors, lanes = (1 if n == "auto" else n for n in (wanted.actors, wanted.parallel_cells))
-    return min(actors, demand.clients), min(lanes, demand.cells)
+    """The actors of a runner, and the runners, that the user insists on."""
+    actors, runners = (1 if n == "auto" else n for n in (wanted.actors, wanted.parallel_cells))
+    return min(actors, demand.clients), min(runners, demand.cells)
 
 
 def _gpu_fraction(wanted: Resources, demand: Demand, gpu_nodes: Sequence[Node]) -> float:
     """As many actors to a GPU as its memory holds and its node's CPUs can keep busy."""
     fit = min(node.gpu_memory // demand.gpu_memory for node in gpu_nodes)
     useful = min(MOST_ACTORS_ON_A_GPU, *(node.cpus // node.gpus for node in gpu_nodes))
-    actors, lanes = _least(wanted, demand)
-    asked = -(-actors * lanes // sum(node.gpus for node in gpu_nodes))
+    actors, runners = _least(wanted, demand)
+    asked = -(-actors * runners // sum(node.gpus for node in gpu_nodes))
     return floor(1000 / max(min(fit, max(useful, asked)), 1)) / 1000
 
 
@@ -133,40 +147,40 @@ def _slots(size: ActorSize, demand: Demand, nodes: Sequence[Node]) -> int:
 def staff(
     wanted: Resources, demand: Demand, size: ActorSize, nodes: Sequence[Node], running: int = 0
 ) -> list[Staffing]:
-    """The lanes for the nodes that are up now, `running` of them at least.
+    """The runners for the nodes that are up now, `running` of them at least.
 
-    The first lane's server is the driver. The others take the nodes in turn, as they are listed.
+    The first runner's server is the driver. The others take the nodes in turn, as they are listed.
     """
     slots = _slots(size if size.gpus else ActorSize(1, 0), demand, nodes)
-    # On a cluster that has yet to grow, or has shrunk, one lane must not take another's room.
+    # On a cluster that has yet to grow, or has shrunk, one runner must not take another's room.
     room = _slots(size, demand, nodes)
-    lanes = wanted.parallel_cells
-    if lanes == "auto":
-        lane_memory = demand.round_memory + SERVER_MEMORY
+    runners = wanted.parallel_cells
+    if runners == "auto":
+        runner_memory = demand.runner_memory + SERVER_MEMORY
         width = demand.per_round if wanted.actors == "auto" else min(wanted.actors, demand.clients)
-        lanes = int(min(slots // width, sum(node.memory / 2 // lane_memory for node in nodes)))
-    lanes = max(min(lanes, demand.cells, room), running, 1)
+        runners = int(min(slots // width, sum(node.memory / 2 // runner_memory for node in nodes)))
+    runners = max(min(runners, demand.cells, room), running, 1)
     if wanted.actors == "auto":
-        share = max(slots // lanes, 1)
+        share = max(slots // runners, 1)
         actors = demand.clients if share >= demand.clients else min(share, demand.per_round)
     else:
-        actors = min(wanted.actors, max(room // lanes, 1))
+        actors = min(wanted.actors, max(room // runners, 1))
     working = [node for node in nodes if node.cpus] or list(nodes)
-    roomy = [node for node in working if node.memory >= demand.round_memory] or working
+    roomy = [node for node in working if node.memory >= demand.runner_memory] or working
     servers = sorted(roomy, key=lambda node: (node.has_driver, node.for_crypto))
     crypto = _crypto_cpus(working)
     pool = wanted.crypto_workers
     if pool == "auto":
-        pool = min(max(len(crypto) // lanes, 1), MOST_CRYPTO_WORKERS)
+        pool = min(max(len(crypto) // runners, 1), MOST_CRYPTO_WORKERS)
     pool *= demand.encrypted
     return [
         Staffing(
-            servers[(lane - 1) % len(servers)].id if lane else "",
+            servers[(runner - 1) % len(servers)].id if runner else "",
             min(actors, demand.clients),
             size,
-            tuple(crypto[(lane * pool + worker) % len(crypto)] for worker in range(pool)),
+            tuple(crypto[(runner * pool + worker) % len(crypto)] for worker in range(pool)),
         )
-        for lane in range(lanes)
+        for runner in range(runners)
     ]
 
 
@@ -187,18 +201,28 @@ def describe_nodes(nodes: Sequence[Node]) -> str:
     return f"{_count(cpus, 'CPU')}, {_count(gpus, 'GPU')} and {memory:.0f} GB"
 
 
-def describe(lanes: Sequence[Staffing], demand: Demand, nodes: Sequence[Node]) -> str:
-    lane = lanes[0]
-    device = f"{lane.size.gpus:g} GPU each" if lane.size.gpus else "on CPU"
+def describe(runners: Sequence[Staffing], demand: Demand, nodes: Sequence[Node]) -> str:
+    runner = runners[0]
+    device = f"{runner.size.gpus:g} GPU each" if runner.size.gpus else "on CPU"
     hosting = (
-        "one per client" if lane.actors == demand.clients else f"for {demand.clients:,} clients"
+        "one per client" if runner.actors == demand.clients else f"for {demand.clients:,} clients"
     )
-    pool = f" and {_count(len(lane.crypto_nodes), 'crypto worker')}" if lane.crypto_nodes else ""
+    pool = (
+        f" and {_count(len(runner.crypto_nodes), 'crypto worker')}" if runner.crypto_nodes else ""
+    )
+    state = (
+        f" The clients' state takes up to {_size(demand.state_memory)} a cell, with checkpoints."
+    )
     return (
-        f"Plan: {_count(demand.cells, 'cell')}, {len(lanes)} at a time, each with "
-        f"{_count(lane.actors, 'client actor')} ({device}, {hosting}){pool}. "
+        f"Plan: {_count(demand.cells, 'cell')}, {len(runners)} at a time, each with "
+        f"{_count(runner.actors, 'client actor')} ({device}, {hosting}){pool}. "
         f"Cluster: {_count(len(nodes), 'node')} with {describe_nodes(nodes)}."
+        f"{state if demand.state_memory else ''}"
     )
+
+
+def _size(memory: float) -> str:
+    return f"{memory / GB:.1f} GB" if memory >= GB else f"{memory / 1e6:.1f} MB"
 
 
 def _count(number: float, noun: str) -> str:

@@ -1,5 +1,7 @@
 """A torch module whose weights are views of one flat float32 vector."""
 
+from itertools import accumulate
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -17,7 +19,13 @@ class Network:
     def __init__(self, module: nn.Module, device: torch.device = CPU) -> None:
         self.module = module.to(device, torch.float32)
         self.device = device
-        self.trainable: list[Tensor] = [p for p in module.parameters() if p.requires_grad]
+        named = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        self.trainable: list[Tensor] = list(named.values())
+        ends = accumulate(p.numel() for p in self.trainable)
+        self.layers = {
+            name: slice(end - p.numel(), end)
+            for (name, p), end in zip(named.items(), ends, strict=True)
+        }
         if not self.trainable:
             raise InputError("has no trainable parameters.", "model")
         saved = module.state_dict()

@@ -1,4 +1,4 @@
-"""What a job takes to the cluster: flray, the config, its plugins and, if asked, its data."""
+"""Packs the files that a submitted job needs: flray, the config, its plugins and perhaps data."""
 
 import zipfile
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from flray.validation import canonical
 MIB = 2**20
 MAX_DATA = 80 * MIB  # Ray takes 100 MiB in all
 CONFIG = "job/submitted.yaml"
-KIND_UNDER = {kind: kind for kind in registry.KINDS} | {"steps": "step", "probes": "attack"}
+KIND_UNDER = {kind: kind for kind in registry.KINDS} | registry.LISTS
 
 
 def components_of(job: Job) -> Iterator[Component]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from flray.errors import InputError
-from flray.service.processes import LOOPBACK, Server, answers
+from flray.service.processes import LOOPBACK, Daemon, answers
 from flray.tracking.store import LOCK, embedded_uri, is_server, tracking_uri
 
 
@@ -20,7 +20,7 @@ def local_uri(home: Path) -> str:
 
 
 @contextmanager
-def mlflow_server(home: Path, port: int) -> Iterator[Server]:
+def mlflow_server(home: Path, port: int) -> Iterator[Daemon]:
     """Yields it once it answers."""
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--workers=1"]
     command += [f"--host={LOOPBACK}", f"--port={port}"]
@@ -40,6 +40,6 @@ def mlflow_server(home: Path, port: int) -> Iterator[Server]:
         except OSError as error:
             raise InputError(f"cannot write to {home}: {error.strerror}.", "FLRAY_HOME") from None
         with held:  # the server may create the schema, and takes no lock of its own for that
-            server = stack.enter_context(Server("MLflow", command, env))
+            server = stack.enter_context(Daemon("MLflow", command, env))
             server.wait_until(lambda: answers(f"http://{LOOPBACK}:{port}/health"))
         yield server

@@ -1,4 +1,4 @@
-"""Servers as child processes that end with the command that started them."""
+"""Starts Ray and MLflow as child processes, which end with the command that started them."""
 
 import ctypes
 import signal
@@ -50,7 +50,7 @@ def answers(url: str, headers: Mapping[str, str] | None = None) -> bool:
     return False
 
 
-class Server:
+class Daemon:
     def __init__(self, name: str, command: Sequence[str], env: Mapping[str, str]) -> None:
         self.name = name
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -106,7 +106,7 @@ class Server:
         raise ServiceError(f"{self.name} {problem}. The end of its log:\n{last_words}")
 
 
-def keep_up(*servers: Server) -> NoReturn:
+def keep_up(*servers: Daemon) -> NoReturn:
     """Until a signal, or until one of them fails."""
     while True:
         for server in servers:

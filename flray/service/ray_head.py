@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from flray.actors.startup import private_environment, users_token
+from flray.actors.startup import private_environment, token_file, users_token
 from flray.service.jobs_api import ADDRESS_VARIABLES, JOB_ENVIRONMENT
-from flray.service.processes import LOOPBACK, Server
+from flray.service.processes import LOOPBACK, Daemon
 
 
 class Ports(NamedTuple):
@@ -23,7 +23,7 @@ def ensure_token() -> dict[str, str]:
     return users_token()
 
 
-def ray_head(folder: Path, ports: Ports, settings: Mapping[str, str]) -> Server:
+def ray_head(folder: Path, ports: Ports, settings: Mapping[str, str]) -> Daemon:
     """`folder` is a `private_folder`. Jobs and workers inherit `settings`."""
     python = _python_without_spaces(folder)
     command = [str(python), "-P", "-m", "ray.scripts.scripts", "start", "--head", "--block"]
@@ -37,7 +37,7 @@ def ray_head(folder: Path, ports: Ports, settings: Mapping[str, str]) -> Server:
     env = {name: value for name, value in os.environ.items() if name not in ADDRESS_VARIABLES}
     # A job's `python` and `flray` must be these, whether or not their environment is activated.
     env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    return Server(
+    return Daemon(
         "Ray", command, env | private_environment(folder) | JOB_ENVIRONMENT | {**settings}
     )
 
@@ -50,6 +50,6 @@ def _python_without_spaces(folder: Path) -> Path:
 
 
 def token_header() -> dict[str, str]:
-    from ray._private.authentication import http_token_authentication
-
-    return http_token_authentication.get_auth_headers_if_auth_enabled({})
+    """After `ensure_token`."""
+    token = os.environ.get("RAY_AUTH_TOKEN") or token_file().read_text()
+    return {"Authorization": f"Bearer {token.strip()}"}

@@ -1,4 +1,4 @@
-"""How `flray submit` finds a running `flray serve`: a note under FLRAY_HOME, and a lock on it."""
+"""Lets `flray submit` find a running `flray serve`, by a locked file under FLRAY_HOME."""
 
 import json
 from collections.abc import Callable, Iterator

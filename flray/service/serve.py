@@ -1,4 +1,4 @@
-"""`flray serve`."""
+"""`flray serve`: runs a Ray head and an MLflow server until it is stopped."""
 
 from contextlib import ExitStack, suppress
 

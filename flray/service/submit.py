@@ -1,4 +1,4 @@
-"""`flray submit`."""
+"""`flray submit`: sends a config to a cluster as a Ray job, and follows its log."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""`flray ui`."""
+"""`flray ui`: shows the local results in MLflow's web interface."""
 
 import typer
 

@@ -1,1 +1,1 @@
-"""One cell's federated training: the server, the clients and their messages. No Ray, no MLflow."""
+"""One cell's federated training, round by round. No Ray, no MLflow. Start at round.py."""

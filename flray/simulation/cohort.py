@@ -12,6 +12,8 @@ class Cohort(NamedTuple):
     sampled: list[int]
     present: list[int]
     """The sampled clients that did not drop out."""
+    attackers: dict[int, int]
+    """The sampled clients that attack in this round, each with its rank among all attackers."""
 
 
 class Population:
@@ -22,9 +24,10 @@ class Population:
         # A prefix of one permutation: a larger share of attackers includes a smaller one's.
         order = stream(seed, "attackers").permutation(clients.count)
         self.attackers = np.sort(order[: clients.attackers])
+        self._ranks = {client: rank for rank, client in enumerate(self.attackers.tolist())}
         self._honest = np.sort(order[clients.attackers :])
 
-    def cohort(self, round: int) -> Cohort:
+    def cohort(self, round: int, attacked: bool) -> Cohort:
         clients, rng = self._clients, stream(self._seed, "sampling", round)
         if clients.malicious_per_round is None:
             sampled = rng.choice(clients.count, clients.sampled, replace=False)
@@ -36,4 +39,5 @@ class Population:
             ]
         sampled.sort()
         stays = stream(self._seed, "dropout", round).random(len(sampled)) >= clients.dropout
-        return Cohort(sampled.tolist(), sampled[stays].tolist())
+        ids, ranks = sampled.tolist(), self._ranks if attacked else {}
+        return Cohort(ids, sampled[stays].tolist(), {c: ranks[c] for c in ids if c in ranks})

@@ -1,16 +1,22 @@
 """The holdout, as a rule sees it."""
 
+from copy import deepcopy
 from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from flray.data.dataset import Samples
-from flray.models.network import CPU
+from flray.clients.local_training import LocalTraining, Task
+from flray.data.dataset import Samples, as_tensor
+from flray.errors import CellError
+from flray.models.network import CPU, Network
 from flray.simulation.evaluation import batches, tally
 from flray.simulation.setup import Setup
-from flray.training import Trainer
+from flray.simulation.state import State, copy_to
+from flray.training.trainer import Trainer
+
+SERVER = -1
 
 
 class ServerHoldout:
@@ -18,10 +24,10 @@ class ServerHoldout:
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self._model = torch.empty(0)
 
-    def at(self, model: Tensor) -> "ServerHoldout":
-        self._model = model.cpu()
+    def at(self, state: State) -> "ServerHoldout":
+        # However often a rule trains in a round, each time starts from the same state.
+        self._state, self._before = state, dict(state.holdout)
         return self
 
     @cached_property
@@ -29,21 +35,38 @@ class ServerHoldout:
         return self._setup.dataset.train(CPU).take(torch.tensor(self._setup.shards.holdout))
 
     def train(self, rng: np.random.Generator) -> Tensor:
-        network = self._trainer.network
-        network.load(self._model)
-        self._trainer.fit(self.samples, np.arange(len(self.samples.y)), rng)
-        return network.parameters - self._model[: len(network.parameters)]
+        state, rows = self._state, np.arange(self._count())
+        shared, own = copy_to((state.algorithm, self._before), CPU)
+        task = Task(state.round, SERVER, self.samples, rows, rng, shared, own)
+        update = self._training.update(as_tensor(state.model), task)
+        state.holdout.clear()
+        state.holdout.update(copy_to(own, CPU))
+        return update[: len(self._training.network.parameters)].clone()
 
     def loss(self, update: Tensor) -> float:
-        network = self._trainer.network
-        network.load(self._model)
-        network.parameters += update.cpu()
-        tallies = [tally(network, self.samples.take(rows)) for rows in batches(len(self.samples.y))]
-        return sum(each.loss for each in tallies) / len(self.samples.y)
+        network, count = self._loaded(update), self._count()
+        return sum(tally(network, self.samples.take(rows)).loss for rows in batches(count)) / count
+
+    def network(self, update: Tensor) -> nn.Module:
+        return deepcopy(self._loaded(update).module).eval()
+
+    def _loaded(self, update: Tensor) -> Network:
+        network = self._training.network
+        network.load(as_tensor(self._state.model))
+        network.parameters += update.detach().cpu()
+        return network
+
+    def _count(self) -> int:
+        if not len(self.samples.y):
+            raise CellError(
+                f"{self._setup.config.defense.title} uses the holdout, which is empty. Set "
+                "data.holdout to 100, and `needs_holdout = True` in the class."
+            )
+        return len(self.samples.y)
 
     @cached_property
-    def _trainer(self) -> Trainer:
-        training = self._setup.config.training
-        steps = training.step_count(int(np.median(self._setup.shards.sizes)))
-        settings = training.model_copy(update={"steps": steps, "epochs": None})
-        return Trainer(self._setup.network(), settings)
+    def _training(self) -> LocalTraining:
+        config = self._setup.config
+        steps = config.training.step_count(int(np.median(self._setup.shards.sizes)))
+        settings = config.training.model_copy(update={"steps": steps, "epochs": None})
+        return LocalTraining(config, Trainer(self._setup.network(), settings))

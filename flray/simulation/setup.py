@@ -9,7 +9,7 @@ from flray.data.dataset import Dataset
 from flray.data.shards import Shards, split
 from flray.models.network import CPU, Network, build_network
 from flray.randomness import stream
-from flray.training import Trainer
+from flray.training.trainer import Trainer
 
 
 def shards_of(config: Config, dataset: Dataset) -> Shards:

@@ -1,1 +1,1 @@
-"""All that touches MLflow, and the spool that stands between it and the rounds."""
+"""Everything that uses MLflow, and the local files in which rounds wait to be sent there."""

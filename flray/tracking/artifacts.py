@@ -1,4 +1,4 @@
-"""The files that a finished cell leaves in MLflow, but for its model."""
+"""Writes a finished cell's tables and pictures, for MLflow."""
 
 import csv
 from pathlib import Path

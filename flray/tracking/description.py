@@ -1,4 +1,4 @@
-"""How a cell and a grid describe themselves to MLflow."""
+"""The parameters, tags and config files that MLflow stores for a cell and a grid."""
 
 import platform
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A cell's folder under FLRAY_HOME: its journal of rounds and its last two checkpoints."""
+"""Keeps a running cell's finished rounds and its last two checkpoints on the local disk."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""A finished cell in a few numbers, from its journal."""
+"""Reduces a finished cell's rounds to its final scores, totals and flags."""
 
 from collections import Counter, deque
 from collections.abc import Iterable

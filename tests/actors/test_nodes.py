@@ -10,7 +10,7 @@ import yaml
 
 import flray
 from flray.actors import cluster as nodes_of
-from flray.actors.planner import Planner
+from flray.actors.scaling import Scaler
 from flray.actors.startup import private_environment, private_folder
 from flray.config.schema import Resources
 from flray.environment import environment
@@ -188,12 +188,12 @@ def test_the_node_types_come_from_the_autoscaler(autoscaled, cluster):
     leave_cluster_file()
     memory = {"actor_memory": GB, "gpu_memory": 2 * GB, "round_memory": GB}
     demand = Demand(cells=2, clients=10, per_round=10, encrypted=True, **memory)
-    planner = Planner(Resources(), demand)
-    assert [(lane.actors, lane.size.gpus) for lane in planner.lanes(2)] == [(1, 0.125)]
+    scaler = Scaler(Resources(), demand)
+    assert [(runner.actors, runner.size.gpus) for runner in scaler.runners(2)] == [(1, 0.125)]
     assert requested() == {"GPU": 3, "crypto": 20}
-    planner.lanes(1)
+    scaler.runners(1)
     assert requested() == {"GPU": 2, "crypto": 10}
-    planner.release()
+    scaler.release()
     assert requested() == {}
 
     report_node_types(gpu_nodes=2)

@@ -14,8 +14,7 @@ import requests
 import flray
 from flray.actors import startup
 from flray.environment import environment
-from flray.service.processes import Server, answers, free_ports
-from flray.service.ray_head import token_header
+from flray.service.processes import Daemon, answers, free_ports
 
 pytestmark = [
     pytest.mark.slow,
@@ -68,15 +67,15 @@ def watched(tmp_path_factory):
             "scrape_interval": "1s",
             "static_configs": [{"targets": [target]}],
         }
-        if bearer := next(iter(token_header().values()), None):  # of the Ray just started
-            job["authorization"] = {"credentials": bearer.removeprefix("Bearer ")}
+        if startup.token_file().exists():
+            job["authorization"] = {"credentials_file": str(startup.token_file())}
         (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
         command = ["prometheus", f"--config.file={folder / 'prometheus.yml'}"]
         command += [
             f"--storage.tsdb.path={folder / 'tsdb'}",
             f"--web.listen-address=127.0.0.1:{port}",
         ]
-        with Server("Prometheus", command, os.environ) as server:
+        with Daemon("Prometheus", command, os.environ) as server:
             prometheus = Prometheus(port)
             server.wait_until(lambda: answers(f"{prometheus.url}/-/ready"))
             server.wait_until(lambda: 1 in prometheus.series("sum(up)").get("", []))

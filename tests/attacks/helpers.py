@@ -13,7 +13,8 @@ from flray.attacks.base import ClientContext, CraftContext
 from flray.data.dataset import DataShape, Samples
 from flray.defenses.base import Aggregate
 from flray.models.network import CPU, Network
-from flray.training import Trainer, Training
+from flray.training.settings import Training
+from flray.training.trainer import Trainer
 
 IMAGES = DataShape((1, 8, 8), 4)
 

@@ -4,7 +4,7 @@ from gmpy2 import mpz
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flray.crypto.lanes import Multiplier, carry
+from flray.crypto.limbs import Multiplier, carry
 from flray.crypto.packing import from_rows, to_rows
 from flray.crypto.she import She
 from flray.errors import InputError
@@ -17,9 +17,9 @@ ALL_ONES = 2**2048 - 1
     numbers=st.lists(st.integers(0, ALL_ONES) | st.just(ALL_ONES), min_size=1, max_size=4),
 )
 def test_the_matrix_product_is_exact_integer_multiplication(factor, numbers):
-    lanes = np.zeros((len(numbers), 128), np.int64)
-    Multiplier(mpz(factor)).add_product(lanes, to_rows(list(map(mpz, numbers)), 256))
-    assert from_rows(carry(lanes)) == [factor * number for number in numbers]
+    limbs = np.zeros((len(numbers), 128), np.int64)
+    Multiplier(mpz(factor)).add_product(limbs, to_rows(list(map(mpz, numbers)), 256))
+    assert from_rows(carry(limbs)) == [factor * number for number in numbers]
 
 
 def test_a_ciphertext_has_the_papers_form():

@@ -79,11 +79,11 @@ def test_it_learns_with_three_clients_a_round_or_dropouts(clients):
 
 def test_with_nobody_eligible_the_model_stays_and_that_is_logged():
     simulation = simulation_of(setup_of(defense="ppbrfl", encryption="she", rounds=1))
-    simulation.server._defense.state["credit"] = dict.fromkeys(range(6), -4)
-    before = simulation.federation.model.copy()
+    simulation.state.defense["credit"] = dict.fromkeys(range(6), -4)
+    before = simulation.state.model.copy()
     ((record, _),) = simulation.run()
     assert record["metrics"]["skipped_because/nobody_selected"] == 1
-    np.testing.assert_array_equal(simulation.federation.model, before)
+    np.testing.assert_array_equal(simulation.state.model, before)
 
 
 def test_the_audit_discards_no_honest_round_and_stops_a_liar_that_credit_lets_through():

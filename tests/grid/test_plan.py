@@ -25,7 +25,7 @@ GPU_A, GPU_B, GPU_C = (Node(id=name, cpus=4, gpus=1, memory=16 * GB) for name in
 CRYPTO = Node(id="crypto", cpus=6, memory=16 * GB, for_crypto=True)
 
 
-def lanes(nodes, wanted=(), *, grows_to=None, running=0, **demand):
+def runners(nodes, wanted=(), *, grows_to=None, running=0, **demand):
     wanted, demand = Resources(**dict(wanted)), replace(DEMAND, **demand)
     size = plan.actor_size(wanted, demand, grows_to or nodes)
     return plan.staff(wanted, demand, size, nodes, running)
@@ -48,7 +48,7 @@ def lanes(nodes, wanted=(), *, grows_to=None, running=0, **demand):
     ],
 )
 def test_eight_cpus_are_shared_out(wanted, demand, actors):
-    assert [lane.actors for lane in lanes([LAPTOP], wanted, **demand)] == actors
+    assert [runner.actors for runner in runners([LAPTOP], wanted, **demand)] == actors
 
 
 @pytest.mark.parametrize(
@@ -70,31 +70,31 @@ def test_what_an_actor_reserves(node, wanted, demand, size):
 
 
 def test_fractions_pack_device_by_device():
-    (lane,) = lanes([replace(GPU_A, gpus=2)], {"gpus_per_actor": 0.4}, clients=9, per_round=9)
-    assert lane.actors == 4
+    (runner,) = runners([replace(GPU_A, gpus=2)], {"gpus_per_actor": 0.4}, clients=9, per_round=9)
+    assert runner.actors == 4
 
 
 def test_servers_leave_the_head_and_encryption_goes_to_its_own_node():
-    planned = lanes([HEAD, CRYPTO, GPU_A, GPU_B, GPU_C], cells=9, encrypted=True)
-    assert [lane.server_node for lane in planned] == ["", "a", "b"]
-    assert [lane.crypto_nodes for lane in planned] == [("crypto", "crypto")] * 3
+    planned = runners([HEAD, CRYPTO, GPU_A, GPU_B, GPU_C], cells=9, encrypted=True)
+    assert [runner.server_node for runner in planned] == ["", "a", "b"]
+    assert [runner.crypto_nodes for runner in planned] == [("crypto", "crypto")] * 3
 
 
 def test_without_such_a_node_encryption_avoids_the_gpus():
     plain = replace(CRYPTO, id="plain", cpus=2, for_crypto=False)
-    assert lanes([HEAD, GPU_A, plain], encrypted=True)[0].crypto_nodes == ("plain", "plain")
-    assert lanes([HEAD, GPU_A, plain])[0].crypto_nodes == ()
+    assert runners([HEAD, GPU_A, plain], encrypted=True)[0].crypto_nodes == ("plain", "plain")
+    assert runners([HEAD, GPU_A, plain])[0].crypto_nodes == ()
 
 
 def test_a_plan_grows_with_the_nodes_that_are_up():
     everything, wanted = [HEAD, GPU_A, GPU_B], {"actors": 4, "parallel_cells": 2}
-    plans = [lanes(everything[:up], wanted, grows_to=everything, cells=2) for up in (1, 2, 3)]
-    assert [[lane.actors for lane in each] for each in plans] == [[1], [2, 2], [4, 4]]
+    plans = [runners(everything[:up], wanted, grows_to=everything, cells=2) for up in (1, 2, 3)]
+    assert [[runner.actors for runner in each] for each in plans] == [[1], [2, 2], [4, 4]]
 
 
 def test_running_cells_share_what_is_left_of_a_cluster():
-    assert [lane.actors for lane in lanes([HEAD, GPU_A], cells=2)] == [4]
-    assert [lane.actors for lane in lanes([HEAD, GPU_A], cells=2, running=2)] == [2, 2]
+    assert [runner.actors for runner in runners([HEAD, GPU_A], cells=2)] == [4]
+    assert [runner.actors for runner in runners([HEAD, GPU_A], cells=2, running=2)] == [2, 2]
 
 
 @pytest.mark.parametrize(
@@ -116,12 +116,12 @@ def test_running_cells_share_what_is_left_of_a_cluster():
 )
 def test_what_can_never_fit_is_refused(node, wanted, demand, message):
     with pytest.raises(InputError, match=message):
-        lanes([node], wanted, **demand)
+        runners([node], wanted, **demand)
 
 
 def test_the_plan_in_words():
     nodes, demand = [HEAD, GPU_A, CRYPTO], replace(DEMAND, encrypted=True)
-    assert plan.describe(lanes(nodes, encrypted=True), demand, nodes) == (
+    assert plan.describe(runners(nodes, encrypted=True), demand, nodes) == (
         "Plan: 1 cell, 1 at a time, each with 4 client actors (0.25 GPU each, one per client) and "
         "6 crypto workers. Cluster: 3 nodes with 10 CPUs, 1 GPU and 48 GB."
     )

@@ -15,7 +15,7 @@ from tests.promises.released import record
 RELEASE = "fca9bca"
 ROOT = Path(__file__).parents[2]
 PINNED_IDS = json.loads((record.HERE / "ids.json").read_text())
-CORRECTED = set()
+CORRECTED = {"adaptive-audit"}
 NOISY = {"ckks"}
 
 

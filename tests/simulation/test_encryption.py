@@ -1,16 +1,18 @@
 import gc
 import tracemalloc
 import types
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from flray.crypto.she import SecretKey, She
-from flray.defenses.context import Report
-from flray.defenses.fedavg import FedAvg
-from flray.simulation.server import Server
-from flray.simulation.stopwatch import Stopwatch
+from flray.randomness import stream
+from flray.simulation.aggregate import decide
+from flray.stopwatch import Stopwatch
+from flray.updates import encrypted as encrypted_updates
+from flray.updates.encrypted import add_ciphertexts
 from tests.local import setup_of, simulate, simulation_of
 
 
@@ -18,8 +20,8 @@ def test_she_matches_the_plain_aggregate_for_resnet18_and_its_buffers():
     data = {"name": "synthetic", "samples": 24, "test_samples": 4, "classes": 4, "holdout": 0}
     values = {"model": "resnet18", "data": data, "clients": {"count": 2}, "rounds": 1}
     plain, encrypted = simulate(**values), simulate(**values, encryption="she")
-    buffers = slice(plain.simulation.federation.parameters, None)
-    assert np.abs(plain.simulation.federation.step[buffers]).max() > 0.05
+    federation = plain.simulation.federation
+    assert np.abs(plain.model - federation.first_model)[federation.server.parameters :].max() > 0.05
     assert np.abs(encrypted.model - plain.model).max() < 1e-5
     assert encrypted.last("clipped_values") == 0
 
@@ -54,46 +56,35 @@ def reachable(root):
     return list(seen.values())
 
 
-def test_the_server_holds_and_receives_no_key_and_no_plaintext():
+def test_the_server_holds_and_receives_no_key_and_no_plaintext(monkeypatch):
     simulation, received = simulation_of(setup_of(encryption="she", defense="ppbrfl")), []
+    federation, state = simulation.federation, replace(simulation.state, round=1)
 
-    class Recording:
-        def __getattr__(self, name):
-            def call(*arguments):
-                answer = getattr(simulation.federation, name)(*arguments)
-                received.append(list(answer) if name == "encrypt" else answer)
-                return received[-1]
+    def recording(cipher, public, pieces, watch):
+        received.extend([cipher, public, pieces := list(pieces)])
+        return add_ciphertexts(cipher, public, pieces, watch)
 
-            return call
-
-    assert not simulation.server.run_round(1, [*range(6)], Recording()).skipped
-    known = reachable([simulation.server, received])
+    monkeypatch.setattr(encrypted_updates, "add_ciphertexts", recording)
+    sent, state = federation.clients.train(state, federation.population.cohort(1, False))
+    updates = federation.receive(sent)
+    decision = decide(federation.server, replace(state, model=None), updates, stream(0, "defense"))
+    assert not decision.skipped
+    assert (decision.context.model, decision.context.holdout) == (None, None)
+    known = reachable([federation.server.defense, updates.reports, received])
     arrays = [item for item in known if isinstance(item, np.ndarray | torch.Tensor)]
     assert {array.dtype for array in arrays} == {np.dtype(np.uint8)}
-    assert not any(isinstance(item, SecretKey) for item in known)
-    assert any(isinstance(item, SecretKey) for item in reachable(simulation.federation))
-    with pytest.raises(PermissionError):
-        simulation.federation.plaintext([0])
+    assert not any(isinstance(item, SecretKey) for item in reachable([known, federation.server]))
+    assert any(isinstance(item, SecretKey) for item in reachable(federation))
+    for read in (updates.matrix, updates.buffers, updates.gram, lambda: updates.dots(None)):
+        with pytest.raises(PermissionError):
+            read()
 
 
 def test_the_servers_memory_does_not_grow_with_the_ciphertexts():
-    class Clients:
-        def train(self, round, cohort):
-            return [Report(client, 1, 1.0, 1.0) for client in cohort]
-
-        def encrypt(self, weights):
-            return ((client, 0, [np.full((2000, 512), 7, np.uint8)]) for client in weights)
-
-        def propose_encrypted(self, totals):
-            return 0.0
-
-        def commit(self):
-            pass
-
     def peak(count):
-        server = Server(defense=FedAvg(), cipher=She(), public=None, seed=0, watch=Stopwatch())
+        pieces = ((0, [np.full((2000, 512), 7, np.uint8)]) for _ in range(count))
         tracemalloc.start()
-        server.run_round(1, [*range(count)], Clients())
+        add_ciphertexts(She(), None, pieces, Stopwatch())
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most

@@ -4,7 +4,7 @@ import torch
 
 from flray.errors import CellError
 from flray.simulation.failures import blame
-from flray.training import Trainer
+from flray.training.trainer import Trainer
 from tests.local import setup_of, simulate
 
 pytestmark = pytest.mark.gpu

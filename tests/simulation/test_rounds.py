@@ -4,34 +4,19 @@ import torch
 from sklearn.metrics import precision_recall_fscore_support
 
 from flray import registry
+from flray.clients.dispatch import divide
+from flray.clients.reports import Reporter
 from flray.config.schema import Clients
 from flray.defenses.context import Report
 from flray.models.network import CPU
 from flray.randomness import stream
-from flray.simulation import evaluation, loop
-from flray.simulation.client import Reporter
+from flray.simulation import evaluation
 from flray.simulation.cohort import Population
-from flray.simulation.scheduling import divide
-from flray.simulation.workers import InProcess
-from tests.local import PLUGINS, setup_of, simulate, simulation_of
+from flray.workers import InProcess
+from tests.local import PLUGINS, pretending, setup_of, simulate, simulation_of
 
 ATTACKED = {"count": 8, "malicious": 0.25}
 SKEWED = {"name": "dirichlet", "alpha": 0.5}
-
-
-def pretending(count):
-    class Backwards(InProcess):
-        """Splits the work as `count` workers would, and finishes it in reverse."""
-
-        def available(self):
-            return count
-
-        def map(self, method, calls, *, hold=False, **_):
-            for index, arguments in reversed(list(enumerate(calls))):
-                (reply,) = super().map(method, [arguments], hold=hold)
-                yield reply._replace(call=index)
-
-    return Backwards
 
 
 def updates_by_hand(setup, clients):
@@ -61,7 +46,7 @@ def test_buffers_follow_the_defences_weights_or_else_the_median(defense):
     values = {"model": f"{PLUGINS}:Normed", "defense": defense, "rounds": 1, "server": {"lr": 0.5}}
     setup, run = setup_of(**values), simulate(**values)
     first, updates = updates_by_hand(setup, range(6))
-    split = run.simulation.federation.parameters
+    split = run.simulation.federation.server.parameters
     chosen = [row["weight"] for row in run.records[0]["clients"]]
     step = np.median(updates, axis=0) if defense == "median" else np.array(chosen) @ updates
     assert len(first) > split
@@ -95,9 +80,7 @@ def test_the_split_among_workers_and_their_order_change_no_bit(values):
     ],
     ids=str,
 )
-def test_a_resumed_cell_ends_as_an_undisturbed_one(attack, defense, monkeypatch):
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(loop, "CHECKPOINT_SHARE", 1e9)
+def test_a_resumed_cell_ends_as_an_undisturbed_one(attack, defense, checkpoint_every_round):
     setup = setup_of(attack=attack, defense=defense, clients=ATTACKED, rounds=5)
     whole = list(simulation_of(setup).run())
     resumed = list(simulation_of(setup).run(whole[2].checkpoint))
@@ -194,13 +177,13 @@ def test_a_fixed_number_of_attackers_joins_each_round():
     clients = Clients(count=50, per_round=5, malicious=0.1, malicious_per_round=2)
     population = Population(clients, seed=0)
     for round in range(1, 20):
-        sampled = population.cohort(round).sampled
+        sampled = population.cohort(round, attacked=True).sampled
         assert (len(set(sampled)), np.isin(sampled, population.attackers).sum()) == (5, 2)
 
 
 def test_big_clients_are_placed_first():
-    assert divide({0: 1, 1: 9, 2: 4, 3: 4}, hosts=2, at_once=4) == [[1], [2, 3, 0]]
-    assert divide({0: 1, 1: 9, 2: 4}, hosts=2, at_once=1) == [[1], [2], [0]]
+    assert divide({0: 1, 1: 9, 2: 4, 3: 4}, workers=2, at_once=4) == [[1], [2, 3, 0]]
+    assert divide({0: 1, 1: 9, 2: 4}, workers=2, at_once=1) == [[1], [2], [0]]
 
 
 def test_fedavg_keeps_no_update_of_a_large_round():

@@ -21,15 +21,15 @@ def track(store, grid, fails=lambda cell: False):
         for cell in grid.cells:
             if tracker.earlier_result(cell):
                 continue
-            delivery = tracker.claim(cell)
+            upload = tracker.claim(cell)
             if cell.obstacle:
-                delivery.end("not_applicable", cell.obstacle)
+                upload.end("not_applicable", cell.obstacle)
             elif fails(cell):
-                delivery.end("failed", "client 3 raised\nTraceback")
+                upload.end("failed", "client 3 raised\nTraceback")
             else:
                 setup = Setup(cell.config, cell.dataset, shards_of(cell.config, cell.dataset))
-                delivery.spool.rewind()
+                upload.spool.rewind()
                 steps = list(simulation_of(setup).run())
-                delivery.spool.commit([step.record for step in steps], steps[-1].checkpoint)
-                delivery.end("finished")
+                upload.spool.commit([step.record for step in steps], steps[-1].checkpoint)
+                upload.end("finished")
         return tracker.parent_id, tracker.finish()

@@ -3,10 +3,12 @@
 from abc import abstractmethod
 from typing import ClassVar, NamedTuple
 
+import torch
 from torch import Tensor
 
 from flray.component import Component
 from flray.defenses.context import DefenseContext
+from flray.errors import CellError
 
 
 class Mixed(NamedTuple):
@@ -20,15 +22,37 @@ class Step(Component):
 
     keeps_senders: ClassVar[bool] = True
     """Output i still stands for sender i."""
+    stateful: ClassVar[bool] = False
+    """It remembers earlier rounds in `state`, so `flray.aggregate` refuses it."""
+    needs_holdout: ClassVar[bool] = False
 
     def minimum_inputs(self, outputs: int) -> int:
         """The fewest updates from which this step makes `outputs` updates."""
         return outputs
 
     @abstractmethod
-    def transform(self, updates: Tensor, context: DefenseContext) -> Mixed:
-        """New updates; the input stays unchanged."""
+    def transform(self, updates: Tensor, context: DefenseContext) -> Tensor | Mixed:
+        """New updates, row for row or with their mixing. The input must stay unchanged."""
 
     def finish(self, update: Tensor, context: DefenseContext) -> Tensor:
         """A last word on the rule's result, such as added noise."""
         return update
+
+
+def checked_transform(step: Step, updates: Tensor, context: DefenseContext) -> Mixed:
+    """A result whose rows cannot be traced back to the senders would spoil the detection scores."""
+    result = step.transform(updates, context)
+    rows, mixing = result if isinstance(result, tuple) else (result, None)
+    shape, (count, width) = tuple(getattr(rows, "shape", ())), updates.shape
+    if len(shape) != 2 or not shape[0] or shape[1] != width:
+        raise CellError(f"{step.title}.transform must return rows of {width} values, not {shape}.")
+    if shape[0] != count and (mixing is None or step.keeps_senders):
+        raise CellError(
+            f"{step.title}.transform made {shape[0]} updates of {count}. Set `keeps_senders = "
+            "False`, and return flray.Mixed(updates, mixing)."
+        )
+    if mixing is not None:
+        mixing = torch.as_tensor(mixing, dtype=torch.float64, device="cpu")
+        if mixing.shape != (shape[0], count):
+            raise CellError(f"{step.title}'s mixing must be {shape[0]} by {count}.")
+    return Mixed(torch.as_tensor(rows).detach().to(updates), mixing)

@@ -1,0 +1,154 @@
+"""What the attackers do together: craft the finished updates, and report on them."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
+from math import isfinite
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flray.attacks.base import CraftContext
+from flray.clients.messages import Crafted, CraftOrder
+from flray.clients.reports import Reporter
+from flray.component import remembering
+from flray.data.dataset import as_tensor
+from flray.defenses.base import Aggregate
+from flray.defenses.context import Report
+from flray.errors import CellError
+from flray.models.network import CPU
+from flray.randomness import stream
+from flray.simulation.aggregate import Server, decide
+from flray.simulation.setup import Setup
+from flray.simulation.state import copy_to
+from flray.updates.held import Place
+from flray.updates.plain import PlainUpdates
+
+
+class Coalition:
+    """One round's attackers. They change parameters only, and leave buffers as trained."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        server: Server,
+        order: CraftOrder,
+        model: np.ndarray,
+        matrices: Sequence[np.ndarray],
+        device: torch.device,
+    ) -> None:
+        self._config, self._server, self._order = setup.config, server, order
+        self._state, self._matrices = replace(order.state, model=model), matrices
+        self._model = torch.tensor(model[: server.parameters], device=device)
+        self._reporter = Reporter(self._model, server.parameters)
+        self._samples = {c: len(setup.shards.of(c)) for c in order.attackers}
+        seen = order.honest.values() if self._config.attack.needs_honest else ()
+        self._honest = self._gather(list(seen), server.parameters)
+
+    def craft(self) -> tuple[Crafted, np.ndarray]:
+        attack, order, state = self._config.attack, self._order, self._state
+        updates = self._gather(list(order.attackers.values()), len(state.model))
+        trained = updates[:, : len(self._model)]
+        own_samples = sum(self._samples.values())
+        context = CraftContext(
+            round=state.round,
+            rng=stream(self._config.seed, "craft", state.round),
+            model=self._model,
+            honest=self._honest,
+            participants=len(order.attackers) + len(order.honest_reports),
+            attacker_share=own_samples
+            / (own_samples + sum(report.samples for report in order.honest_reports)),
+            server_lr=self._config.server.lr,
+            simulate=self._simulate,
+            layers=dict(self._server.layers),
+        )
+        memory = copy_to(state.attack, self._model.device)
+        if attack.overrides("craft"):
+            with remembering(attack, memory):
+                trained.copy_(self._as_rows(attack.craft(trained, context)).clone())
+        truths = self._truths(updates)
+        claims, alignments = self._claims(truths, context.rng), self._alignments(trained)
+        crafted = Crafted(truths, claims, alignments, copy_to(memory, CPU), context.metrics)
+        return crafted, updates.cpu().numpy()
+
+    def _row(self, place: Place, width: int) -> Tensor:
+        return as_tensor(self._matrices[place.matrix][place.row, :width])
+
+    def _gather(self, places: list[Place], width: int) -> Tensor:
+        matrix = self._model.new_empty(len(places), width)
+        for row, place in zip(matrix, places, strict=True):
+            row.copy_(self._row(place, width))
+        return matrix
+
+    def _as_rows(self, crafted: Tensor) -> Tensor:
+        shape = (len(self._order.attackers), len(self._model))
+        if tuple(getattr(crafted, "shape", ())) not in (shape, shape[1:], (1, shape[1])):
+            raise CellError(
+                f"{self._config.attack.title}.craft must return {shape[0]} rows of {shape[1]} "
+                "values, or one such vector."
+            )
+        return torch.as_tensor(crafted).to(self._model).expand(shape)
+
+    def _truths(self, updates: Tensor) -> list[Report]:
+        senders = zip(self._samples.items(), updates, strict=True)
+        return [self._reporter.report(client, size, row) for (client, size), row in senders]
+
+    def _claims(self, truths: list[Report], rng: np.random.Generator) -> list[Report]:
+        """A liar claims values between two honest clients', which no test of reports can tell."""
+        lie, honest = self._config.attack.lie, self._order.honest_reports
+        if not lie or not honest:
+            return truths
+        ranked = sorted(honest, key=lambda report: report.cosine)
+        ranks, cosines = range(len(ranked)), [report.cosine for report in ranked]
+        claims = []
+        for truth in truths:
+            rank = rng.uniform(0, len(ranked) - 1)
+            claim = replace(truth, cosine=float(np.interp(rank, ranks, cosines)))
+            if lie != "cosine":
+                norm = np.interp(rank, ranks, [report.norm for report in ranked])
+                claim = replace(claim, norm=float(norm))
+            claims.append(claim if isfinite(truth.norm) else truth)
+        return claims
+
+    def _simulate(self, malicious: Tensor) -> Aggregate:
+        """The attackers know the defence and its state, but not the server's random draws."""
+        attack, order, device = self._config.attack, self._order, self._model.device
+        if not attack.needs_honest:
+            raise CellError(f"{attack.title} simulates the server: set `needs_honest = True`.")
+        malicious = self._as_rows(malicious).detach()
+        rng = stream(self._config.seed, "simulation", self._state.round)
+        reports = self._claims(self._truths(malicious), rng) + order.honest_reports
+        rows = dict(
+            zip([*order.attackers, *order.honest], [*malicious, *self._honest], strict=True)
+        )
+        updates = PlainUpdates(
+            reports, lambda ids: [rows[c] for c in ids], len(self._model), device
+        )
+        server = replace(self._server, defense=deepcopy(self._server.defense))
+        decision = decide(server, self._state.with_defense_copied(), updates, rng)
+        if decision.update is None:
+            return Aggregate(torch.zeros_like(self._model), torch.zeros(len(rows)).double())
+        if decision.weights is None:
+            return Aggregate(decision.update.to(device))
+        given = dict(zip(updates.clients, decision.weights.tolist(), strict=True))
+        weights = torch.tensor([given.get(client, 0.0) for client in rows], dtype=torch.float64)
+        return Aggregate(decision.update.to(device), weights)
+
+    def _alignments(self, malicious: Tensor) -> dict[int, float]:
+        order, width = self._order, len(self._model)
+        if len(order.honest) < 2:
+            return {}
+        total = torch.zeros_like(self._model)
+        for place in order.honest.values():
+            total += self._row(place, width).to(total)
+        found = {c: _cosine(row, total) for c, row in zip(order.attackers, malicious, strict=True)}
+        for client, place in order.honest.items():
+            row = self._row(place, width).to(total)
+            found[client] = _cosine(row, total - row)
+        return found
+
+
+def _cosine(a: Tensor, b: Tensor) -> float:
+    lengths = float(a @ a) ** 0.5 * float(b @ b) ** 0.5
+    return float(a @ b) / lengths if lengths else 0.0

@@ -1,0 +1,136 @@
+"""Sends a round's work to the client workers, and gathers what comes back."""
+
+import heapq
+from dataclasses import dataclass, field, replace
+from math import isfinite
+
+import numpy as np
+
+from flray.clients.messages import CraftOrder, Outcome, TrainOrder
+from flray.defenses.context import Report
+from flray.simulation.cohort import Cohort
+from flray.simulation.evaluation import Batch, Tally
+from flray.simulation.setup import Setup
+from flray.simulation.state import State
+from flray.updates.held import HeldUpdates
+from flray.updates.summed import SummedUpdates
+from flray.workers import Handle, Workers
+
+CALL_BYTES = 128 << 20  # of updates that one call may return
+BATCHES_WORTH_A_CALL = 4
+
+
+@dataclass
+class Sent:
+    """What the clients of a round did. A client that timed out is missing."""
+
+    held: HeldUpdates
+    sum_over: int | None
+    """The round's total of samples, if the workers summed honest updates."""
+    total: np.ndarray
+    outcomes: dict[int, Outcome] = field(default_factory=dict)
+    reports: dict[int, Report] = field(default_factory=dict)
+    """What the server is told, which an attacker may have faked."""
+    attack_metrics: dict[str, float] = field(default_factory=dict)
+
+
+class Dispatcher:
+    def __init__(self, setup: Setup, workers: Workers) -> None:
+        self._config, self._sizes, self._workers = setup.config, setup.shards.sizes, workers
+        self._model: np.ndarray | None = None
+
+    def train(self, state: State, cohort: Cohort) -> tuple[Sent, State]:
+        """Every present client trains by the algorithm; an attacker on what it has poisoned."""
+        config, present, workers = self._config, cohort.present, self._workers.available()
+        attacked = any(client in cohort.attackers for client in present)
+        is_summed = config.updates_kind(len(present), attacked) is SummedUpdates
+        sum_over = int(self._sizes[present].sum()) if is_summed else None
+        sent = Sent(HeldUpdates(self._workers), sum_over, np.zeros(len(state.model) * is_summed))
+        one_each = workers >= config.clients.count
+        at_once = max(CALL_BYTES // state.model.nbytes, 1)
+        if one_each or config.server.timeout:
+            at_once = 1
+        elif sum_over and not attacked and not config.algorithm.overrides("train"):
+            at_once = len(present)  # neither an update nor a state comes back
+        costs = {client: config.training.step_count(self._sizes[client]) for client in present}
+        groups, model = divide(costs, workers, at_once), self._shared(state.model)
+        calls = ((_order(state, group, cohort, sum_over), model) for group in groups)
+        homes = [group[0] for group in groups] if one_each else None
+        for reply in self._workers.map(
+            "train", calls, hold=True, homes=homes, timeout=config.server.timeout
+        ):
+            outcomes, partial_sum = reply.value or ([], None)
+            if partial_sum is not None:
+                sent.total += partial_sum
+            for outcome in outcomes:
+                client = outcome.report.client
+                sent.outcomes[client], sent.reports[client] = outcome, outcome.report
+                if outcome.row is not None:
+                    sent.held.where[client] = (reply.held, outcome.row)
+                state.keep(client, outcome.client_state)
+                if client in cohort.attackers:
+                    state.keep_attacker(client, outcome.attacker_state)
+        return sent, state
+
+    def craft(self, state: State, cohort: Cohort, sent: Sent) -> tuple[Sent, State]:
+        """The attackers, together, replace their updates and perhaps their reports."""
+        attack, senders = self._config.attack, sorted(sent.reports)
+        attackers = [client for client in senders if client in cohort.attackers]
+        others = (sent.reports[client] for client in senders if client not in cohort.attackers)
+        honest = [report for report in others if isfinite(report.norm)]
+        visible = [] if sent.sum_over else [report.client for report in honest]
+        matrices, places = sent.held.places(attackers + visible)
+        order = CraftOrder(
+            state.for_coalition(knows_server=attack.needs_honest),
+            attackers={client: places[client] for client in attackers},
+            honest={client: places[client] for client in visible},
+            honest_reports=honest,
+        )
+        calls = [(order, self._shared(state.model), *matrices)]
+        ((_, crafted, held),) = self._workers.map("craft", calls, hold=True)
+        for row, (truth, claim) in enumerate(zip(crafted.truths, crafted.claims, strict=True)):
+            outcome = sent.outcomes[truth.client]
+            outcome.report, sent.reports[truth.client] = truth, claim
+            sent.held.where[truth.client] = (held, row)
+            if attack.lie:
+                outcome.metrics |= {"claimed_cosine": claim.cosine, "claimed_norm": claim.norm}
+        for client, alignment in crafted.alignments.items():
+            sent.outcomes[client].metrics["alignment"] = alignment
+        sent.attack_metrics = crafted.metrics
+        return sent, replace(state, attack=crafted.attack_state)
+
+    def evaluate(self, state: State, batches: list[Batch]) -> list[Tally | None]:
+        workers = min(self._workers.available(), -(-len(batches) // BATCHES_WORTH_A_CALL))
+        tallies: list[Tally | None] = [None] * len(batches)
+        attack = state.attack if self._config.attack.overrides("goal") else {}
+        model = self._shared(state.model)
+        calls = [(batches[first::workers], attack, model) for first in range(workers)]
+        for reply in self._workers.map("evaluate", calls):
+            tallies[reply.call :: workers] = reply.value
+        return tallies
+
+    def _shared(self, model: np.ndarray) -> Handle:
+        """Each model goes into the workers' store once."""
+        if model is not self._model:
+            self._model, self._handle = model, self._workers.share(model)
+        return self._handle
+
+
+def _order(state: State, clients: list[int], cohort: Cohort, sum_over: int | None) -> TrainOrder:
+    attackers = {c: cohort.attackers[c] for c in clients if c in cohort.attackers}
+    return TrainOrder(state.for_clients(clients, attackers), clients, attackers, sum_over)
+
+
+def divide(costs: dict[int, int], workers: int, at_once: int) -> list[list[int]]:
+    """Calls of at most `at_once` clients, dearest first: big clients go to the lightest call."""
+    if not costs:
+        return []
+    count = min(-(-len(costs) // (at_once * workers)) * workers, len(costs))
+    groups: list[list[int]] = [[] for _ in range(count)]
+    lightest = [(0, index) for index in range(count)]
+    for client in sorted(costs, key=lambda client: -costs[client]):
+        load, index = heapq.heappop(lightest)
+        groups[index].append(client)
+        if len(groups[index]) < at_once:
+            heapq.heappush(lightest, (load + costs[client], index))
+    return sorted(groups, key=lambda group: -sum(costs[client] for client in group))

@@ -1,0 +1,37 @@
+"""What a client tells the server about its update: its length, and how it turns the model."""
+
+from math import isfinite, nan, sqrt
+
+import torch
+from torch import Tensor
+
+from flray.defenses.context import Report
+
+
+class Reporter:
+    """Measures updates against one global model.
+
+    Honest cosines are all near 1, so they are formed in float64, from the update's own products.
+    Those are float64 too, unless the reports are `for_log_only`: float32 is much faster.
+    """
+
+    def __init__(self, model: Tensor, parameters: int, for_log_only: bool = False) -> None:
+        self._model, self._wide_model = model[:parameters], model[:parameters].double()
+        self._model_square = float(self._wide_model @ self._wide_model)
+        self._wide = torch.empty_like(self._wide_model)
+        self._for_log_only = for_log_only
+
+    def report(self, client: int, samples: int, update: Tensor) -> Report:
+        """An update that is not finite, in its buffers either, gets a report that is not."""
+        own, buffers = update.tensor_split([len(self._model)])
+        square = along = nan
+        if self._for_log_only:
+            square, along = float(own @ own), float(own @ self._model)
+        if not isfinite(square + along):
+            wide = self._wide.copy_(own)
+            square, along = float(wide @ wide), float(wide @ self._wide_model)
+        if not isfinite(square) or (len(buffers) and not buffers.isfinite().all()):
+            return Report(client, samples, nan, nan)
+        lengths = sqrt(max(self._model_square + 2 * along + square, 0) * self._model_square)
+        cosine = (self._model_square + along) / lengths if lengths else 0.0
+        return Report(client, samples, min(max(cosine, -1.0), 1.0), sqrt(square))

@@ -1,0 +1,107 @@
+"""Plays any of a cell's clients on one device: what a client actor does, without Ray."""
+
+from copy import deepcopy
+from math import isfinite
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flray.clients.attacker import corrupt
+from flray.clients.coalition import Coalition
+from flray.clients.local_training import LocalTraining, Task
+from flray.clients.messages import Crafted, CraftOrder, Outcome, Trained, TrainOrder
+from flray.clients.outbox import Outbox
+from flray.clients.reports import Reporter
+from flray.component import Memory, remembering
+from flray.config.schema import Config
+from flray.data.dataset import Dataset, as_tensor
+from flray.data.shards import Shards
+from flray.models.network import CPU
+from flray.randomness import stream
+from flray.simulation.aggregate import Server
+from flray.simulation.evaluation import Batch, Scorer, Tally
+from flray.simulation.failures import blame
+from flray.simulation.setup import Setup
+from flray.simulation.state import copy_to
+
+
+class ClientWorker:
+    """Every call brings all the state it needs, so a worker can be lost or added at any time."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._fingerprint = ""
+        torch.backends.cudnn.deterministic = True
+
+    def load(self, config: Config, dataset: Dataset, shards: Shards) -> str:
+        """Get ready for a cell. Returns the name of the device."""
+        with blame("loading the model and the data"):
+            if dataset.fingerprint != self._fingerprint:
+                self._train, self._test = dataset.train(self._device), dataset.test(self._device)
+                self._fingerprint = dataset.fingerprint
+            setup = self._setup = Setup(deepcopy(config), dataset, shards)
+            self._training = LocalTraining(setup.config, setup.trainer(self._device))
+        network = self._network = self._training.network
+        self._servers_twin = Server.of(setup, network)
+        self._scorer = Scorer(setup, network, self._train, self._test)
+        is_gpu = self._device.type == "cuda"
+        return torch.cuda.get_device_name(self._device) if is_gpu else "cpu"
+
+    def train(self, order: TrainOrder, weights: np.ndarray) -> tuple[Trained, np.ndarray]:
+        """These clients' rounds, and the updates that were not summed, one a row."""
+        model, parameters = as_tensor(weights).to(self._device), len(self._network.parameters)
+        reporter = Reporter(model, parameters, for_log_only=bool(order.sum_over))
+        outbox, outcomes = Outbox(len(order.clients), len(model), parameters, order.sum_over), []
+        for client in order.clients:
+            with blame(f"client {client} in round {order.state.round}"):
+                outcome, update = self._play(client, order, model, reporter)
+            outcome.row = outbox.put(update, outcome.report, is_final=client not in order.attackers)
+            outcomes.append(outcome)
+        return Trained(outcomes, outbox.partial_sum()), outbox.rows()
+
+    def craft(
+        self, order: CraftOrder, weights: np.ndarray, *matrices: np.ndarray
+    ) -> tuple[Crafted, np.ndarray]:
+        with blame(f"the attack in round {order.state.round}"):
+            coalition = Coalition(
+                self._setup, self._servers_twin, order, weights, matrices, self._device
+            )
+            return coalition.craft()
+
+    def evaluate(
+        self, batches: list[Batch], attack: Memory, weights: np.ndarray
+    ) -> list[Tally | None]:
+        memory = copy_to(attack, self._device)
+        with blame("the evaluation"), remembering(self._setup.config.attack, memory):
+            return self._scorer.tally(as_tensor(weights), batches)
+
+    def _play(
+        self, client: int, order: TrainOrder, model: Tensor, reporter: Reporter
+    ) -> tuple[Outcome, Tensor]:
+        """State is copied for each client: what one wrote must not reach the next."""
+        setup, state, device = self._setup, order.state, self._device
+        rows, before = setup.shards.of(client), state.clients.get(client, {})
+        rng = stream(setup.config.seed, "training", state.round, client)
+        shared, own = copy_to((state.algorithm, before), device)
+        task, attacker_state = Task(state.round, client, self._train, rows, rng, shared, own), {}
+        if client in order.attackers:
+            attack, attacker_state = copy_to(
+                (state.attack, state.attackers.get(client, {})), device
+            )
+            self._network.load(model)
+            with remembering(setup.config.attack, attack):
+                corrupt(task, setup, self._network, order.attackers[client], attacker_state)
+                update = self._training.update(model, task)
+        else:
+            update = self._training.update(model, task)
+        report = reporter.report(client, len(rows), update)
+        outcome = Outcome(
+            report,
+            loss=None if task.loss is None else float(task.loss),
+            metrics=task.metrics,
+            # One overflow must not spoil a client's momentum or control for good.
+            client_state=copy_to(own, CPU) if isfinite(report.norm) else before,
+            attacker_state=copy_to(attacker_state, CPU),
+        )
+        return outcome, update

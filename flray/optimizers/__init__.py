@@ -1,0 +1,1 @@
+"""Server optimisers: how the defence's result moves the global model."""

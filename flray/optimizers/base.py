@@ -1,0 +1,19 @@
+"""The base class of server optimisers."""
+
+from abc import abstractmethod
+
+from torch import Tensor
+
+from flray.algorithms.context import ServerContext
+from flray.component import Component
+
+
+class ServerOptimizer(Component):
+    """Treats the negative of the defence's result as a gradient, and remembers in `self.state`.
+
+    BatchNorm's buffers bypass it, and it is not called in a skipped round.
+    """
+
+    @abstractmethod
+    def direction(self, gradient: Tensor, context: ServerContext) -> Tensor:
+        """The parameters move by -`server.lr` times this. `gradient` includes weight decay."""

@@ -1,0 +1,28 @@
+from pydantic import Field
+from torch import Tensor
+
+from flray.algorithms.context import ServerContext
+from flray.optimizers.base import ServerOptimizer
+
+
+class Sgd(ServerOptimizer):
+    """Adds `server.lr` times the defence's result to the model."""
+
+    name = "sgd"
+
+    def direction(self, gradient: Tensor, context: ServerContext) -> Tensor:
+        return gradient
+
+
+class Momentum(ServerOptimizer):
+    """FedAvgM: moves along v = beta v + gradient, from zero, as torch's SGD does."""
+
+    name = "momentum"
+    source = "Hsu, Qi and Brown 2019"
+
+    beta: float = Field(0.9, ge=0, lt=1)
+    """How much of v lasts a round."""
+
+    def direction(self, gradient: Tensor, context: ServerContext) -> Tensor:
+        self.state["velocity"] = self.beta * self.state.get("velocity", 0) + gradient
+        return self.state["velocity"]

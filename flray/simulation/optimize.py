@@ -1,0 +1,85 @@
+"""From the defence's result to the next global model: the algorithm's half, then the optimiser.
+
+Under encryption the holders of the key do this, each for itself, with the sums that they decrypt.
+"""
+
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from flray.algorithms.context import ServerContext
+from flray.component import checked_vector, remembering
+from flray.data.dataset import as_tensor
+from flray.defenses.kernels import shares
+from flray.randomness import stream
+from flray.simulation.aggregate import Decision, Server
+from flray.simulation.setup import Setup
+from flray.simulation.state import State
+from flray.updates.base import Updates
+
+
+class Change(NamedTuple):
+    parameters: Tensor
+    """How far each has moved."""
+    metrics: dict[str, float]
+
+
+def optimize(
+    setup: Setup, server: Server, state: State, updates: Updates, decision: Decision
+) -> tuple[Change, State]:
+    """A skipped round leaves the model and the state of both as they are."""
+    if decision.update is None:
+        return Change(torch.zeros(server.parameters), {}), state
+    algorithm, settings = setup.config.algorithm, setup.config.server
+    update, buffers = decision.update.tensor_split([server.parameters])
+    context, metrics = _context(setup, server, state, updates, decision), {}
+    if algorithm.overrides("finish_round"):
+        with remembering(algorithm, state.algorithm):
+            finished = algorithm.finish_round(update.clone(), context)
+        update = checked_vector(finished, update, f"{algorithm.title}.finish_round")
+        metrics = {f"algorithm/{name}": value for name, value in context.metrics.items()}
+    gradient = -update
+    if settings.weight_decay:
+        gradient.add_(context.model, alpha=settings.weight_decay)
+    context = replace(context, metrics={})
+    with remembering(settings.optimizer, state.optimizer):
+        direction = settings.optimizer.direction(gradient, context)
+    direction = checked_vector(direction, update, f"{settings.optimizer.title}.direction")
+    metrics |= {f"optimizer/{name}": value for name, value in context.metrics.items()}
+    change = direction * -settings.lr
+    model = torch.cat([change, buffers]).add_(as_tensor(state.model))
+    return Change(change, metrics), replace(state, model=model.numpy())
+
+
+def _context(
+    setup: Setup, server: Server, state: State, updates: Updates, decision: Decision
+) -> ServerContext:
+    config, samples = setup.config, [report.samples for report in updates.reports]
+    steps = torch.tensor([config.training.step_count(n) for n in samples], dtype=torch.float64)
+    weights = shares(torch.ones_like(steps) if decision.weights is None else decision.weights)
+    return ServerContext(
+        round=state.round,
+        rng=stream(config.seed, "server", state.round),
+        model=torch.tensor(state.model[: server.parameters]),
+        layers=dict(server.layers),
+        client_lr=config.client_lr(state.round),
+        clients=updates.clients,
+        weights=weights,
+        steps=steps,
+        sample_share=sum(samples) / len(setup.shards.rows),
+        per_step=cache(partial(_per_step, server, updates, decision, weights, steps)),
+    )
+
+
+def _per_step(
+    server: Server, updates: Updates, decision: Decision, weights: Tensor, steps: Tensor
+) -> Tensor:
+    """A rule's weights do not say how it clipped or trimmed, so a second sum would get round it."""
+    assert decision.update is not None
+    if decision.is_a_sum and len(steps[weights > 0].unique()) > 1:
+        second = updates.weighted_sum(shares(weights / steps))
+        return second[: server.parameters] * float((weights / steps).sum())
+    return decision.update[: server.parameters] / float(weights @ steps)

@@ -1,0 +1,40 @@
+"""One round of federated training."""
+
+from dataclasses import replace
+from functools import partial
+
+from flray.component import remembering
+from flray.randomness import stream
+from flray.simulation.aggregate import decide
+from flray.simulation.evaluation import evaluate
+from flray.simulation.federation import Federation
+from flray.simulation.optimize import optimize
+from flray.simulation.round_metrics import Record, record_round
+from flray.simulation.state import State
+
+
+def run_round(federation: Federation, state: State) -> tuple[State, Record]:
+    """The state after the next round, and what happened in it. The old state is used up."""
+    setup, clients, server = federation.setup, federation.clients, federation.server
+    config, phase = setup.config, federation.watch.phase
+    state = replace(state, round=state.round + 1)
+
+    cohort = federation.population.cohort(state.round, config.attacks_in(state.round))
+    with phase("train"):
+        sent, state = clients.train(state, cohort)
+    if cohort.attackers.keys() & sent.outcomes.keys():
+        with phase("attack"):
+            sent, state = clients.craft(state, cohort, sent)
+
+    with phase("aggregate"):
+        updates = federation.receive(sent)
+        decision = decide(server, state, updates, stream(config.seed, "defense", state.round))
+        change, state = optimize(setup, server, state, updates, decision)
+        with remembering(config.attack, state.attack):
+            config.attack.observe(change.parameters)
+
+    record = record_round(config, state, cohort, sent, updates, decision, change)
+    if state.round % config.evaluation.every == 0 or state.round == config.rounds:
+        with phase("evaluate"):
+            record.add_scores(*evaluate(setup, partial(clients.evaluate, state)))
+    return state, record

@@ -1,0 +1,211 @@
+"""Sends one cell's rounds and files to its MLflow run. Any part can be repeated after a fault."""
+
+import logging
+import tempfile
+import time
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from math import isfinite, nan
+from pathlib import Path
+from typing import Any
+
+from flray.grid.cells import Cell
+from flray.results import Result, Status
+from flray.tracking import description, schema
+from flray.tracking.artifacts import write_artifacts
+from flray.tracking.model_files import NOT_EXPORTED
+from flray.tracking.spool import Spool, writing
+from flray.tracking.store import Store, is_server
+from flray.tracking.summary import Summary, summarize
+
+log = logging.getLogger(__name__)
+
+METRICS_A_CALL = 900
+MIRROR_SECONDS = 10
+MIRROR_SHARE = 0.05  # of the time, at most, for a large checkpoint
+RUN_STATUS = {"finished": "FINISHED", "not_applicable": "FINISHED", "failed": "FAILED"}
+
+
+@dataclass(frozen=True)
+class Destination:
+    store: Store
+    experiment_id: str
+    experiment_name: str
+    parent_id: str
+
+
+@dataclass(frozen=True)
+class Ending:
+    result: Result
+    detail: str
+    summary: Summary | None
+    model: Future[dict[str, bytes]] | None
+
+
+class Upload:
+    """The scheduler calls `end`; everything else is for the tracker's thread."""
+
+    def __init__(self, cell: Cell, spool: Spool, to: Destination) -> None:
+        self.cell, self.spool = cell, spool
+        self.run_id: str | None = None
+        self.ending: Ending | None = None
+        self._to, self._client = to, to.store.client
+        self._sent = self._mirrored = self._mirrors = 0
+        self._mirror_due = 0.0
+        self._is_closed = False
+
+    def end(
+        self, status: Status, detail: str = "", model: Future[dict[str, bytes]] | None = None
+    ) -> Result:
+        """`detail` is the reason in one line, and then perhaps a traceback."""
+        reason = detail.partition("\n")[0] or None
+        result = Result(run_id=None, status=status, cell=self.cell.coordinates, reason=reason)
+        summary = summarize(self.spool.records()) if status == "finished" else None
+        if summary:
+            result = replace(
+                result,
+                metrics=summary.scores,
+                model_sha256=summary.final["model_sha256"],
+                round_seconds=summary.round_seconds,
+                flags=summary.flags,
+            )
+        self.ending = Ending(result, detail, summary, model)
+        return result
+
+    def send_progress(self) -> None:
+        """The metrics so far and, if the cell has ended, its status."""
+        ending = self.ending  # read first: once it is set, the spool has all its rounds
+        run_id = self.run_id = self.run_id or self._open_run()
+        self._send_metrics(run_id)
+        if ending and not self._is_closed:
+            self._close_run(run_id, ending)
+            self._is_closed = True
+
+    def send_files(self) -> Result | None:
+        """The result, once nothing is left to send."""
+        if not self.run_id:
+            return None
+        if not (self._is_closed and self.ending):
+            self._mirror(self.run_id)
+            return None
+        ending = self.ending
+        if ending.model and not ending.model.done():
+            return None
+        if ending.summary:
+            self._send_artifacts(self.run_id, ending.summary, ending.model)
+        if ending.result.status == "failed":
+            self._client.log_text(self.run_id, ending.detail, "error.txt")
+        else:
+            self._client.set_tag(self.run_id, schema.COMPLETE, "true")
+        return replace(ending.result, run_id=self.run_id)
+
+    def mark_killed(self) -> None:
+        if self.run_id and not self._is_closed:
+            self._client.set_terminated(self.run_id, "KILLED")
+
+    def _open_run(self) -> str:
+        from mlflow.entities import Param, RunTag
+
+        to, cell, client = self._to, self.cell, self._client
+        tags = description.tags(cell, to.parent_id)
+        run = next(to.store.runs(to.experiment_id, **{schema.CELL_ID: cell.id}), None)
+        if run:
+            client.update_run(run.info.run_id, "RUNNING")
+            self._sent = max(to.store.series(run.info.run_id, schema.ROUND_SECONDS), default=0)
+            for stale in {schema.STATUS, schema.REASON, schema.COMPLETE} & run.data.tags.keys():
+                client.delete_tag(run.info.run_id, stale)
+        else:
+            run = client.create_run(to.experiment_id, tags=tags)
+        # A param cannot change, though a path or a library's version may have since the start.
+        params = description.params(cell).items()
+        client.log_batch(
+            run.info.run_id,
+            params=[Param(key, value) for key, value in params if key not in run.data.params],
+            tags=[RunTag(*tag) for tag in tags.items()],
+        )
+        config = description.resolved_config(cell, to.experiment_name)
+        client.log_text(run.info.run_id, config, "config.yaml")
+        return run.info.run_id
+
+    def _send_metrics(self, run_id: str) -> None:
+        """Whole rounds in each call, so that the last step in MLflow says what has arrived."""
+        batch: list[Any] = []
+        last = self._sent
+        for record in self.spool.records(after=self._sent):
+            points = _points(record["metrics"], record["time"], record["round"])
+            if len(batch) + len(points) > METRICS_A_CALL:
+                self._client.log_batch(run_id, batch)
+                batch, self._sent = [], last
+            batch, last = batch + points, record["round"]
+        if batch:
+            self._client.log_batch(run_id, batch)
+            self._sent = last
+
+    def _close_run(self, run_id: str, ending: Ending) -> None:
+        from mlflow.entities import RunTag
+
+        result, summary, points = ending.result, ending.summary, []
+        tags = {schema.STATUS: result.status, schema.REASON: (result.reason or "")[:4000]}
+        if summary:
+            tags[schema.MODEL_SHA256] = summary.final["model_sha256"]
+            tags[schema.FLAGS] = ", ".join(summary.flags)
+            tags |= {f"flray.{flag}": "true" for flag in summary.flags}
+            tags |= {f"flray.{k}": v for k, v in summary.final.get("placement", {}).items()}
+            totals = {f"summary/{name}": value for name, value in summary.totals.items()}
+            points = _points(totals, summary.time, self.cell.config.rounds)
+        self._client.log_batch(run_id, points, tags=[RunTag(k, v) for k, v in tags.items() if v])
+        self._client.set_terminated(run_id, RUN_STATUS[result.status])
+
+    def _send_artifacts(
+        self, run_id: str, summary: Summary, model: Future[dict[str, bytes]] | None
+    ) -> None:
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        files = model.result() if model else {}
+        if NOT_EXPORTED in files:
+            cause = files[NOT_EXPORTED].decode()
+            log.warning("%s: the model is saved as a state dict only: %s", self.cell.label, cause)
+        with tempfile.TemporaryDirectory(dir=self.spool.folder) as scratch:
+            folder = Path(scratch)
+            with writing(folder):
+                write_artifacts(folder, self.cell, self.spool, summary)
+                for name, content in files.items():
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    (folder / name).write_bytes(content)
+            self._client.log_artifacts(run_id, scratch)
+        if self._is_mirrored and self._client.list_artifacts(run_id, schema.MIRROR):
+            uri = self._client.get_run(run_id).info.artifact_uri
+            get_artifact_repository(uri, self._to.store.uri).delete_artifacts(schema.MIRROR)
+
+    @property
+    def _is_mirrored(self) -> bool:
+        """A store without a server keeps its artifacts beside the spool, where a copy is no use."""
+        return is_server(self._to.store.uri)
+
+    def _mirror(self, run_id: str) -> None:
+        round, start = self.spool.round, time.monotonic()
+        if not self._is_mirrored or round <= self._mirrored or start < self._mirror_due:
+            return
+        with tempfile.TemporaryDirectory(dir=self.spool.folder) as scratch:
+            # Two names in turn: an upload that breaks off leaves the other intact.
+            packed = Path(scratch, f"{'ab'[self._mirrors % 2]}.zip")
+            with writing(self.spool.folder):
+                self.spool.pack(packed)
+            self._client.log_artifact(run_id, str(packed), schema.MIRROR)
+        self._mirrored, self._mirrors, now = round, self._mirrors + 1, time.monotonic()
+        self._mirror_due = now + max(MIRROR_SECONDS, (now - start) / MIRROR_SHARE)
+
+
+def restore_mirror(store: Store, run_id: str, spool: Spool) -> None:
+    """Resume from MLflow's copy of the spool, where that is further on than this machine's."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for mirror in store.client.list_artifacts(run_id, schema.MIRROR):
+            spool.unpack(Path(store.client.download_artifacts(run_id, mirror.path, scratch)))
+
+
+def _points(metrics: dict[str, float], moment: float, step: int) -> list[Any]:
+    from mlflow.entities import Metric
+
+    # MLflow would store infinity as the largest float.
+    values = {name: value if isfinite(value) else nan for name, value in metrics.items()}
+    return [Metric(name, value, int(moment * 1000), step) for name, value in values.items()]

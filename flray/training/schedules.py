@@ -1,0 +1,51 @@
+"""How the clients' learning rate changes over the rounds."""
+
+from abc import abstractmethod
+from math import cos, pi
+
+from pydantic import Field, PositiveInt
+
+from flray.component import Component
+
+LEAST_FACTOR = 1e-20  # algorithms divide by the rate, in float32
+
+
+class Schedule(Component):
+    """Scales `training.lr` by round. Within a round the rate stays the same."""
+
+    @abstractmethod
+    def scale(self, round: int, rounds: int) -> float:
+        """The factor, above zero, for this round of so many. The first round is 1."""
+
+
+class Constant(Schedule):
+    """`training.lr` in every round."""
+
+    name = "constant"
+
+    def scale(self, round: int, rounds: int) -> float:
+        return 1.0
+
+
+class Cosine(Schedule):
+    """Half a cosine, from `training.lr` in the first round to zero just after the last."""
+
+    name = "cosine"
+    source = "Loshchilov and Hutter 2017"
+
+    def scale(self, round: int, rounds: int) -> float:
+        return (1 + cos(pi * (round - 1) / rounds)) / 2
+
+
+class Stairs(Schedule):
+    """Multiplies the rate by `factor` after every so many rounds."""
+
+    name = "step"
+
+    every: PositiveInt = 100
+    """The rounds at each rate."""
+    factor: float = Field(0.1, gt=0, le=1)
+    """What the rate is multiplied by."""
+
+    def scale(self, round: int, rounds: int) -> float:
+        return max(self.factor ** ((round - 1) // self.every), LEAST_FACTOR)

@@ -1,0 +1,77 @@
+"""The config's `training` section."""
+
+from math import ceil, inf
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from flray.component import Settings
+from flray.errors import CellError
+from flray.registry import AsSpec, built
+from flray.training.schedules import Schedule
+from flray.validation import canonical
+
+
+class Training(Settings):
+    """How every client trains in a round. The optimiser starts afresh in each."""
+
+    epochs: PositiveInt | None = None
+    """Passes over the client's data; 1 unless `steps` is given."""
+    steps: PositiveInt | None = None
+    """A fixed number of batches, in place of `epochs`."""
+    batch_size: PositiveInt = 32
+    optimizer: Annotated[Literal["sgd", "adam", "adamw"], BeforeValidator(canonical)] = "sgd"
+    """Adam and AdamW are torch's, with its default betas and epsilon."""
+    lr: PositiveFloat = 0.01
+    schedule: Annotated[Schedule, built("schedule"), AsSpec] = Field(
+        "constant", validate_default=True
+    )
+    momentum: float = Field(0.9, ge=0, lt=1)
+    """Of `sgd`."""
+    weight_decay: NonNegativeFloat = 0.0
+    augment: tuple[Literal["crop", "flip"], ...] = ()
+    """Random changes to each training image, drawn anew at every step."""
+    precision: Literal["float32", "bf16"] = "float32"
+    """`bf16` runs the forward pass under autocast; it pays only on hardware with bf16 units."""
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _in_one_order(cls, given: Any) -> list[str]:
+        listed = given if isinstance(given, list | tuple) else [given] if given else []
+        return sorted(set(map(canonical, listed)) - {"none"})
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.epochs and self.steps:
+            raise ValueError("give `epochs` or `steps`, not both.")
+        if not self.steps:
+            self.__dict__["epochs"] = self.epochs or 1
+        return self
+
+    def step_count(self, samples: int) -> int:
+        return self.steps or (self.epochs or 1) * ceil(samples / self.batch_size)
+
+    def lr_in(self, round: int, rounds: int) -> float:
+        scale = float(self.schedule.scale(round, rounds))
+        if not 0 < scale < inf:
+            raise CellError(
+                f"{self.schedule.title}.scale must be above zero, but is {scale} in round {round}."
+            )
+        return self.lr * scale
+
+    def with_defaults(self, defaults: dict[str, Any]) -> Self:
+        """With these values for the keys that the user left alone."""
+        changes = {key: v for key, v in defaults.items() if key not in self.model_fields_set}
+        if "steps" in defaults and self.epochs == 1:  # one epoch is the default, written or not
+            changes |= {"steps": defaults["steps"], "epochs": None}
+        elif self.epochs:
+            changes.pop("steps", None)
+        return self.model_copy(update=changes)

@@ -1,0 +1,215 @@
+"""Takes optimiser steps on a network's flat parameter vector.
+
+The general path is autograd and `torch.optim`. SGD, the gradient of a dense stack and the replay
+of a CUDA graph are fast paths, chosen in `Trainer.__init__`, that tests hold to it.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from math import ceil
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from flray.component import checked_vector
+from flray.data.dataset import Samples
+from flray.models.dense import DenseStack
+from flray.models.network import Network, seed_torch
+from flray.training.augmentation import AUGMENTATIONS
+from flray.training.schedules import Constant
+from flray.training.settings import Training
+
+Loss = Callable[[nn.Module, Tensor, Tensor], Tensor]
+GradientHook = Callable[[Tensor], Tensor]
+
+BATCHES_GATHERED_AT_ONCE = 32
+
+
+def honest_loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+    return cross_entropy(model(x), y)
+
+
+class Trainer:
+    """Trains one network again and again, for one client after another."""
+
+    def __init__(self, network: Network, settings: Training, static: bool = False) -> None:
+        self.network = network
+        self.settings = settings
+        self._lr = settings.lr
+        self._velocity = torch.zeros_like(network.parameters)
+        self._velocities = network.split(self._velocity)
+        self._loss_sum = torch.zeros((), device=network.device)
+        self._optimizer = _torch_optimizer(network.parameters, settings)
+        on_gpu = network.device.type == "cuda"
+        # A graph holds the rate that it was recorded with.
+        self._replays = static and on_gpu and type(settings.schedule) is Constant
+        self._dense = None
+        if static and not on_gpu and settings.precision == "float32":
+            self._dense = DenseStack.of(network, self._velocities, settings.momentum)
+        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Samples]] = {}
+
+    def fit(
+        self,
+        samples: Samples,
+        rows: np.ndarray,
+        rng: np.random.Generator,
+        loss: Loss = honest_loss,
+        adjust: GradientHook | None = None,
+        lr: float | None = None,
+    ) -> Tensor:
+        """Train the network in place on these rows. Returns the mean loss, on the device."""
+        self._lr = self.settings.lr if lr is None else lr
+        self._velocity.zero_()
+        self._loss_sum.zero_()
+        if self._optimizer:
+            self._optimizer.state.clear()
+            self._optimizer.param_groups[0]["lr"] = self._lr
+        steps = self.settings.step_count(len(rows))
+        is_plain = loss is honest_loss and adjust is None and not self._optimizer
+        for batch in self._batches(samples, rows, rng, steps):
+            if is_plain and self._replays:
+                self._replay(batch)
+            elif is_plain and self._dense:
+                self._descend(self._dense.accumulate(*batch))
+            else:
+                self._step(batch, loss, adjust)
+        return self._loss_sum / steps
+
+    def gradient(
+        self,
+        samples: Samples,
+        rows: np.ndarray,
+        rng: np.random.Generator,
+        loss: Loss = honest_loss,
+        adjust: GradientHook | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The loss of one batch of these rows and its flat gradient, weight decay included."""
+        (batch,) = self._batches(samples, rows, rng, 1)
+        value, gradient = self._flat_gradient(batch, loss, adjust)
+        if self.settings.weight_decay:
+            gradient = gradient.add(self.network.parameters, alpha=self.settings.weight_decay)
+        return value, gradient
+
+    def _batches(
+        self, samples: Samples, rows: np.ndarray, rng: np.random.Generator, left: int
+    ) -> Iterator[Samples]:
+        if not len(rows):
+            raise ValueError("there are no samples to train on")
+        self.network.module.train()
+        seed_torch(rng, self.network.device)
+        # Streams of their own, so that a cell with augmentation meets the same batches.
+        names, size = self.settings.augment, self.settings.batch_size
+        augmentations = list(zip(names, rng.spawn(len(names)), strict=True)) if names else []
+        while left > 0:
+            order = torch.from_numpy(rng.permutation(rows)[: left * size]).to(samples.y.device)
+            left -= ceil(len(order) / size)
+            for part in order.split(size * BATCHES_GATHERED_AT_ONCE):
+                x, y = samples.take(part)
+                for name, draws in augmentations:
+                    x = AUGMENTATIONS[name](x, draws)
+                yield from map(Samples, x.split(size), y.split(size))
+
+    def _step(self, batch: Samples, loss: Loss, adjust: GradientHook | None) -> None:
+        if self._optimizer:
+            value, self.network.parameters.grad = self._flat_gradient(batch, loss, adjust)
+            self._optimizer.step()
+            self._loss_sum += value
+            return
+        if adjust is None:
+            value, gradients = self._autograd(batch, loss)
+        else:
+            value, flat = self._flat_gradient(batch, loss, adjust)
+            gradients = self.network.split(flat)
+        for velocity, gradient in zip(self._velocities, gradients, strict=True):
+            torch.add(gradient, velocity, alpha=self.settings.momentum, out=velocity)
+        self._descend(value)
+
+    def _descend(self, loss: Tensor) -> None:
+        parameters, settings = self.network.parameters, self.settings
+        if settings.weight_decay:
+            self._velocity.add_(parameters, alpha=settings.weight_decay)
+        parameters.sub_(self._velocity, alpha=self._lr)
+        self._loss_sum += loss
+
+    def _flat_gradient(
+        self, batch: Samples, loss: Loss, adjust: GradientHook | None
+    ) -> tuple[Tensor, Tensor]:
+        """In a new tensor each time, since a hook may keep it."""
+        if self._dense and loss is honest_loss:
+            stack, buffer = self._dense_gradient
+            value, flat = stack.accumulate(*batch), buffer.clone()
+        else:
+            value, gradients = self._autograd(batch, loss)
+            flat = torch.empty_like(self._velocity)
+            for view, gradient in zip(self.network.split(flat), gradients, strict=True):
+                view.copy_(gradient)
+        if adjust:
+            with torch.no_grad():
+                flat = checked_vector(adjust(flat), flat, "A hook on the gradient")
+        return value, flat
+
+    @cached_property
+    def _dense_gradient(self) -> tuple[DenseStack, Tensor]:
+        buffer = torch.zeros_like(self._velocity)
+        stack = DenseStack.of(self.network, self.network.split(buffer), momentum=0)
+        assert stack
+        return stack, buffer
+
+    def _autograd(self, batch: Samples, loss: Loss) -> tuple[Tensor, list[Tensor]]:
+        network = self.network
+        if len(batch.y) > 1 and self.settings.precision == "float32":
+            value = loss(network.module, *batch)
+        else:
+            with self._special_forward(len(batch.y)):
+                value = loss(network.module, *batch)
+        gradients = torch.autograd.grad(value, network.trainable, materialize_grads=True)
+        return value.detach(), [gradient.detach() for gradient in gradients]
+
+    @contextmanager
+    def _special_forward(self, batch_size: int) -> Iterator[None]:
+        """Autocast if asked for; and one sample has no batch statistics, so use running ones."""
+        layers = self.network.module.modules() if batch_size == 1 else ()
+        paused = [layer for layer in layers if isinstance(layer, _BatchNorm) and layer.training]
+        bf16 = self.settings.precision == "bf16"
+        for layer in paused:
+            layer.eval()
+        try:
+            with torch.autocast(self.network.device.type, torch.bfloat16, bf16, False):
+                yield
+        finally:
+            for layer in paused:
+                layer.train()
+
+    def _replay(self, batch: Samples) -> None:
+        """One step as one launch: at these sizes a GPU otherwise waits for Python."""
+        if len(batch.y) not in self._graphs:
+            self._graphs[len(batch.y)] = self._record(Samples(batch.x.clone(), batch.y.clone()))
+        graph, inputs = self._graphs[len(batch.y)]
+        inputs.x.copy_(batch.x)
+        inputs.y.copy_(batch.y)
+        graph.replay()
+
+    def _record(self, inputs: Samples) -> tuple[torch.cuda.CUDAGraph, Samples]:
+        # Recording needs a real step first, which must leave no trace.
+        touched = (self.network.vector, self._velocity, self._loss_sum)
+        before = [tensor.clone() for tensor in touched]
+        self._step(inputs, honest_loss, None)
+        for tensor, value in zip(touched, before, strict=True):
+            tensor.copy_(value)
+        pool = next((graph.pool() for graph, _ in self._graphs.values()), None)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, pool=pool):
+            self._step(inputs, honest_loss, None)
+        return graph, inputs
+
+
+def _torch_optimizer(parameters: Tensor, settings: Training) -> torch.optim.Optimizer | None:
+    """None for SGD, which the trainer does itself: faster, and fused with a dense gradient."""
+    if settings.optimizer == "sgd":
+        return None
+    kind = torch.optim.Adam if settings.optimizer == "adam" else torch.optim.AdamW
+    return kind([parameters], settings.lr, weight_decay=settings.weight_decay, fused=True)

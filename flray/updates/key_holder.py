@@ -1,0 +1,53 @@
+"""The clients' side of encryption: has the crypto pool encrypt updates and decrypt their sum."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from flray.crypto.base import Cipher, Ciphertext
+from flray.crypto.worker import Piece
+from flray.updates.held import HeldUpdates
+from flray.workers import Workers
+
+
+class Encrypted(NamedTuple):
+    """One chunk of one client's update."""
+
+    weight: float
+    chunk: int
+    ciphertext: Ciphertext
+    clipped: int
+
+
+class KeyHolder:
+    """The secret key stays behind a handle, which only the pool's workers open."""
+
+    def __init__(self, cipher: Cipher, pool: Workers, terms: int, size: int) -> None:
+        self.cipher, self._pool, self._terms, self._size = cipher, pool, terms, size
+        (keys,) = pool.map("generate_keys", [(cipher,)], hold=True)
+        self.public, self._secret = keys.value, keys.held
+        count = -(-size // cipher.chunk_values)
+        self._chunks = [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
+
+    def encrypt(self, weights: dict[int, float], updates: HeldUpdates) -> Iterator[Encrypted]:
+        """A client without weight encrypts all the same, unless the scheme is `selected_only`."""
+        senders = [c for c, weight in weights.items() if weight or not self.cipher.selected_only]
+        usual = max(weights.values())
+        calls = (
+            (self.cipher, self._terms, Piece(row, chunk, weights[c] or usual), self._secret, matrix)
+            for c in senders
+            for matrix, row in [updates.where[c]]
+            for chunk in self._chunks
+        )
+        for index, (ciphertext, clipped), _ in self._pool.map("encrypt", calls):
+            sender, chunk = divmod(index, len(self._chunks))
+            yield Encrypted(weights[senders[sender]], chunk, ciphertext, clipped)
+
+    def decrypt(self, totals: list[Ciphertext]) -> np.ndarray:
+        vector = np.empty(self._size, np.float32)
+        calls = ((self.cipher, self._terms, total, self._secret) for total in totals)
+        for index, values, _ in self._pool.map("decrypt", calls):
+            part = vector[self._chunks[index]]
+            part[:] = values[: len(part)]
+        return vector

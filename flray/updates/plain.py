@@ -1,0 +1,61 @@
+"""Updates in the clear."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flray.defenses import kernels
+from flray.defenses.context import Operation, Report
+from flray.models.network import CPU
+from flray.updates.base import Updates
+
+Reader = Callable[[list[int]], list[Tensor]]
+"""These clients' updates: parameters, and then buffers."""
+
+WORTH_A_GPU = 1 << 24  # values in a round's matrix
+
+
+class PlainUpdates(Updates):
+    offers = frozenset(Operation)
+
+    def __init__(
+        self, reports: Iterable[Report], read: Reader, parameters: int, device: torch.device = CPU
+    ) -> None:
+        super().__init__(reports)
+        self._read, self._parameters = read, parameters
+        self._device = device if len(self.clients) * parameters >= WORTH_A_GPU else CPU
+
+    def weighted_sum(self, weights: Tensor) -> Tensor:
+        terms = {c: w for c, w in zip(self.clients, weights.tolist(), strict=True) if w}
+        rows = self._read(list(terms))
+        return add_rows(np.zeros(len(rows[0])), rows, terms.values())
+
+    def gram(self) -> Tensor:
+        return kernels.gram(self.matrix())
+
+    def dots(self, vector: Tensor) -> Tensor:
+        return kernels.dots(self.matrix(), vector)
+
+    def matrix(self) -> Tensor:
+        return self._parts[0]
+
+    def buffers(self) -> Tensor:
+        return self._parts[1]
+
+    @cached_property
+    def _parts(self) -> tuple[Tensor, Tensor]:
+        rows, split = self._read(self.clients), self._parameters
+        matrix = torch.empty(len(rows), split, device=self._device)
+        for target, row in zip(matrix, rows, strict=True):
+            target.copy_(row[:split])
+        return matrix, torch.stack([row[split:] for row in rows]).to(self._device)
+
+
+def add_rows(total: np.ndarray, rows: list[Tensor], weights: Iterable[float]) -> Tensor:
+    """Adds the weighted rows to `total` one by one, in float64, and narrows the result."""
+    for row, weight in zip(rows, weights, strict=True):
+        total += np.multiply(row.cpu().numpy(), weight, dtype=np.float64)
+    return torch.from_numpy(total).float()

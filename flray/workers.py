@@ -1,0 +1,63 @@
+"""The interface through which a cell calls its workers, on Ray or in this process."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+Handle = Any
+"""A value that may lie on another machine. As an argument of a call it arrives as the value."""
+
+
+class Reply(NamedTuple):
+    call: int
+    value: Any
+    """None if the call timed out."""
+    held: Handle = None
+
+
+class Workers(Protocol):
+    """Interchangeable objects that keep nothing between calls that a result depends on."""
+
+    def available(self) -> int:
+        """How many can take a call now; at least one."""
+
+    def map(
+        self,
+        method: str,
+        calls: Iterable[tuple[Any, ...]],
+        *,
+        hold: bool = False,
+        homes: Sequence[int] | None = None,
+        timeout: float | None = None,
+    ) -> Iterator[Reply]:
+        """Replies as they finish, with only a few calls under way at once.
+
+        With `hold` the method returns a pair, whose second half stays where it is. `homes` names
+        each call's worker.
+        """
+
+    def share(self, value: Any) -> Handle: ...
+
+    def fetch(self, handle: Handle) -> Any: ...
+
+
+class InProcess:
+    """One worker, called directly: a cell without Ray, for debugging, profiling and tests."""
+
+    def __init__(self, worker: object) -> None:
+        self.worker = worker
+
+    def available(self) -> int:
+        return 1
+
+    def map(
+        self, method: str, calls: Iterable[tuple[Any, ...]], *, hold: bool = False, **_: Any
+    ) -> Iterator[Reply]:
+        for index, arguments in enumerate(calls):
+            result = getattr(self.worker, method)(*arguments)
+            yield Reply(index, *result) if hold else Reply(index, result)
+
+    def share(self, value: Any) -> Handle:
+        return value
+
+    def fetch(self, handle: Handle) -> Any:
+        return handle
