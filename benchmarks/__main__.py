@@ -6,16 +6,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import peers, rounds, scale
+from benchmarks import peers, release, rounds, scale
 
-PARTS = ["rounds", "aggregation", "encryption", "driver", "scale"]
+PARTS = ["rounds", "release", "aggregation", "encryption", "driver", "scale"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)}, or cross_check or gpu")
     parser.add_argument("--mnist", type=Path, help="the folder that holds MNIST/raw")
-    parser.add_argument("--repeats", type=int, default=3, help="of each run in `rounds`")
+    parser.add_argument(
+        "--repeats", type=int, default=3, help="of each run in `rounds` and `release`"
+    )
     parser.add_argument("--only", nargs="+", default=[], help="such as cnn-100 flray Flower")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -25,6 +27,8 @@ def main() -> None:
                 peers.install()
             if part == "rounds":
                 rounds.main(options.mnist, Path(scratch), options.repeats, options.only)
+            elif part == "release":
+                release.main(options.mnist, Path(scratch), options.repeats, options.only)
             elif part == "scale":
                 scale.main(Path(scratch), options.only)
             else:

@@ -1,4 +1,4 @@
-"""Compares flray's rules with ByzFL's and Flower's where they define the same one.
+"""Compares flray's rules and training with ByzFL's and Flower's where they define the same.
 
 Flower pins another Ray, so run this in an environment of its own that has flray, `byzfl` and
 `flwr==1.42.0`. It starts no server, and exits with 1 if a rule differs.
@@ -15,6 +15,7 @@ import torch
 from flwr.server.strategy import aggregate as flower
 
 import flray
+from benchmarks import cross_check_training as training
 from flray import registry
 from flray.defenses.context import DefenseContext
 
@@ -101,8 +102,11 @@ def main() -> int:
     differences: dict[tuple[str, str], list[float]] = {}
     for n, f in SIZES:
         for seed in SEEDS:
-            updates = draw(n, f, np.random.default_rng([seed, n]))
-            for rule, peer, ours, theirs in (*with_byzfl(updates, f), *with_flower(updates, f)):
+            rng = np.random.default_rng([seed, n])
+            updates = draw(n, f, rng)
+            rules = (*with_byzfl(updates, f), *with_flower(updates, f))
+            trained = (*training.with_byzfl(rng), *training.with_flower(rng))
+            for rule, peer, ours, theirs in (*rules, *trained):
                 difference = np.abs(np.asarray(ours) - theirs).max()
                 differences.setdefault((rule, peer), []).append(difference)
     print(f"{'rule':<20}{'peer':<14}{'cases':>6}{'largest difference':>20}")

@@ -39,6 +39,11 @@ def many_clients(home: Path) -> None:
         )
 
 
+def many_clients_with_state(home: Path) -> None:
+    timed = run_flray(synthetic(100_000, 100, 40) | {"algorithm": "scaffold"}, home, watch=True)
+    print(f"100,000 clients under scaffold: {timed.round_seconds():.3f} s a round; {peak(timed)}")
+
+
 def large_round(home: Path) -> None:
     timed = run_flray(synthetic(10_000, 10_000, 1, side=28), home, watch=True)
     print(f"10,000 updates (6.4 GB) in a round: {timed.round_seconds():.1f} s; {peak(timed)}")
@@ -72,7 +77,14 @@ def encrypted_resnet(home: Path) -> None:
     print(f"ResNet-18, 30 clients under SHE: {timed.round_seconds():.0f} s; {peak(timed)}")
 
 
-PARTS = (many_clients, large_round, many_rounds, many_cells, encrypted_resnet)
+PARTS = (
+    many_clients,
+    many_clients_with_state,
+    large_round,
+    many_rounds,
+    many_cells,
+    encrypted_resnet,
+)
 
 
 def main(scratch: Path, only: list[str]) -> None:

@@ -78,12 +78,15 @@ def run(command: Sequence[Any], environment: Mapping[str, str], watch: Path | No
     return timed
 
 
-def run_flray(job: Mapping[str, Any], home: Path, watch: bool = False) -> Timed:
+def run_flray(
+    job: Mapping[str, Any], home: Path, watch: bool = False, checkout: Path = ROOT
+) -> Timed:
     """As a user runs it: the command, with MLflow and checkpoints on."""
     home.mkdir(exist_ok=True)
     (home / "job.json").write_text(json.dumps(job))
     command = [sys.executable, "-m", "flray", "run", home / "job.json", "--json", "--fresh"]
-    return run(command, {"FLRAY_HOME": str(home)}, home if watch else None)
+    settings = {"FLRAY_HOME": str(home), "PYTHONPATH": str(checkout), "PYTHONSAFEPATH": "1"}
+    return run(command, settings, home if watch else None)
 
 
 def _sample(process: psutil.Process, home: Path, moment: float) -> Sample:

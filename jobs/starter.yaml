@@ -9,7 +9,9 @@ clients:
   per_round: 10
   malicious: 0.2            # a fraction of all clients; they attack unless `attack` is none
   dropout: 0.0
-training: {epochs: 1, batch_size: 32, lr: 0.05, momentum: 0.9}
+algorithm: local_sgd        # or fedprox, scaffold, dsgd
+training: {epochs: 1, batch_size: 32, lr: 0.05}
+server: {optimizer: sgd}    # or momentum, or {optimizer: adam, lr: 0.01}
 encryption: none            # or she, ckks, paillier; works with fedavg and ppbrfl
 
 # Any dotted key can be an axis, and the cells are the product. Without `grid` there is one cell.

@@ -6,6 +6,7 @@ import time
 from math import prod
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -62,3 +63,61 @@ class Waits(flray.Attack):
             while Path(self.gate).exists():
                 time.sleep(0.05)
         return updates
+
+
+class Points(flray.DataSource):
+    """Client k's samples are all (k, k^2), `sizes[k]` times, with label k."""
+
+    sizes: tuple[int, ...]
+    layout: str = "nchw"
+    scale: float = 1
+
+    def load(self, rng):
+        labels = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        x = np.stack([labels, labels**2], axis=1).astype(np.float32)
+        return x[:, None, None], labels, x[:, None, None], labels
+
+
+class ByLabel(flray.Partition):
+    def assign(self, labels, clients, rng):
+        return labels
+
+
+class Bowl(nn.Module):
+    """For a sample (k, k^2), the cross-entropy is (k + 1) |w - sample|^2 / 2, plus a constant."""
+
+    def __init__(self, classes):
+        super().__init__()
+        self.w, self.classes = nn.Parameter(torch.zeros(2)), classes
+
+    def forward(self, x):
+        x = x.flatten(1)
+        energy = (x[:, 0] + 1) * (self.w - x).square().sum(dim=1) / 2
+        return -(energy[:, None] + 30) * nn.functional.one_hot(x[:, 0].long(), self.classes)
+
+
+class Quadratic(flray.Model):
+    def build(self, data):
+        return Bowl(data.classes)
+
+
+class Watches(flray.Attack):
+    def observe(self, step):
+        self.state.setdefault("seen", []).append(step.clone())
+
+
+class Empties(flray.Attack):
+    def poison_data(self, x, y, context):
+        return x[:0], y[:0]
+
+
+class Foretells(flray.Attack):
+    """Sends `scale` times its updates, and logs what it expects the server to make of them."""
+
+    needs_honest = True
+    scale: float = 1.0
+
+    def craft(self, updates, context):
+        context.simulate(-updates)  # a try must leave no trace
+        context.log("expected", context.simulate(self.scale * updates).update.double().norm())
+        return self.scale * updates

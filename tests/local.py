@@ -14,12 +14,27 @@ from flray.simulation.setup import Setup, shards_of
 from flray.workers import InProcess
 
 PLUGINS = Path(__file__).with_name("components.py")
+EXAMPLES = Path(__file__).parents[1] / "examples"
 SMALL = {
     "rounds": 3,
     "data": {"name": "synthetic", "samples": 400, "test_samples": 200, "classes": 4},
     "model": {"name": "mlp", "hidden": 16},
     "clients": {"count": 6},
     "training": {"lr": 0.1},
+}
+WAYS_TO_TRAIN = {
+    "fedprox": {"algorithm": {"name": "fedprox", "mu": 0.1}},
+    "scaffold": {"algorithm": "scaffold", "training": {"lr": 0.1, "schedule": "cosine"}},
+    "dsgd": {"algorithm": "dsgd", "training": {"lr": 0.3}},
+    "client-adam": {"training": {"optimizer": "adam", "schedule": {"name": "step", "every": 2}}},
+    "client-adamw": {"training": {"optimizer": "adamw", "weight_decay": 0.1}},
+    "augment": {"training": {"lr": 0.1, "augment": ["crop", "flip"]}},
+    "momentum": {"server": {"optimizer": "momentum", "lr": 0.3, "weight_decay": 0.01}},
+    **{name: {"server": {"optimizer": name, "lr": 0.01}} for name in ("adam", "yogi", "adagrad")},
+    "fednova": {"algorithm": f"{EXAMPLES}/my_algorithm.py:FedNova"},
+    "top-k": {"algorithm": f"{EXAMPLES}/my_algorithm.py:TopK"},
+    "nesterov": {"server": {"optimizer": f"{EXAMPLES}/my_optimizer.py:Nesterov"}},
+    "step": {"defense": {"name": "median", "steps": [f"{EXAMPLES}/my_step.py:Smooth"]}},
 }
 
 

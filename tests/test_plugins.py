@@ -1,8 +1,9 @@
+import dataclasses
 import pickle
 import subprocess
 import sys
 from importlib import import_module
-from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
@@ -12,9 +13,8 @@ from flray.config.job import load_job
 from flray.errors import CellError, InputError
 from flray.grid.cells import prepare
 from flray.simulation.setup import Setup, shards_of
-from tests.local import PLUGINS, simulate, simulation_of
+from tests.local import EXAMPLES, PLUGINS, simulate, simulation_of
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 RULE = """\
 import flray
 from {helper} import FACTOR
@@ -50,6 +50,42 @@ def test_the_example_attack_holds_fedavg_back():
 
 def test_the_example_model_learns_its_data():
     assert example_accuracies("my_model.yaml")["none", "fedavg"]["accuracy"] > 0.95
+
+
+def test_the_example_layer_wise_defence_stops_what_breaks_fedavg():
+    found = example_accuracies("my_layerwise.yaml", "attack=model_flip")
+    ours = found["model_flip", "LayerMedoid"]
+    assert found["model_flip", "fedavg"]["accuracy"] < 0.5 < 0.75 < ours["accuracy"]
+    assert ours["defense/accuracy_ahead"] == pytest.approx(ours["holdout_accuracy"])
+
+
+def test_a_step_needs_a_run_only_if_it_has_state(tmp_path):
+    (tmp_path / "half.py").write_text(
+        "import flray\n"
+        "class Half(flray.Step):\n"
+        "    def transform(self, updates, context):\n"
+        "        return updates[:, context.layers['all']] / 2\n"
+    )
+    assert flray.aggregate("median", [[2.0], [4.0], [9.0]], steps=f"{tmp_path}/half.py:Half") == [2]
+    with pytest.raises(InputError, match="needs a run's state"):
+        flray.aggregate("median", [[1.0]], steps=f"{EXAMPLES}/my_step.py:Smooth")
+
+
+@pytest.mark.parametrize("kind", registry.KINDS)
+def test_an_error_names_only_base_classes_that_exist(kind, tmp_path):
+    (tmp_path / "p.py").write_text("class A: pass")
+    with pytest.raises(InputError) as caught:
+        registry.build(kind, "p.py:A", tmp_path)
+    for name in str(caught.value).partition("subclass of ")[2].rstrip(".").split(" or "):
+        assert issubclass(resolve_name(name), registry.base_class(kind))
+
+
+@pytest.mark.parametrize("name", [name for name in flray.__all__ if name.endswith("Context")])
+def test_every_field_of_a_context_is_documented(name):
+    page = (EXAMPLES.parent / "docs" / "contexts.md").read_text()
+    sections = {part.split()[0]: part for part in page.split("\n## ")}
+    for field in dataclasses.fields(getattr(flray, name)):
+        assert f"| `{field.name}" in sections["Every"] + sections[f"`flray.{name}`"]
 
 
 @pytest.fixture

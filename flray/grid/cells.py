@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from flray import plugins
+from flray.algorithms.scaffold import Scaffold
 from flray.config.job import Job, Variant
 from flray.config.schema import Config
 from flray.data.dataset import Dataset
@@ -88,6 +89,11 @@ def _notes(config: Config, job: Job) -> Iterator[str]:
         yield (
             f"Under {server.optimizer.title} every weight moves by up to about server.lr in a "
             "round, and that is 1 by default. Try server.lr: 0.01."
+        )
+    if isinstance(config.algorithm, Scaffold) and (config.rule or config.defense.name != "fedavg"):
+        yield (
+            "What a defence clips or leaves out adds up in scaffold's control from round to round, "
+            "so the pair may be less robust than the defence alone."
         )
     if config.cipher and config.cipher.warning:
         yield config.cipher.warning

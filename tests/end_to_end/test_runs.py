@@ -15,7 +15,7 @@ from flray.actors import startup
 from flray.models.network import CPU
 from flray.tracking import schema
 from tests.end_to_end.support import LIGHT, SOME_ATTACK, Gate, runs_of, steps_of, store_of, wait_for
-from tests.local import PLUGINS, SMALL, setup_of, simulate
+from tests.local import PLUGINS, SMALL, WAYS_TO_TRAIN, setup_of, simulate
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -142,3 +142,29 @@ def test_ten_actors_and_a_crypto_pool_share_two_cpus():
     values = {"clients": {"count": 10}, "encryption": "she"}
     (result,) = flray.run(LIGHT | values, ["resources={actors: 10, crypto_workers: 2}"])
     assert result.model_sha256 == simulate(**values).sha
+
+
+def trained_with_a_loss(folder, way, actors):
+    """On real actors, one of which is killed in mid-run, beside an undisturbed cell."""
+    folder.mkdir()
+    dies = {"name": f"{PLUGINS}:DiesOnce", "marker": str(folder / "died"), "start": 3}
+    clients = {"count": 9, "per_round": 6, "dropout": 0.2, "malicious": 0.5}
+    values = {"clients": clients, "partition": "dirichlet", "attack": dies, "rounds": 5} | way
+    (result,) = flray.run(LIGHT | values, [f"resources.actors={actors}"])
+    assert (folder / "died").exists()
+    return result.model_sha256, simulate(**values).sha
+
+
+def test_plugins_and_their_state_travel_to_actors_and_outlive_one(tmp_path):
+    way = {
+        key: v for name in ("top-k", "nesterov", "step") for key, v in WAYS_TO_TRAIN[name].items()
+    }
+    disturbed, undisturbed = trained_with_a_loss(tmp_path / "run", way, actors=2)
+    assert disturbed == undisturbed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", WAYS_TO_TRAIN.values(), ids=WAYS_TO_TRAIN)
+def test_every_way_to_train_gives_the_same_bits_on_1_and_3_actors_after_a_kill(way, tmp_path):
+    hashes = {sha for n in (1, 3) for sha in trained_with_a_loss(tmp_path / str(n), way, n)}
+    assert len(hashes) == 1

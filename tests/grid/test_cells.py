@@ -1,15 +1,23 @@
 import logging
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from flray.actors.scaling import local_plan
+from flray.component import Settings
 from flray.config.job import load_job
+from flray.config.schema import Config
 from flray.defenses.krum import Krum
 from flray.errors import InputError
 from flray.grid.cells import prepare
+from flray.grid.corrections import corrections
+from flray.grid.footprint import STATE_COPIES
+from flray.grid.identity import cell_id
+from flray.optimizers.sgd import Sgd
 from flray.simulation import loop
 from flray.tracking.description import resolved_config
-from tests.local import PLUGINS, SMALL
+from tests.local import EXAMPLES, PLUGINS, SMALL, WAYS_TO_TRAIN
 
 
 def cell(*overrides, **values):
@@ -24,6 +32,9 @@ def cell(*overrides, **values):
         "clients.per_round=6",
         "training.epochs=1",
         "defense=FedAvg",
+        "algorithm=Local-SGD",
+        "training={lr: 0.1, optimizer: SGD, schedule: {name: constant}, augment: []}",
+        "server={optimizer: sgd, weight_decay: 0}",
     ],
 )
 def test_what_changes_no_result_keeps_the_identity(override):
@@ -35,6 +46,10 @@ def test_all_that_changes_a_result_changes_the_identity():
     changes += ["partition=dirichlet", "training.lr=0.2", "server.lr=0.5", "clients.dropout=0.1"]
     changes += ["attack=lml", "attack={name: lml, occam: 2}", "encryption=she", "defense=median"]
     changes += ["defense.steps=[nnm]", "defense.steps=[{name: nnm, f: 2}]", "evaluation.every=2"]
+    changes += ["algorithm=fedprox", "algorithm={name: fedprox, mu: 1}", "algorithm=dsgd"]
+    changes += ["training.optimizer=adam", "training.schedule=cosine", "training.augment=flip"]
+    changes += ["server.optimizer=momentum", "server.optimizer={name: momentum, beta: 0.5}"]
+    changes += ["server.weight_decay=0.1", f"server.optimizer={EXAMPLES}/my_optimizer.py:Nesterov"]
     assert len({cell().id, *(cell(change).id for change in changes)}) == len(changes) + 1
 
 
@@ -44,6 +59,67 @@ def test_a_raised_revision_changes_the_cells_that_use_it_and_no_other(monkeypatc
     assert (cell().id == before[0], cell(defense="krum").id == before[1]) == (True, False)
     monkeypatch.setattr(loop, "REVISION", loop.REVISION + 1)
     assert cell().id != before[0]
+
+
+def test_a_raised_revision_of_a_default_component_changes_the_identity(monkeypatch):
+    before = cell().id
+    monkeypatch.setattr(Sgd, "revision", 2)
+    assert cell().id != before
+
+
+def test_a_new_key_changes_no_identity_at_its_default():
+    class Section(Settings):
+        depth: int = 1
+
+    class Later(Config):
+        number: int = 3
+        section: Section = Section()
+
+    def identity(**values):
+        return cell_id(Later.model_validate(SMALL | values, context=Path()), cell().dataset)
+
+    assert identity() == identity(number=3, section={"depth": 1}) == cell().id
+    assert len({identity(), identity(number=4), identity(section={"depth": 2})}) == 3
+
+
+@pytest.mark.parametrize(
+    ("values", "corrected"),
+    [
+        ({"attack": f"{PLUGINS}:Watches"}, ["skipped rounds are observed"]),
+        ({"defense.steps": f"{EXAMPLES}/my_step.py:Smooth"}, ["steps keep their state"]),
+        (
+            {"attack": f"{PLUGINS}:Foretells", "defense": {"name": "ppbrfl", "audit": True}},
+            ["simulation includes the audit"],
+        ),
+        ({"attack": f"{PLUGINS}:Foretells", "defense": "ppbrfl"}, []),
+    ],
+)
+def test_a_plugins_cell_that_a_correction_can_change_is_not_reused(values, corrected):
+    assert corrections(cell(**values).config) == corrected
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "vectors"),
+    [("fedprox", 0), ("scaffold", 1), ("dsgd", 1), (f"{EXAMPLES}/my_algorithm.py:TopK", 1)],
+)
+@pytest.mark.parametrize(("rounds", "seen"), [(3, 12), (900, 100)])
+def test_the_plan_counts_the_state_of_clients_that_can_take_part(algorithm, vectors, rounds, seen):
+    values = {"algorithm": algorithm, "rounds": rounds, "clients": {"count": 100, "per_round": 4}}
+    demand = prepare(load_job(SMALL | values)).demand
+    assert demand.state_memory == STATE_COPIES * seen * vectors * 4 * (65 * 16 + 17 * 4)
+
+
+def test_clients_whose_state_cannot_fit_are_refused():
+    values = ["data.samples=200000", "clients.count=100000", "model.hidden=20000", "algorithm=dsgd"]
+    grid = prepare(load_job(SMALL, values))
+    with pytest.raises(InputError, match=r"algorithm: keeps a state .* needs 2,760.0 GB"):
+        local_plan(grid.cells[0].config.resources, grid.demand)
+
+
+@pytest.mark.parametrize("way", WAYS_TO_TRAIN.values(), ids=WAYS_TO_TRAIN)
+def test_the_resolved_config_of_every_way_to_train_is_the_same_cell(way, tmp_path):
+    (tmp_path / "config.yaml").write_text(resolved_config(cell(**way), "again"))
+    assert prepare(load_job(tmp_path / "config.yaml")).cells[0].id == cell(**way).id
 
 
 def test_data_counts_by_its_content_not_its_place(tmp_path):

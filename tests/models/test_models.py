@@ -1,5 +1,3 @@
-import copy
-
 import numpy as np
 import pytest
 import torch
@@ -34,25 +32,6 @@ def test_the_cnn_has_the_papers_layers():
     network = setup_of(model="cnn", data=data([1, 28, 28], classes=26)).network()
     convolutions = (9 * 1 + 1) * 32 + (9 * 32 + 1) * 64 + (9 * 64 + 1) * 128 + (9 * 128 + 1) * 128
     assert len(network.vector) == convolutions + 129 * 1024 + 1025 * 26
-
-
-@pytest.mark.parametrize("model", ["mlp", "cnn"])
-def test_training_is_torchs_own_sgd(model):
-    training = {"epochs": 2, "batch_size": 16, "lr": 0.01, "weight_decay": 0.01}
-    setup = setup_of(model=model, data=data([3, 8, 8]), training=training)
-    trainer, samples = setup.trainer(), setup.dataset.train(CPU)
-    module = copy.deepcopy(trainer.network.module)
-    optimizer = torch.optim.SGD(module.parameters(), lr=0.01, momentum=0.9, weight_decay=0.01)
-    rng = np.random.default_rng(3)
-    rng.integers(2**63)  # the trainer's draw for torch's seed
-    for _ in range(2):
-        for rows in torch.from_numpy(rng.permutation(40)).split(16):
-            optimizer.zero_grad()
-            cross_entropy(module(samples.x[rows] / 255), samples.y[rows]).backward()
-            optimizer.step()
-    trainer.fit(samples, np.arange(40), np.random.default_rng(3))
-    for ours, theirs in zip(trainer.network.trainable, module.parameters(), strict=True):
-        torch.testing.assert_close(ours, theirs)
 
 
 def test_steps_run_on_into_further_epochs():
