@@ -48,13 +48,18 @@ class Timed:
         return median(rounds[WARM_UP_ROUNDS:-1] or rounds)
 
 
-def run(command: Sequence[Any], environment: Mapping[str, str], watch: Path | None = None) -> Timed:
+def run(
+    command: Sequence[Any],
+    environment: Mapping[str, str],
+    watch: Path | None = None,
+    cwd: Path = ROOT,
+) -> Timed:
     """With `watch`, a FLRAY_HOME, it samples memory and disk every second."""
     timed, start = Timed(), perf_counter()
     with tempfile.TemporaryFile("w+") as output:
         process = psutil.Popen(
             list(map(str, command)),
-            cwd=ROOT,
+            cwd=cwd,
             env=os.environ | dict(environment),
             stdout=output,
             stderr=subprocess.PIPE,
@@ -85,8 +90,7 @@ def run_flray(
     home.mkdir(exist_ok=True)
     (home / "job.json").write_text(json.dumps(job))
     command = [sys.executable, "-m", "flray", "run", home / "job.json", "--json", "--fresh"]
-    settings = {"FLRAY_HOME": str(home), "PYTHONPATH": str(checkout), "PYTHONSAFEPATH": "1"}
-    return run(command, settings, home if watch else None)
+    return run(command, {"FLRAY_HOME": str(home)}, home if watch else None, checkout)
 
 
 def _sample(process: psutil.Process, home: Path, moment: float) -> Sample:

@@ -13,6 +13,9 @@ class Smooth(flray.Step):
 
     beta: float = Field(0.5, ge=0, lt=1)
 
+    def memory_needed(self, sizes: flray.Sizes) -> flray.Need:
+        return flray.Need(working=sizes.matrix, kept=sizes.clients * sizes.vector)
+
     def transform(self, updates: torch.Tensor, context: flray.DefenseContext) -> torch.Tensor:
         for client, update in zip(context.clients, updates.cpu(), strict=True):
             self.state[client] = update.lerp(self.state.get(client, update), self.beta)

@@ -28,6 +28,8 @@ _PUBLIC = {
     "ServerContext": "flray.algorithms.context",
     "ServerOptimizer": "flray.optimizers.base",
     "Schedule": "flray.training.schedules",
+    "Need": "flray.component",
+    "Sizes": "flray.component",
     "Model": "flray.models.base",
     "DataSource": "flray.data.base",
     "Partition": "flray.data.partitions",

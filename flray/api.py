@@ -43,6 +43,7 @@ def run(
 
 
 def _run_grid(grid: Grid, display: Display, address: str | None, fresh: bool) -> Results:
+    from flray.actors.by_value import sent_by_value
     from flray.actors.scheduler import Scheduler
 
     wanted = grid.cells[0].config.resources
@@ -56,6 +57,7 @@ def _run_grid(grid: Grid, display: Display, address: str | None, fresh: bool) ->
             stack.enter_context(startup.connect(address))
             stack.enter_context(display.progress)  # after Ray's first lines, which would tear it
             stack.enter_context(_stop_like_ctrl_c())
+            stack.enter_context(sent_by_value(grid.job.components()))
             scheduler = Scheduler(grid, Scaler(wanted, grid.demand), display)
             stack.enter_context(closing(scheduler))
             with Tracker(store.result(), grid, fresh, on_abort=scheduler.interrupt) as tracker:

@@ -5,10 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+)
 
 from flray.errors import CellError
 
@@ -36,6 +44,36 @@ class Settings(BaseModel):
         return value
 
 
+class Sizes(NamedTuple):
+    """What a component's memory can grow with."""
+
+    updates: int
+    """In a round."""
+    vector: int
+    """The bytes of one."""
+    clients: int
+    """How many can take part in the whole run."""
+
+    @property
+    def matrix(self) -> int:
+        """The bytes of a round's updates."""
+        return self.updates * self.vector
+
+    @property
+    def pairs(self) -> int:
+        """The bytes of an n-by-n matrix in float64."""
+        return 8 * self.updates**2
+
+
+class Need(NamedTuple):
+    """In bytes, besides the updates themselves and a few vectors."""
+
+    working: int = 0
+    """Within a round."""
+    kept: int = 0
+    """In `state`."""
+
+
 class Component(Settings):
     """Parameters are pydantic fields; the docstring's first line shows in `flray list`."""
 
@@ -48,6 +86,14 @@ class Component(Settings):
 
     _reference: str = PrivateAttr(default="")
     _state: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(
+                f"cannot set self.{name}: parameters are fixed, and only `self.state` lasts from "
+                f"round to round. Write self.state[{'name' if name == 'state' else name!r}] = ..."
+            )
+        super().__setattr__(name, value)
 
     @property
     def state(self) -> dict[str, Any]:
@@ -63,6 +109,10 @@ class Component(Settings):
     def title(self) -> str:
         """The reference without a plugin's file or module."""
         return self.reference.rpartition(":")[2] or type(self).__name__
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        """For an attack, a defence, a step, an algorithm or an optimiser: `check` adds these up."""
+        return Need()
 
     def spec(self) -> dict[str, Any]:
         """The mapping that builds this component again."""
@@ -106,6 +156,16 @@ class Context:
     def log(self, name: str, value: Any) -> None:
         """Record a number for this round. A second call with the same name replaces it."""
         self.metrics[metric_name(name)] = float(value)
+
+
+def _fits_float32(value: float) -> float:
+    if value and not 1e-38 < value < 3e38:
+        raise ValueError(f"is {value:g}, which float32 cannot hold. Keep it from 1e-38 to 3e38.")
+    return value
+
+
+Rate = Annotated[float, Field(gt=0), AfterValidator(_fits_float32)]
+Decay = Annotated[float, Field(ge=0), AfterValidator(_fits_float32)]
 
 
 def metric_name(name: str) -> str:

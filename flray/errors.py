@@ -1,5 +1,6 @@
 """The errors that flray explains to its user instead of showing a traceback."""
 
+import unicodedata
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -17,7 +18,7 @@ class InputError(ValueError):
 
     def under(self, parent: str) -> "InputError":
         """The same error, with its key placed under `parent`."""
-        return InputError(self.problem, ".".join(filter(None, (parent, self.key))))
+        return type(self)(self.problem, ".".join(filter(None, (parent, self.key))))
 
 
 class CellError(Exception):
@@ -34,6 +35,17 @@ class StorageError(Exception):
 
 class ServiceError(Exception):
     """A server did not start, ended, or stopped answering."""
+
+
+def check_printable(text: str, key: str = "") -> None:
+    """Pasted text may hold characters that the user cannot see."""
+    for place, character in enumerate(text):
+        if not character.isprintable():
+            kind = unicodedata.name(character, "line break or control character").lower()
+            raise InputError(
+                f"has a {kind} (U+{ord(character):04X}) after '{text[:place][-20:]}'. Retype it.",
+                key,
+            )
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

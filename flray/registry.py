@@ -14,8 +14,9 @@ from pydantic import BeforeValidator, PlainSerializer
 import flray
 from flray import plugins
 from flray.component import Component
-from flray.errors import InputError, suggestion
-from flray.validation import canonical, validate
+from flray.errors import InputError, check_printable, suggestion
+from flray.plugins import reads
+from flray.validation import TRY_SEVERAL, canonical, validate
 
 # kind: (the package that holds the built-ins, the module of the base class, the base class)
 KINDS = {
@@ -68,6 +69,7 @@ def find(kind: str, name: str, folder: Path) -> tuple[type[Component], str]:
     elif name.endswith(".py"):
         raise InputError(f"name the class too, as in '{name}:MyClass'.")
     else:
+        check_printable(name)
         choices = [*built_ins(kind), *installed(kind)]
         raise InputError(f"there is no {kind} '{name}'. {suggestion(reference, choices)}")
     if not (inspect.isclass(found) and issubclass(found, base_class(kind))):
@@ -87,21 +89,31 @@ def _importable_base(kind: str) -> str:
 def build(kind: str, spec: Any, folder: Path) -> Any:
     """The component that `spec` describes. Relative paths start at `folder`."""
     if isinstance(spec, base_class(kind)):
+        reads.start()
         return spec
+    if inspect.isclass(spec) and issubclass(spec, base_class(kind)):
+        return build(kind, validate(spec, {}, folder), folder)
     parameters = dict(spec) if isinstance(spec, Mapping) else {"name": spec}
     name_key = next((key for key in parameters if canonical(key) == "name"), None)
     if name_key is None:
         raise InputError(f"needs a name. {suggestion('', built_ins(kind))}")
     name = parameters.pop(name_key)
-    if name is None or name is False:
+    if name is None or name is False or (isinstance(name, str) and not name.strip()):
+        if "none" not in built_ins(kind):
+            raise InputError(
+                "is empty. Give a name, with any parameters indented beneath it, or remove the "
+                f"line. {suggestion('', built_ins(kind))}"
+            )
         name = "none"
     if not isinstance(name, str):
-        hint = " To try several, list them under `grid`." if isinstance(name, list) else ""
+        hint = TRY_SEVERAL if isinstance(name, list) else ""
         raise InputError(f"must be a name, or a mapping of `name` and parameters.{hint}")
     found, reference = find(kind, name.strip(), folder)
     component = validate(found, parameters, folder)
-    paths = {key: absolute(value, folder) for key, value in component if isinstance(value, Path)}
-    component = component.model_copy(update=paths)
+    moved = {key: _from_folder(value, folder) for key, value in component}
+    component = component.model_copy(
+        update={k: v for k, v in moved.items() if v is not dict(component)[k]}
+    )
     component._reference = reference
     return component
 
@@ -116,3 +128,16 @@ AsSpec = PlainSerializer(lambda component: component.spec())
 
 def absolute(path: Path | str, folder: Path) -> Path:
     return (folder / Path(path).expanduser()).resolve()
+
+
+def _from_folder(value: Any, folder: Path) -> Any:
+    """With every Path in it made absolute. The same object if it holds none."""
+    if isinstance(value, Path):
+        return absolute(value, folder)
+    if type(value) not in (dict, list, tuple):
+        return value
+    items = list(value.values() if isinstance(value, dict) else value)
+    moved = [_from_folder(item, folder) for item in items]
+    if all(new is old for new, old in zip(moved, items, strict=True)):
+        return value
+    return dict(zip(value, moved, strict=True)) if isinstance(value, dict) else type(value)(moved)

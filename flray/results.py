@@ -29,7 +29,7 @@ class Result:
     model_sha256: str | None = None
     round_seconds: list[float] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
-    """Reasons to read the metrics with care: `diverged`, `clipped`, `skipped_rounds`."""
+    """Reasons to read the metrics with care, such as `diverged` or `attack_dropped`."""
     reason: str | None = None
 
     def as_json(self) -> dict[str, Any]:

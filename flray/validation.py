@@ -1,5 +1,6 @@
 """Checks a mapping against a settings class, forgiving spelling and explaining mistakes."""
 
+import re
 import reprlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,10 +12,12 @@ from flray.errors import InputError, suggestion
 
 SettingsT = TypeVar("SettingsT", bound=BaseModel)
 
+TRY_SEVERAL = " To try several, list them under `grid`."
+
 
 def canonical(word: object) -> str:
     """`Label-Flip` as `label_flip`, `defence` as `defense`."""
-    spelt = str(word).strip().lower().replace("-", "_").replace(" ", "_")
+    spelt = re.sub(r"[-\s]", "_", str(word).strip().lower())
     return "defense" if spelt == "defence" else spelt
 
 
@@ -55,6 +58,6 @@ def _explain(error: ValidationError) -> InputError:
         for each in error.errors()
         if each["loc"][:1] == first["loc"][:1]
     )
-    hint = " To try several, list them under `grid`." if isinstance(first["input"], list) else ""
+    hint = TRY_SEVERAL if isinstance(first["input"], list) else ""
     got = reprlib.repr(first["input"])
     return InputError(f"should {', or '.join(wanted)}, but is {got}.{hint}", key)

@@ -1,7 +1,6 @@
 """Runs a cell in this process, with no Ray and no MLflow."""
 
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import torch
@@ -38,9 +37,12 @@ WAYS_TO_TRAIN = {
 }
 
 
-@cache
+_datasets = {}
+
+
 def _dataset(source):
-    return source.dataset()
+    key = repr((id(type(source)), source))
+    return _datasets.get(key) or _datasets.setdefault(key, source.dataset())
 
 
 def setup_of(**values):

@@ -197,3 +197,14 @@ def test_a_copy_of_a_plugin_in_another_folder_sees_its_own_folder(tmp_path, name
         folder.mkdir()
         (folder / "beside.py").write_text(code)
         assert registry.build("model", name, folder).name == str(folder / "beside.py")
+
+
+def test_setting_an_attribute_points_to_the_state(tmp_path):
+    (tmp_path / "p.py").write_text(
+        "import flray\n"
+        "class Keeps(flray.Rule):\n"
+        "    def aggregate(self, updates, context):\n"
+        "        self.prev = updates\n"
+    )
+    with pytest.raises(CellError, match=r"Write self.state\['prev'\] = .*p.py, line 4"):
+        simulate(defense=f"{tmp_path}/p.py:Keeps")

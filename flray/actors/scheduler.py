@@ -154,7 +154,7 @@ class Scheduler:
                 )
             records.append(record)
             if state is not None:
-                spool.commit(records, state)
+                upload.commit(records, state)
                 records = []
             self._display.advance(cell.label, record["round"], record["metrics"])
             self._telemetry.count_round(record["metrics"])

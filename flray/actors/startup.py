@@ -6,12 +6,12 @@ import site
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from flray.actors import ray_internals
+from flray.actors import janitor, ray_internals
 from flray.environment import environment
 from flray.errors import InputError, ServiceError
 
@@ -31,7 +31,8 @@ def private_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory("", "flray-", "/tmp", ignore_cleanup_errors=True) as folder:
         # Unless this file is in its HOME, Ray asks the cloud metadata addresses who it is.
         Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
-        yield Path(folder)
+        with janitor.watching(Path(folder)):
+            yield Path(folder)
 
 
 def private_environment(folder: Path) -> dict[str, str]:
@@ -112,20 +113,10 @@ def _start(folder: Path) -> None:
                 ray.init("local", **options | ray_internals.keeping_files_in(folder))
                 return
             except Exception as error:
-                _end_processes_in(folder)
+                janitor.end_processes_in(folder)  # what a start that failed half-way has left
                 if not attempts_left:
                     raise ServiceError(f"Ray did not start: {error}") from None
                 log.warning("Ray did not start, perhaps on a busy machine. Trying again.")
-
-
-def _end_processes_in(folder: Path) -> None:
-    """What a start that failed half-way has left behind."""
-    import psutil
-
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            if any(str(folder) in word for word in child.cmdline()):
-                child.kill()
 
 
 def _join(address: str) -> None:

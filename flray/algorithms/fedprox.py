@@ -1,8 +1,8 @@
-from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from flray.algorithms.base import ClientAlgorithm
 from flray.algorithms.context import TrainingContext
+from flray.component import Decay
 
 
 class FedProx(ClientAlgorithm):
@@ -11,7 +11,7 @@ class FedProx(ClientAlgorithm):
     name = "fedprox"
     source = "Li et al. 2020"
 
-    mu: NonNegativeFloat = 0.01
+    mu: Decay = 0.01
     """The strength of the pull. 0 is `local_sgd`."""
 
     def train(self, context: TrainingContext) -> Tensor:

@@ -3,6 +3,7 @@ from torch import Tensor
 
 from flray.algorithms.base import ClientAlgorithm
 from flray.algorithms.context import ServerContext, TrainingContext
+from flray.component import Need, Sizes
 
 
 class Scaffold(ClientAlgorithm):
@@ -17,6 +18,9 @@ class Scaffold(ClientAlgorithm):
     name = "scaffold"
     source = "Karimireddy et al. 2020"
     requires = {"optimizer": "sgd", "momentum": 0.0}
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(kept=sizes.vector)
 
     def train(self, context: TrainingContext) -> Tensor:
         zero = torch.zeros_like(context.model)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from flray.attacks.base import Attack, CraftContext
 from flray.attacks.tools import Direction, honest_estimate, mean, perturbation
+from flray.component import Need, Sizes
 from flray.defenses.kernels import dots, norms
 
 RUNGS = 6
@@ -32,6 +33,9 @@ class Adaptive(Attack):
     """The greatest strength. A strength is gamma |p| in mean honest norms."""
     refinements: NonNegativeInt = 4
     """The steps of bisection. Each runs the defence once, as each of the first six tries does."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(sizes.matrix)
 
     def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
         honest = honest_estimate(updates, context, at_least=2)

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from flray.attacks.base import Attack, CraftContext
 from flray.attacks.tools import honest_estimate, mean, spread
+from flray.component import Need, Sizes
 
 
 def largest_z(participants: int, attackers: int) -> float:
@@ -28,6 +29,9 @@ class Alie(Attack):
     z: float | None = None
     """A fixed z of either sign, in place of the one from each round's n and m. Some libraries
     use 1.5."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need()
 
     def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
         honest = honest_estimate(updates, context, at_least=2)

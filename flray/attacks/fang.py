@@ -8,7 +8,9 @@ from torch import Tensor
 
 from flray.attacks.base import Attack, CraftContext
 from flray.attacks.tools import honest_estimate
+from flray.component import Need, Sizes
 from flray.defenses import kernels
+from flray.defenses.kernels import PAIRWISE
 from flray.defenses.krum import krum_scores
 
 LEAST_LAMBDA = 1e-5
@@ -33,6 +35,9 @@ class Fang(Attack):
     """The rule that the attack is fitted to."""
     b: float = Field(2.0, gt=1)
     """The extreme weight is multiplied or divided by up to this. Not used for `krum`."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(sizes.matrix + PAIRWISE * sizes.pairs * (self.target == "krum"))
 
     def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
         everyone = honest_estimate(updates, context, at_least=len(context.honest) + 1)

@@ -3,6 +3,7 @@ from torch import Tensor
 
 from flray.attacks.base import Attack, CraftContext
 from flray.attacks.tools import honest_estimate, mean
+from flray.component import Need, Sizes
 
 
 class Ipm(Attack):
@@ -14,6 +15,9 @@ class Ipm(Attack):
 
     epsilon: PositiveFloat = 0.1
     """A small value gets chosen by Krum. One above honest / attackers reverses a plain mean."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need()
 
     def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
         return -self.epsilon * mean(honest_estimate(updates, context))

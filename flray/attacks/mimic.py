@@ -3,6 +3,7 @@ from torch import Tensor
 
 from flray.attacks.base import Attack, CraftContext
 from flray.attacks.tools import honest_estimate, mean, normal_like, unit
+from flray.component import Need, Sizes
 from flray.defenses.kernels import combine, dots
 
 
@@ -20,6 +21,9 @@ class Mimic(Attack):
 
     warmup: PositiveInt = 10
     """The rounds of attack in which z is learnt."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(sizes.matrix, kept=2 * sizes.vector)
 
     def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
         honest = honest_estimate(updates, context)

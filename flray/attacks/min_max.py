@@ -6,7 +6,8 @@ from torch import Tensor
 
 from flray.attacks.base import Attack, CraftContext
 from flray.attacks.tools import Direction, honest_estimate, mean, perturbation
-from flray.defenses.kernels import dots, squared_distances
+from flray.component import Need, Sizes
+from flray.defenses.kernels import PAIRWISE, dots, squared_distances
 
 
 class _WithinScatter(Attack):
@@ -16,6 +17,9 @@ class _WithinScatter(Attack):
     direction: Direction = "unit"
     """p: against the honest mean (`unit`), against its signs (`sign`), or along each coordinate's
     standard deviation (`std`). The paper picks one for each task."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(PAIRWISE * sizes.pairs)
 
     @abstractmethod
     def _gamma(self, honest: Tensor, p: Tensor) -> float:

@@ -4,6 +4,7 @@ from torch import Tensor
 from flray.attacks.badnets import BadNets
 from flray.attacks.base import ClientContext
 from flray.attacks.tools import count_of
+from flray.component import Need, Sizes
 
 
 class Neurotoxin(BadNets):
@@ -19,6 +20,9 @@ class Neurotoxin(BadNets):
 
     mask: float = Field(0.05, ge=0, lt=1)
     """The share of the coordinates to keep off."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(kept=int(2 * self.mask * sizes.vector) + 8)
 
     def observe(self, step: Tensor) -> None:
         if step.any():  # a skipped round says nothing of where honest clients train

@@ -3,6 +3,7 @@ from torch import Tensor
 
 from flray.attacks.base import Attack, CraftContext
 from flray.attacks.tools import honest_estimate, mean, unit
+from flray.component import Need, Sizes
 from flray.defenses.kernels import norms
 
 
@@ -19,6 +20,9 @@ class StatOpt(Attack):
 
     scale: PositiveFloat = 3.0
     """The length of the vector, in mean honest norms."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need()
 
     def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
         honest = honest_estimate(updates, context)

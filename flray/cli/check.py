@@ -7,9 +7,12 @@ import typer
 
 from flray.actors.scaling import local_plan
 from flray.config.job import load_job
+from flray.data.base import holdout_size
 from flray.errors import InputError
-from flray.grid.cells import check_without_data, prepare
+from flray.grid.cells import Cell, check_without_data, prepare
 from flray.grid.display import messages_on_stderr
+
+MOST_NAMED = 6
 
 
 def check_job(file: Path, overrides: Sequence[str]) -> None:
@@ -29,6 +32,8 @@ def check_job(file: Path, overrides: Sequence[str]) -> None:
     except InputError as error:
         raise job.locate(error) from None
     typer.echo(f"{job.name}: valid.")
+    for line in dict.fromkeys(map(how_it_was_read, grid.cells)):
+        typer.echo(line)
     for cell in grid.cells:
         config, clients = cell.config, cell.config.clients
         attackers = f", {clients.attackers} attacking" if config.is_attacked else ""
@@ -40,3 +45,16 @@ def check_job(file: Path, overrides: Sequence[str]) -> None:
             f"  {cell.label}: {f'not applicable: {cell.obstacle}' if cell.obstacle else outline}"
         )
     typer.echo(plan)
+
+
+def how_it_was_read(cell: Cell) -> str:
+    source, data = cell.config.data, cell.dataset
+    names, held_out = data.class_names, holdout_size(source, data)
+    shown = ", ".join(names if len(names) <= MOST_NAMED else (*names[:3], "...", names[-1]))
+    training = len(data.y_train) - (data.validation or held_out)
+    return (
+        f"Data: {source.title} as {data.reading} of {' x '.join(map(str, data.shape.sample))} "
+        f"{data.x_train.dtype}, {data.scaling}; {len(names)} classes ({shown}); {training:,} to "
+        f"train, {held_out:,} held out{' from the validation set' if data.validation else ''}, "
+        f"{len(data.y_test):,} to test."
+    )

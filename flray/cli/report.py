@@ -6,7 +6,6 @@ import typer
 
 from flray.errors import InputError
 from flray.home import flray_home
-from flray.report.escaping import slug
 from flray.report.records import History
 from flray.tracking.history import newest_grid
 from flray.tracking.store import embedded_uri, open_store, quiet_mlflow, tracking_uri
@@ -15,9 +14,9 @@ from flray.tracking.store import embedded_uri, open_store, quiet_mlflow, trackin
 def rebuild_report(name: str, out: Path | None) -> None:
     with quiet_mlflow():
         history = _read(name)
-    from flray.report.files import write_report
+    from flray.report.files import folder_for, write_report
 
-    folder = (out or Path("reports", slug(name) or "flray")).expanduser().absolute()
+    folder = (out or folder_for(history.name, Path("reports"))).expanduser().absolute()
     try:
         page = write_report(history, folder)
     except OSError as error:

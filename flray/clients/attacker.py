@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from flray.attacks.base import ClientContext
+from flray.attacks.backdoor import Backdoor
+from flray.attacks.base import Attack, ClientContext
 from flray.clients.local_training import Tampering, Task
 from flray.component import Memory
 from flray.data.dataset import Samples
@@ -32,12 +33,15 @@ def corrupt(task: Task, setup: Setup, network: Network, rank: int, state: Memory
         network=network,
         state=state,
     )
-    own = task.data.take(torch.tensor(task.rows, device=network.device))
-    x, y = attack.poison_data(*own, context)
+    rows = torch.tensor(task.rows, device=network.device)
+    x, y = attack.poison_data(*task.data.take(rows), context)
     if len(x) != len(y):
         raise CellError(f"{attack.title}.poison_data gave {len(x)} inputs but {len(y)} labels.")
     if not len(y):
         context.log("no_samples", 1)
+    if attack.overrides("poison_data") and not _harms_later(attack):
+        pairs = zip((y, x), task.data.take(rows)[::-1], strict=True)
+        context.log("poisoned", not all(torch.equal(new, old) for new, old in pairs))
     context.rng = stream(seed, "attack", task.round, task.client)
     task.data, task.rows = Samples(x, y), np.arange(len(y))
     task.tampering = Tampering(
@@ -49,3 +53,9 @@ def corrupt(task: Task, setup: Setup, network: Network, rank: int, state: Memory
         if attack.overrides("after_training")
         else None,
     )
+
+
+def _harms_later(attack: Attack) -> bool:
+    """A backdoor's `craft` only scales what its data has taught."""
+    crafts = type(attack).craft not in (Attack.craft, Backdoor.craft)
+    return crafts or any(map(attack.overrides, ("loss", "adjust_gradient", "after_training")))

@@ -8,6 +8,7 @@ import numpy as np
 
 from flray.clients.messages import CraftOrder, Outcome, TrainOrder
 from flray.defenses.context import Report
+from flray.plugins.reads import Read
 from flray.simulation.cohort import Cohort
 from flray.simulation.evaluation import Batch, Tally
 from flray.simulation.setup import Setup
@@ -38,6 +39,8 @@ class Dispatcher:
     def __init__(self, setup: Setup, workers: Workers) -> None:
         self._config, self._sizes, self._workers = setup.config, setup.shards.sizes, workers
         self._model: np.ndarray | None = None
+        self.reads: dict[Read, str] = {}
+        """The files that plugins have opened on the workers."""
 
     def train(self, state: State, cohort: Cohort) -> tuple[Sent, State]:
         """Every present client trains by the algorithm; an attacker on what it has poisoned."""
@@ -59,7 +62,8 @@ class Dispatcher:
         for reply in self._workers.map(
             "train", calls, hold=True, homes=homes, timeout=config.server.timeout
         ):
-            outcomes, partial_sum = reply.value or ([], None)
+            outcomes, partial_sum, reads = reply.value or ([], None, {})
+            self.reads |= reads
             if partial_sum is not None:
                 sent.total += partial_sum
             for outcome in outcomes:
@@ -97,6 +101,7 @@ class Dispatcher:
         for client, alignment in crafted.alignments.items():
             sent.outcomes[client].metrics["alignment"] = alignment
         sent.attack_metrics = crafted.metrics
+        self.reads |= crafted.reads
         return sent, replace(state, attack=crafted.attack_state)
 
     def evaluate(self, state: State, batches: list[Batch]) -> list[Tally | None]:
@@ -106,7 +111,8 @@ class Dispatcher:
         model = self._shared(state.model)
         calls = [(batches[first::workers], attack, model) for first in range(workers)]
         for reply in self._workers.map("evaluate", calls):
-            tallies[reply.call :: workers] = reply.value
+            tallies[reply.call :: workers], reads = reply.value
+            self.reads |= reads
         return tallies
 
     def _shared(self, model: np.ndarray) -> Handle:

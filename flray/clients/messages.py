@@ -7,6 +7,7 @@ import numpy as np
 
 from flray.component import Memory
 from flray.defenses.context import Report
+from flray.plugins.reads import Read
 from flray.simulation.state import State
 from flray.updates.held import Place
 
@@ -38,6 +39,8 @@ class Outcome:
 class Trained(NamedTuple):
     outcomes: list[Outcome]
     partial_sum: np.ndarray | None
+    reads: dict[Read, str]
+    """The files that plugins have opened on the worker since its last reply."""
 
 
 @dataclass(frozen=True)
@@ -56,3 +59,4 @@ class Crafted(NamedTuple):
     """Each update's cosine with the mean of the other honest updates."""
     attack_state: Memory
     metrics: dict[str, float]
+    reads: dict[Read, str] = {}

@@ -18,6 +18,7 @@ from flray.config.schema import Config
 from flray.data.dataset import Dataset, as_tensor
 from flray.data.shards import Shards
 from flray.models.network import CPU
+from flray.plugins.reads import Read
 from flray.randomness import stream
 from flray.simulation.aggregate import Server
 from flray.simulation.evaluation import Batch, Scorer, Tally
@@ -36,6 +37,7 @@ class ClientWorker:
 
     def load(self, config: Config, dataset: Dataset, shards: Shards) -> str:
         """Get ready for a cell. Returns the name of the device."""
+        self._journal = config.journal()
         with blame("loading the model and the data"):
             if dataset.fingerprint != self._fingerprint:
                 self._train, self._test = dataset.train(self._device), dataset.test(self._device)
@@ -58,7 +60,7 @@ class ClientWorker:
                 outcome, update = self._play(client, order, model, reporter)
             outcome.row = outbox.put(update, outcome.report, is_final=client not in order.attackers)
             outcomes.append(outcome)
-        return Trained(outcomes, outbox.partial_sum()), outbox.rows()
+        return Trained(outcomes, outbox.partial_sum(), self._journal.news()), outbox.rows()
 
     def craft(
         self, order: CraftOrder, weights: np.ndarray, *matrices: np.ndarray
@@ -67,14 +69,15 @@ class ClientWorker:
             coalition = Coalition(
                 self._setup, self._servers_twin, order, weights, matrices, self._device
             )
-            return coalition.craft()
+            crafted, updates = coalition.craft()
+        return crafted._replace(reads=self._journal.news()), updates
 
     def evaluate(
         self, batches: list[Batch], attack: Memory, weights: np.ndarray
-    ) -> list[Tally | None]:
+    ) -> tuple[list[Tally | None], dict[Read, str]]:
         memory = copy_to(attack, self._device)
         with blame("the evaluation"), remembering(self._setup.config.attack, memory):
-            return self._scorer.tally(as_tensor(weights), batches)
+            return self._scorer.tally(as_tensor(weights), batches), self._journal.news()
 
     def _play(
         self, client: int, order: TrainOrder, model: Tensor, reporter: Reporter

@@ -1,5 +1,6 @@
 """A job: one file, its overrides, and the cells that its grid expands to."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -11,10 +12,10 @@ from typing import Any
 from flray import plugins, registry
 from flray.component import Component
 from flray.config.labels import value_label
-from flray.config.reader import Document, dotted, plain, read_file, read_text
+from flray.config.reader import MAX_DEPTH, TOO_DEEP, Document, dotted, plain, read_file, read_text
 from flray.config.schema import FORMAT, Config
-from flray.errors import InputError, suggestion
-from flray.validation import canonical, validate
+from flray.errors import InputError, check_printable, suggestion
+from flray.validation import TRY_SEVERAL, canonical, validate
 
 MAX_CELLS = 10_000
 MAX_NAME = 200
@@ -49,8 +50,11 @@ class Job:
     def locate(self, error: InputError) -> InputError:
         return _locate(error, self.file_name, self.lines)
 
+    def components(self) -> Iterator[Component]:
+        return (component for each in self.variants for component in each.config.components())
+
     def plugin_sources(self) -> list[plugins.Source]:
-        references = {c.reference for each in self.variants for c in each.config.components()}
+        references = {component.reference for component in self.components()}
         return list(filter(None, map(plugins.source_of, sorted(references))))
 
 
@@ -89,8 +93,9 @@ def _locate(error: InputError, file_name: str, lines: dict[str, int]) -> InputEr
 
 def _name(given: Any, default: str) -> str:
     name = default if given in (None, "") else str(given).strip()
-    if isinstance(given, dict | list) or not name.isprintable() or not 0 < len(name) <= MAX_NAME:
+    if isinstance(given, dict | list) or not 0 < len(name) <= MAX_NAME:
         raise InputError(f"must be one line of at most {MAX_NAME} characters.", "name")
+    check_printable(name, "name")
     return name
 
 
@@ -103,6 +108,8 @@ def _parse_override(text: str) -> tuple[str, Any]:
     key = dotted(key)
     if not equals or "" in key.split("."):
         raise InputError(f"'{text}' is no override. Write KEY=VALUE, as in training.lr=0.1.")
+    if key.count(".") >= MAX_DEPTH:
+        raise InputError(TOO_DEEP, f"{key[:40]}...")
     return key, value if key == "name" else _from_here(key, read_text(value, text).values)
 
 
@@ -141,10 +148,10 @@ def _axes(grid: Any, parent: str = "") -> Iterator[tuple[str, list[Any]]]:
             yield from _axes(values, f"{axis}.")
         elif axis.partition(".")[0] in NOT_IN_A_GRID:
             raise InputError("changes no result, so it cannot vary. Set it once.", f"grid.{axis}")
-        elif not isinstance(values, list) or not values:
+        elif values == []:
             raise InputError("must be a list of one value or more, such as [a, b].", f"grid.{axis}")
         else:
-            yield axis, values
+            yield axis, values if isinstance(values, list) else [values]
 
 
 def _apply(values: dict[str, Any], changes: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -194,10 +201,31 @@ def _expand(base: dict[str, Any], grid: dict[str, list[Any]], folder: Path) -> l
         chosen, values = dict(zip(grid, combination, strict=True)), base
         for axis in sorted(chosen, key=lambda axis: axis.count(".")):
             values = _set(values, axis, chosen[axis])
-        config = validate(Config, values, folder)
+        try:
+            config = validate(Config, values, folder)
+        except InputError as error:
+            raise _as_seen_in_a_grid(error, grid) from None
         coordinates = {axis: _coordinate(config, axis, given) for axis, given in chosen.items()}
         variants.append(Variant(coordinates, config))
     return _with_probes(_told_apart(variants, grid))
+
+
+def _as_seen_in_a_grid(error: InputError, grid: dict[str, list[Any]]) -> InputError:
+    """Under `grid` a list means values to try, which changes what a mistake with one needs."""
+    key, problem = dotted(error.key), error.problem.removesuffix(TRY_SEVERAL)
+    if key in grid and re.search("valid (tuple|list|set)", problem):
+        listed = value_label(grid[key])
+        advice = f"Each value of this axis is a list itself: write [{listed}] for one value."
+    elif problem == error.problem or not any(_within(key, axis) for axis in grid):
+        return error
+    elif key in grid:
+        advice = "An axis is one flat list: remove the inner brackets."
+    else:
+        advice = (
+            f"A list inside one of an axis's values is not expanded. Give it an axis of its own, "
+            f"`{key}: [...]` under `grid`, or repeat that value for each."
+        )
+    return InputError(f"{problem} {advice}", error.key)
 
 
 def _told_apart(variants: list[Variant], grid: dict[str, list[Any]]) -> list[Variant]:

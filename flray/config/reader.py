@@ -17,6 +17,7 @@ MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 100_000
 
+TOO_DEEP = f"a key may lie at most {MAX_DEPTH} deep, counting its dots."
 WORDS_FOR_NOTHING = ("", "~", "null", "none")
 WORDS_FOR_TRUE, WORDS_FOR_FALSE = ("true", "yes", "on"), ("false", "no", "off")
 INTEGER = re.compile(r"[-+]?\d[\d_]{0,30}(?<!_)", re.ASCII)
@@ -77,7 +78,9 @@ def plain(value: Any, depth: int = 0, seen: Iterator[int] | None = None) -> Any:
     if depth > MAX_DEPTH or next(seen) > MAX_VALUES:
         raise InputError(f"a config may nest {MAX_DEPTH} deep and hold {MAX_VALUES:,} values.")
     if isinstance(value, Mapping):
-        return {str(key): plain(item, depth + 1, seen) for key, item in value.items()}
+        return {
+            str(k): plain(item, depth + 1 + str(k).count("."), seen) for k, item in value.items()
+        }
     if isinstance(value, list | tuple | range):
         return [plain(item, depth + 1, seen) for item in value]
     if isinstance(value, PathLike):
@@ -118,6 +121,8 @@ def _convert(node: Any, path: tuple[str, ...], lines: dict[str, int], seen: Iter
         if not isinstance(key_node, yaml.ScalarNode):
             raise _refusal("a key must be a word", key_node.start_mark)
         key, spelt = key_node.value, dotted(key_node.value)
+        if sum(each.count(".") + 1 for each in (*path, spelt)) > MAX_DEPTH:
+            raise _refusal(TOO_DEEP.removesuffix("."), key_node.start_mark)
         if spelt in first_lines:
             problem = f"duplicate key '{key}', first given on line {first_lines[spelt]}. Keep one"
             raise _refusal(problem, key_node.start_mark)

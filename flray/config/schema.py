@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     BeforeValidator,
     Field,
-    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -18,7 +17,7 @@ from pydantic import (
 
 from flray.algorithms.base import ClientAlgorithm
 from flray.attacks.base import Attack, NoAttack
-from flray.component import Component, Settings, share_of
+from flray.component import Component, Decay, Rate, Settings, share_of
 from flray.crypto.base import Cipher, Scheme
 from flray.data.base import DataSource
 from flray.data.partitions import Partition
@@ -28,6 +27,7 @@ from flray.defenses.steps.base import Step
 from flray.errors import InputError
 from flray.models.base import Model
 from flray.optimizers.base import ServerOptimizer
+from flray.plugins import live, reads, source_of
 from flray.registry import AsSpec, built
 from flray.training.settings import Training
 from flray.updates.base import Updates
@@ -101,9 +101,9 @@ class ServerSettings(Settings):
     optimizer: Annotated[ServerOptimizer, built("optimizer"), AsSpec] = Field(
         "sgd", validate_default=True
     )
-    lr: PositiveFloat = 1.0
+    lr: Rate = 1.0
     """The optimiser's rate. Under `sgd` it scales the defence's result."""
-    weight_decay: NonNegativeFloat = 0.0
+    weight_decay: Decay = 0.0
     """This times the parameters is added to the optimiser's gradient, after the defence."""
     timeout: PositiveFloat | None = None
     """Seconds that a client may take in a round before it is cut off and counted as dropped."""
@@ -215,6 +215,16 @@ class Config(Settings):
         yield from (value for _, value in self if isinstance(value, Component))
         yield from (self.training.schedule, self.server.optimizer)
         yield from (*self.steps, *self.evaluation.probes)
+
+    def plugins(self) -> list[Component]:
+        """The user's own components, but for the data source, which counts by what it loads."""
+        others = (each for each in self.components() if each is not self.data)
+        return [each for each in others if ":" in each.reference or live.is_live(each)]
+
+    def journal(self) -> reads.Journal:
+        """Of the files that those read in this process."""
+        sources = [(each, source_of(each.reference)) for each in self.plugins()]
+        return reads.Journal({s.digest if s else reads.live_owner(each) for each, s in sources})
 
     def obstacle(self) -> InputError | None:
         """Why this pairing cannot run: an error for one run, `not_applicable` in a grid."""

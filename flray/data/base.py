@@ -1,18 +1,19 @@
 """The base class of data sets."""
 
 from abc import abstractmethod
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveFloat, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
 from flray.component import Component, share_of
 from flray.data.arrays import as_dataset
-from flray.data.dataset import Dataset
+from flray.data.dataset import Dataset, Reading
 from flray.errors import InputError
 from flray.randomness import stream
 
-Arrays = tuple[Any, Any, Any, Any]
+Arrays = tuple[Any, ...]
 
 
 class DataSource(Component):
@@ -20,7 +21,10 @@ class DataSource(Component):
 
     holdout: NonNegativeFloat | None = None
     """Training samples kept from all clients: a count, or a fraction below 1. By default 100,
-    or a twentieth of a smaller set."""
+    or a twentieth of a smaller set. With a validation set it is taken from that, by default all."""
+    read_as: Reading | None = None
+    """What the inputs are, where their shape and the model leave it open: `images`, a `table`,
+    whole-number `ids`, or `values` that keep their shape and size."""
     layout: Literal["nchw", "nhwc"] | None = None
     """The order of the images' axes, where their shape leaves it open."""
     scale: PositiveFloat | None = None
@@ -35,7 +39,7 @@ class DataSource(Component):
 
     @abstractmethod
     def load(self, rng: np.random.Generator) -> Arrays:
-        """x_train, y_train, x_test, y_test, in any form that an npz file may hold them.
+        """x_train, y_train, x_test, y_test and perhaps x_val, y_val, as an npz file may hold them.
 
         `rng` is the same for every seed, since all cells share the data.
         """
@@ -44,7 +48,7 @@ class DataSource(Component):
         return False
 
     def dataset(self) -> Dataset:
-        return as_dataset(self.load(stream(0, "data")), self.layout, self.scale)
+        return as_dataset(self.load(stream(0, "data")), self.read_as, self.layout, self.scale)
 
     def holdout_count(self, samples: int) -> int:
         if self.holdout is None:
@@ -55,6 +59,21 @@ class DataSource(Component):
                 f"{count} of {samples} samples leaves none to train on.", "data.holdout"
             )
         return count
+
+
+class UserFiles(DataSource):
+    path: Path
+    test_fraction: float = Field(0.2, gt=0, lt=1)
+    """The share to test on, where the data has no test set of its own."""
+
+
+def holdout_size(source: DataSource, dataset: Dataset) -> int:
+    supplied, wanted = dataset.validation, source.holdout
+    if not supplied:
+        return source.holdout_count(len(dataset.y_train))
+    if wanted is not None and wanted > supplied:
+        raise InputError(f"is {wanted:g}, but the validation set has {supplied}.", "data.holdout")
+    return supplied if wanted in (None, supplied) else source.holdout_count(supplied)
 
 
 def split_off_test(x: Any, y: Any, fraction: float, rng: np.random.Generator) -> Arrays:

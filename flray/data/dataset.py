@@ -4,11 +4,20 @@ import hashlib
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+
+Reading = Literal["images", "table", "ids", "values"]
+
+
+class Shift(NamedTuple):
+    """The inputs are (raw - offset) / divisor, which is 0 and 1 for most columns."""
+
+    offset: np.ndarray
+    divisor: np.ndarray
 
 
 class Samples(NamedTuple):
@@ -18,7 +27,7 @@ class Samples(NamedTuple):
     y: Tensor
 
     def take(self, rows: Tensor | slice) -> "Samples":
-        """These rows as a model reads them: float32, with pixels scaled to [0, 1]."""
+        """These rows as a model reads them: float32 with pixels scaled to [0, 1], or ids."""
         if isinstance(rows, slice):
             x, y = self.x[rows], self.y[rows]
         else:
@@ -40,17 +49,28 @@ class DataShape:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Images are uint8 or float32 NCHW, features float32, labels int64 counted from 0."""
+    """Images are uint8 or float32 NCHW, ids int64, all else float32; labels count from 0."""
 
     x_train: np.ndarray
     y_train: np.ndarray
     x_test: np.ndarray
     y_test: np.ndarray
     class_names: tuple[str, ...]
+    validation: int = 0
+    """The last so many rows of the training set are the user's own validation set."""
+    reading: Reading = "images"
+    scaling: str = "unchanged"
+    shift: Shift | None = None
+    saved_sample: tuple[int, ...] = ()
+    """The shape of a sample as it was saved."""
 
     @property
     def shape(self) -> DataShape:
         return DataShape(self.x_train.shape[1:], len(self.class_names))
+
+    @property
+    def is_as_saved(self) -> bool:
+        return self.reading in ("ids", "values")
 
     @cached_property
     def fingerprint(self) -> str:
@@ -58,13 +78,17 @@ class Dataset:
         digest = hashlib.sha256(repr(self.shape).encode())
         for array in (self.x_train, self.y_train, self.x_test, self.y_test):
             digest.update(array.data)
+        if self.validation or self.is_as_saved or self.shift:
+            digest.update(f"{self.validation} {self.reading}".encode())
+            digest.update(np.array(self.shift or ()).tobytes())
         return digest.hexdigest()
 
     @cached_property
     def feature_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and spread of each column of a table, with 1 for a constant column."""
-        spread = self.x_train.std(axis=0, dtype=np.float64)
-        return self.x_train.mean(axis=0, dtype=np.float64), np.where(spread > 0, spread, 1.0)
+        x = self.x_train[: len(self.x_train) - self.validation]
+        spread = x.std(axis=0, dtype=np.float64)
+        return x.mean(axis=0, dtype=np.float64), np.where(spread > 0, spread, 1.0)
 
     def train(self, device: torch.device) -> Samples:
         return Samples(as_tensor(self.x_train).to(device), as_tensor(self.y_train).to(device))

@@ -39,7 +39,7 @@ class Synthetic(DataSource):
     """The data's own seed, apart from the run's."""
 
     def load(self, rng: np.random.Generator) -> Arrays:
-        size = (self.samples + self.test_samples) * (prod(self.shape) + 8)
+        size = (self.samples + self.test_samples + self.classes) * (prod(self.shape) + 8)
         check_fits_in_memory(size, "this synthetic data")
         rng = stream(self.seed, "synthetic")
         pictures = rng.integers(96, size=(self.classes, *self.shape), dtype=np.uint8)

@@ -10,6 +10,9 @@ from pydantic import PositiveFloat, PositiveInt
 from flray.component import Component
 from flray.errors import InputError
 
+MOST_PAIRS = 100_000_000
+PAIRS_SORTED_AT_ONCE = 1 << 22
+
 
 class Partition(Component):
     """Gives each sample to one client."""
@@ -74,11 +77,17 @@ class LabelQuantity(Partition):
                 f"{len(classes)} classes, but is {self.labels}.",
                 "labels",
             )
+        if clients * len(classes) > MOST_PAIRS:
+            raise InputError(
+                f"{clients:,} clients x {len(classes):,} classes is over the limit of "
+                f"{MOST_PAIRS:,}. Lower clients.count, or use dirichlet."
+            )
         # Deal the classes round the clients first, so that each has a holder; draw the rest.
         preference = rng.random((clients, len(classes)), np.float32)
         turns = np.arange(clients * dealt)
         preference[turns // dealt, rng.permutation(len(classes))[turns % len(classes)]] = -1
-        held = preference.argsort(axis=1, kind="stable")[:, : self.labels]
+        blocks = np.array_split(preference, -(-preference.size // PAIRS_SORTED_AT_ONCE))
+        held = np.concatenate([b.argsort(1, "stable")[:, : self.labels].copy() for b in blocks])
         owners = np.empty(len(labels), np.int64)
         for index, rows in enumerate(classes):
             holders = rng.permutation(np.flatnonzero((held == index).any(axis=1)))

@@ -8,8 +8,9 @@ import tempfile
 import zipfile
 import zlib
 from abc import abstractmethod
+from collections.abc import Callable
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,6 +19,17 @@ from flray.errors import InputError
 from flray.home import flray_home
 
 log = logging.getLogger(__name__)
+
+# The two sets' files have the same names. These are the MD5 sums of their images, packed as they
+# are published and, for MNIST, unpacked.
+IMAGE_SUMS = {
+    "mnist": {
+        *("f68b3c2dcbeaaa9fbdd348bbdeb94873", "9fb629c4189551a2d022fa330f9573f3"),
+        *("6bbc9ace898e44ae57da46a324031adb", "2646ac647ad5339dbf082846283269ea"),
+    },
+    "fashion_mnist": {"8d4fb7e6c68d591d4c3dfef9ec88bf0d", "bef4ecab320f06d8554ea6380940ec79"},
+}
+FOLDERS = {"MNIST": "mnist", "FashionMNIST": "fashion_mnist"}
 
 
 class Published(DataSource):
@@ -65,10 +77,14 @@ class Published(DataSource):
             ) from None
 
 
+def _md5(path: Path, opener: Callable[..., Any] = open) -> str:
+    with opener(path, "rb") as file:
+        return hashlib.file_digest(file, "md5").hexdigest()
+
+
 def check_md5(path: Path, expected: str) -> None:
-    with path.open("rb") as file:
-        if hashlib.file_digest(file, "md5").hexdigest() != expected:
-            raise InputError(f"{path.name} is not the publisher's file. Download it again.")
+    if _md5(path) != expected:
+        raise InputError(f"{path.name} is not the publisher's file. Download it again.")
 
 
 class Mnist(Published):
@@ -95,8 +111,27 @@ class Mnist(Published):
     def load(self, rng: np.random.Generator) -> Arrays:
         if self.needs_download():
             self.download()
-        x_train, y_train, x_test, y_test = map(read_idx, filter(None, self._files()))
-        return x_train, y_train, x_test, y_test
+        paths = list(filter(None, self._files()))
+        arrays = tuple(map(read_idx, paths))
+        if self.name in IMAGE_SUMS:
+            for path in paths[::2]:
+                self._check_origin(path)
+        return arrays
+
+    def _check_origin(self, path: Path) -> None:
+        found = _md5(path)
+        if path.suffix == ".gz" and not any(found in sums for sums in IMAGE_SUMS.values()):
+            found = _md5(path, gzip.open)
+        by_sum = next((name for name, sums in IMAGE_SUMS.items() if found in sums), None)
+        origin = by_sum or FOLDERS.get(path.parent.parent.name)
+        if origin not in (None, self.name):
+            raise InputError(
+                f"{path} is {origin}'s file, not {self.name}'s. Put {self.name}'s files in "
+                f"{self.folder}, or set data.root to an empty folder to download them.",
+                "root",
+            )
+        if not origin:
+            log.warning("%s is taken for %s, but its sum is not the publisher's.", path, self.name)
 
     def _files(self) -> list[Path | None]:
         folders = (self.folder, self.root or self.folder)
@@ -172,7 +207,9 @@ class Cifar10(Published):
         ((name, md5),) = self.downloads()[1].items()
         check_md5(self.folder / name, md5)
         with tempfile.TemporaryDirectory() as scratch, tarfile.open(self.folder / name) as archive:
-            archive.extractall(scratch, filter="data")
+            # Python has filters only from 3.11.4. The sum above vouches for the archive.
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)
+            archive.extractall(scratch)
             return self._read(Path(scratch))
 
     def _read(self, folder: Path) -> Arrays:

@@ -31,11 +31,19 @@ class Shards:
 
 
 def split(
-    labels: np.ndarray, partition: Partition, *, clients: int, holdout: int, seed: int
+    labels: np.ndarray,
+    partition: Partition,
+    *,
+    clients: int,
+    holdout: int,
+    seed: int,
+    validation: int = 0,
 ) -> Shards:
+    """The last `validation` rows go to no client, and the holdout is drawn from them."""
     # The holdout ignores the seed: it is the same in every cell.
-    held_out = np.sort(stream(0, "holdout").choice(len(labels), holdout, replace=False))
-    rows = np.delete(np.arange(len(labels)), held_out)
+    rows, first = np.arange(len(labels) - validation), (len(labels) - validation) * bool(validation)
+    held_out = first + np.sort(stream(0, "holdout").choice(len(labels) - first, holdout, False))
+    rows = rows if validation else np.delete(rows, held_out)
     if clients > len(rows):
         raise InputError(
             f"{clients} clients cannot share {len(rows)} training samples ({holdout} more are "

@@ -11,7 +11,7 @@ from pydantic import ValidationInfo, field_serializer, field_validator, model_va
 from torch import Tensor
 
 from flray import registry
-from flray.component import Component, checked_vector
+from flray.component import Component, Need, Sizes, checked_vector
 from flray.defenses.context import DefenseContext, Operation, Report
 from flray.defenses.steps.base import Step, checked_transform
 from flray.errors import CellError
@@ -94,6 +94,10 @@ class Rule(Defense):
     @property
     def reads_updates(self) -> bool:
         return True
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        """For a plugin that does not say: a vector for each client that it tracks."""
+        return Need(kept=sizes.clients * sizes.vector * self.tracks_clients)
 
     def required_updates(self) -> int:
         count = self.minimum_updates()

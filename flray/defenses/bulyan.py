@@ -2,9 +2,10 @@ import torch
 from pydantic import NonNegativeInt
 from torch import Tensor
 
+from flray.component import Need, Sizes
 from flray.defenses.base import Aggregate, Rule
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import mean_around_median, squared_distances
+from flray.defenses.kernels import PAIRWISE, mean_around_median, squared_distances
 from flray.defenses.krum import krum_scores
 
 
@@ -21,6 +22,9 @@ class Bulyan(Rule):
 
     f: NonNegativeInt = 1
     """The number of attackers to assume."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(PAIRWISE * sizes.pairs)
 
     def minimum_updates(self) -> int:
         return 4 * self.f + 3

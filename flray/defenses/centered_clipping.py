@@ -2,6 +2,7 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
+from flray.component import Need, Sizes
 from flray.defenses.base import Aggregate, Rule
 from flray.defenses.context import DefenseContext
 from flray.defenses.kernels import clip_factors, combine, norms
@@ -23,6 +24,9 @@ class CenteredClipping(Rule):
     gradients, and would clip no update of usual size."""
     iterations: PositiveInt = 1
     """How often to clip and move v in a round."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(kept=sizes.vector)
 
     def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
         centre = self.state.get("centre", torch.zeros(updates.shape[1])).to(updates)

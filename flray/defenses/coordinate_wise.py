@@ -3,6 +3,7 @@
 from pydantic import NonNegativeInt
 from torch import Tensor
 
+from flray.component import Need, Sizes
 from flray.defenses import kernels
 from flray.defenses.base import Rule
 from flray.defenses.context import DefenseContext
@@ -13,6 +14,9 @@ class Median(Rule):
 
     name = "median"
     source = "Yin et al. 2018"
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need()
 
     def aggregate(self, updates: Tensor, context: DefenseContext) -> Tensor:
         return kernels.median(updates)
@@ -26,6 +30,9 @@ class TrimmedMean(Rule):
 
     f: NonNegativeInt = 1
     """The number of attackers to assume."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need()
 
     def minimum_updates(self) -> int:
         return 2 * self.f + 1

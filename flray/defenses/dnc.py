@@ -3,10 +3,10 @@ import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from flray.component import share_of
+from flray.component import Need, Sizes, share_of
 from flray.defenses.base import Aggregate, Rule
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import gram, one_blas_thread, random_columns, weighted_mean
+from flray.defenses.kernels import PAIRWISE, gram, one_blas_thread, random_columns, weighted_mean
 
 
 class DivideAndConquer(Rule):
@@ -28,6 +28,11 @@ class DivideAndConquer(Rule):
     """The paper's b: how many coordinates an iteration samples, or all of a smaller model."""
     iterations: PositiveInt = 1
     """How many samples to draw."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(
+            PAIRWISE * sizes.pairs + min(sizes.matrix, 4 * self.coordinates * sizes.updates)
+        )
 
     @property
     def dropped(self) -> int:

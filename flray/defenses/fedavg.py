@@ -1,5 +1,6 @@
 from torch import Tensor
 
+from flray.component import Need, Sizes
 from flray.defenses.base import Aggregate, Rule, Selector
 from flray.defenses.context import DefenseContext, Report
 from flray.defenses.kernels import weighted_mean
@@ -13,6 +14,9 @@ class FedAvg(Selector, Rule):
 
     name = "fedavg"
     source = "McMahan et al. 2017"
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need()
 
     @property
     def reads_updates(self) -> bool:

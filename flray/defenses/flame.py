@@ -5,9 +5,11 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from flray.component import Need, Sizes
 from flray.defenses import kernels
 from flray.defenses.base import Aggregate, Rule
 from flray.defenses.context import DefenseContext
+from flray.defenses.kernels import PAIRWISE
 from flray.errors import InputError
 
 
@@ -27,6 +29,9 @@ class Flame(Rule):
     compare: Literal["models", "updates"] = "models"
     """What the cosines are between. The paper can be read either way. Between updates, attackers
     who share a backdoor tend to form the core of the cluster."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(PAIRWISE * sizes.pairs)
 
     def minimum_updates(self) -> int:
         return 2

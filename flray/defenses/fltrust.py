@@ -1,6 +1,7 @@
 import torch
 from torch import Tensor
 
+from flray.component import Need, Sizes
 from flray.defenses.base import Aggregate, Rule
 from flray.defenses.context import DefenseContext
 from flray.defenses.kernels import combine, dots, norms, shares
@@ -18,6 +19,9 @@ class FLTrust(Rule):
     name = "fltrust"
     source = "Cao et al. 2021"
     needs_holdout = True
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need()
 
     def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
         if context.holdout is None:

@@ -2,9 +2,10 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
+from flray.component import Need, Sizes
 from flray.defenses.base import Aggregate, Rule
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import COSINE_ROUNDING, cosines, weighted_mean
+from flray.defenses.kernels import COSINE_ROUNDING, PAIRWISE, cosines, weighted_mean
 
 
 class FoolsGold(Rule):
@@ -23,6 +24,9 @@ class FoolsGold(Rule):
 
     confidence: PositiveFloat = 1.0
     """The paper's kappa, which scales the logit."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(PAIRWISE * sizes.pairs + sizes.matrix, kept=sizes.clients * sizes.vector)
 
     def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
         similarity = cosines(self._histories(updates, context.clients)).fill_diagonal_(0)

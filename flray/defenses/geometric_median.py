@@ -3,9 +3,10 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
+from flray.component import Need, Sizes
 from flray.defenses.base import Aggregate, Rule
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import combine, gram, norms, one_blas_thread, shares
+from flray.defenses.kernels import PAIRWISE, combine, gram, norms, one_blas_thread, shares
 
 
 class GeometricMedian(Rule):
@@ -24,6 +25,9 @@ class GeometricMedian(Rule):
     """Stop where the gradient of the mean distance, which is at most 1 long, is this short."""
     max_iterations: PositiveInt = 10_000
     """Stop after this many in any case; the metric `iterations` shows when that happens."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(PAIRWISE * sizes.pairs)
 
     def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
         # Around a row of typical length, close updates do not cancel and huge ones stay apart.

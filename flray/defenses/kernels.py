@@ -28,6 +28,8 @@ GPU_BLOCK_VALUES = 1 << 24
 LEAST_BLOCK_WIDTH = 256
 BLOCKS_PER_TASK = 2
 THREADS = min(os.cpu_count() or 1, 8)
+# The n-by-n matrices that exist at once while distances or cosines are formed and ranked.
+PAIRWISE = 6
 # A squared distance below this share of the squared norms has lost too many of its digits.
 CANCELLATION = 1e-6
 # Cosines that differ by less than this differ by rounding alone.

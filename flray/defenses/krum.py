@@ -2,9 +2,10 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
+from flray.component import Need, Sizes
 from flray.defenses.base import Aggregate, Rule
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import squared_distances, weighted_mean
+from flray.defenses.kernels import PAIRWISE, squared_distances, weighted_mean
 
 
 def krum_scores(distances: Tensor, f: int) -> Tensor:
@@ -24,6 +25,9 @@ class Krum(Rule):
 
     f: NonNegativeInt = 1
     """The number of attackers to assume."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(PAIRWISE * sizes.pairs)
 
     def minimum_updates(self) -> int:
         return 2 * self.f + 3

@@ -4,6 +4,7 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
+from flray.component import Need, Sizes
 from flray.defenses.base import Aggregate, Rule
 from flray.defenses.context import DefenseContext
 from flray.defenses.kernels import clip_factors, combine, norms
@@ -17,6 +18,9 @@ class NormClip(Rule):
 
     bound: PositiveFloat | None = None
     """By default, the round's median norm."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need()
 
     def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
         lengths = norms(updates)
@@ -32,6 +36,9 @@ class FedEqual(Rule):
 
     name = "fedequal"
     source = "after Chen et al. 2021"
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need()
 
     def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
         lengths = norms(updates)

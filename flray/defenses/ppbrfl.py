@@ -5,7 +5,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from flray.component import share_of
+from flray.component import Need, Sizes, share_of
 from flray.defenses.base import Selector
 from flray.defenses.context import DefenseContext, Report
 
@@ -14,6 +14,7 @@ Percent = Annotated[float, Field(ge=0, le=100)]
 FIRST_CREDIT, REWARD, PENALTY, LEAST_CREDIT, MOST_CREDIT = 1, 1, -2, -4, 2
 COSINE_FACTOR, NORM_FACTOR = 10, 3
 JUST_ABOVE_ZERO = 1e-12
+COUNTER_BYTES = 200  # a client's credit and strikes, as Python holds them
 
 
 class Ppbrfl(Selector):
@@ -40,6 +41,9 @@ class Ppbrfl(Selector):
         if self.audit and not self.credit:
             raise ValueError("the audit builds on credit. Set `credit: true` or `audit: false`.")
         return self
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(kept=COUNTER_BYTES * sizes.clients)
 
     def select(self, reports: list[Report], context: DefenseContext) -> list[float]:
         eligible = self._with_credit(reports, context) if self.credit else reports

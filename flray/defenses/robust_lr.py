@@ -2,6 +2,7 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
+from flray.component import Need, Sizes
 from flray.defenses.base import Rule
 from flray.defenses.context import DefenseContext
 from flray.defenses.kernels import sign_sums, weighted_mean
@@ -21,6 +22,9 @@ class RobustLearningRate(Rule):
     threshold: PositiveInt | None = None
     """The paper's theta, which it sets for each experiment. By default f + 1, the least that the
     attackers cannot reach alone."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need()
 
     def minimum_updates(self) -> int:
         return self.threshold or self.f + 1  # fewer would reverse every coordinate

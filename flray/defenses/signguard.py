@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor
 
-from flray.component import share_of
+from flray.component import Need, Sizes, share_of
 from flray.defenses.base import Aggregate, Rule
 from flray.defenses.context import DefenseContext
 from flray.defenses.kernels import clip_factors, combine, norms, random_columns, shares
@@ -40,6 +40,9 @@ class SignGuard(Rule):
         if self.lower >= self.upper:
             raise ValueError("`lower` must be below `upper`.")
         return self
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(int(self.fraction * sizes.matrix) + sizes.pairs)
 
     def minimum_updates(self) -> int:
         return 4  # the bandwidth comes from each update's nearest n / 2, itself included

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,11 @@ from pydantic import BaseModel
 from flray import plugins
 from flray.component import Component
 from flray.config.schema import Config
+from flray.data.base import holdout_size
 from flray.data.dataset import Dataset
 from flray.grid.corrections import corrections
+from flray.plugins import files, live
+from flray.plugins.parameters import named_paths
 from flray.simulation import loop
 
 UNDECISIVE = ("data", "resources", "tracking")
@@ -22,18 +26,56 @@ ALWAYS_COUNTED = (
 )
 
 
-def cell_id(config: Config, dataset: Dataset) -> str:
+Code = Callable[[Component], str | None]
+
+
+def _whole_code(component: Component) -> str | None:
+    if source := plugins.source_of(component.reference):
+        return source.digest
+    return live.digest(component) if live.is_live(component) else None
+
+
+def _relevant_code(component: Component) -> str | None:
+    source = plugins.source_of(component.reference)
+    return source.relevant(component.title).text if source else _whole_code(component)
+
+
+def cell_id(
+    config: Config, dataset: Dataset, adapted: Sequence[str] = (), code: Code = _whole_code
+) -> str:
+    """`adapted` names what flray does to this cell's model that the first release did not."""
     defaults = {key: field.default for key, field in type(config).model_fields.items()}
     decisive = {
-        key: _essence(value)
+        key: _essence(value, code)
         for key, value in config
         if key in ALWAYS_COUNTED or not (key in UNDECISIVE or _is_default(value, defaults[key]))
     }
-    if corrected := corrections(config):
+    if corrected := [*corrections(config), *adapted]:
         decisive["corrections"] = corrected
-    holdout = config.data.holdout_count(len(dataset.y_train))
-    data = [dataset.fingerprint, holdout, config.data.revision]
+    data = [dataset.fingerprint, holdout_size(config.data, dataset), config.data.revision]
     return short_hash(decisive | {"data": data, "loop": loop.REVISION})
+
+
+def essence_id(config: Config, dataset: Dataset, adapted: Sequence[str] = ()) -> str:
+    """As the id, but the same after an edit to a plugin's file that cannot reach its class."""
+    return cell_id(config, dataset, adapted, _relevant_code)
+
+
+def setting_id(config: Config) -> str:
+    """Of the config as it is written, whatever its files hold."""
+    return short_hash(config.model_dump(mode="json", exclude={"resources", "tracking"}))
+
+
+def contents(config: Config, dataset: Dataset) -> dict[str, str]:
+    """The digests that go into the id, by a name for the user: to tell which one has changed."""
+    found = {"the data": dataset.fingerprint}
+    for plugin in config.plugins():
+        source = plugins.source_of(plugin.reference)
+        texts = source.files if source else {f"the class {plugin.title}": live.digest(plugin)}
+        found |= {name: short_hash(text) for name, text in texts.items()}
+        paths = (value for value in named_paths(plugin).values() if isinstance(value, Path))
+        found |= {str(path): files.digest(path) for path in paths if path.is_file()}
+    return found
 
 
 def short_hash(value: Any) -> str:
@@ -47,19 +89,17 @@ def _is_default(value: Any, default: Any) -> bool:
     return value == default and not isinstance(value, Path)
 
 
-def _essence(value: Any) -> Any:
+def _essence(value: Any, code: Code = _whole_code) -> Any:
     """Defaults are left out, so that a key added in a later release changes no identity."""
     if isinstance(value, BaseModel):
-        fields = type(value).model_fields
-        essence = {k: _essence(v) for k, v in value if not _is_default(v, fields[k].default)}
+        defaults = {key: field.default for key, field in type(value).model_fields.items()}
+        essence = {k: _essence(v, code) for k, v in value if not _is_default(v, defaults[k])}
         if isinstance(value, Component):
-            source = plugins.source_of(value.reference)
             revisions = [vars(base).get("revision", 1) - 1 for base in type(value).__mro__]
-            essence["<code>"] = [value.title, sum(revisions), source and source.digest]
+            essence["<code>"] = [value.title, sum(revisions), code(value)]
         return essence
     if isinstance(value, Path) and value.is_file():
-        with value.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return files.digest(value)
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
-    return [_essence(item) for item in value] if isinstance(value, list | tuple) else value
+    return [_essence(item, code) for item in value] if isinstance(value, list | tuple) else value

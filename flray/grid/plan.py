@@ -27,6 +27,16 @@ class Node:
     has_driver: bool = False
 
 
+class Share(NamedTuple):
+    """One component's part of a cell's memory."""
+
+    key: str
+    title: str
+    kept: float
+    memory: float
+    """In all: what it keeps, the checkpoints of that, and what it works with."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Demand:
     """The most that any cell of a grid needs."""
@@ -39,12 +49,11 @@ class Demand:
     gpu_memory: float
     round_memory: float
     """For the updates that a round holds at once."""
-    state_memory: float = 0
-    """For what the algorithm keeps of every client that takes part, and its checkpoints."""
+    shares: tuple[Share, ...] = ()
 
     @property
     def runner_memory(self) -> float:
-        return self.round_memory + self.state_memory
+        return self.round_memory + sum(share.memory for share in self.shares)
 
 
 class ActorSize(NamedTuple):
@@ -82,13 +91,7 @@ def actor_size(wanted: Resources, demand: Demand, nodes: Sequence[Node]) -> Acto
             "clients.per_round",
         )
     if demand.runner_memory > largest:
-        raise InputError(
-            f"keeps a state for every client that takes part, which with its checkpoints needs "
-            f"{demand.state_memory / GB:,.1f} GB, but the largest node has room for "
-            f"{(largest - demand.round_memory) / GB:.1f} GB. Lower clients.count or rounds, or use "
-            "a smaller model.",
-            "algorithm",
-        )
+        raise _too_large(max(demand.shares, key=lambda share: share.memory), demand, largest)
     actors, runners = _least(wanted, demand)
     # A GPU actor takes no CPU, or the clients could starve everything else on their node. CPU
     # actors that outnumber the CPUs take none either, and share them.
@@ -111,6 +114,19 @@ def actor_size(wanted: Resources, demand: Demand, nodes: Sequence[Node]) -> Acto
             "resources.crypto_workers",
         )
     return size
+
+
+def _too_large(share: Share, demand: Demand, largest: float) -> InputError:
+    if share.kept > share.memory / 10:
+        need = f"keeps {_size(share.kept)} of state, {_size(share.memory)} with its checkpoints"
+        keys = "clients.count or rounds"
+    else:
+        need, keys = f"needs {_size(share.memory)} for a round's updates", "clients.per_round"
+    return InputError(
+        f"{share.title} {need}. The cell needs {_size(demand.runner_memory)} in all, but the "
+        f"largest node has {_size(largest)}. Lower {keys}, or use a smaller model.",
+        share.key,
+    )
 
 
 def _least(wanted: Resources, demand: Demand) -> tuple[int, int]:
@@ -210,19 +226,18 @@ def describe(runners: Sequence[Staffing], demand: Demand, nodes: Sequence[Node])
     pool = (
         f" and {_count(len(runner.crypto_nodes), 'crypto worker')}" if runner.crypto_nodes else ""
     )
-    state = (
-        f" The clients' state takes up to {_size(demand.state_memory)} a cell, with checkpoints."
-    )
+    kept = sum(share.kept for share in demand.shares)
+    state = f" A cell keeps up to {_size(kept)} of state between rounds." if kept else ""
     return (
         f"Plan: {_count(demand.cells, 'cell')}, {len(runners)} at a time, each with "
         f"{_count(runner.actors, 'client actor')} ({device}, {hosting}){pool}. "
         f"Cluster: {_count(len(nodes), 'node')} with {describe_nodes(nodes)}."
-        f"{state if demand.state_memory else ''}"
+        f"{state}"
     )
 
 
 def _size(memory: float) -> str:
-    return f"{memory / GB:.1f} GB" if memory >= GB else f"{memory / 1e6:.1f} MB"
+    return f"{memory / GB:,.1f} GB" if memory >= GB else f"{max(memory / 1e6, 0.1):.1f} MB"
 
 
 def _count(number: float, noun: str) -> str:

@@ -8,16 +8,27 @@ from torch import Tensor, nn
 
 from flray.data.dataset import Dataset
 from flray.errors import InputError
+from flray.models.adapting import adapt, frozen_buffers, is_exported
 from flray.models.base import Model
+from flray.models.scaling import WIDE, Standardize, Widen
 
 CPU = torch.device("cpu")
 
 
 class Network:
-    """`vector` holds the trainable `parameters` first, then the float buffers (BatchNorm's)."""
+    """`vector` holds the trainable `parameters` first, then the float buffers (BatchNorm's).
+
+    What is frozen is not in it: every process builds that from the seed.
+    """
 
     def __init__(self, module: nn.Module, device: torch.device = CPU) -> None:
-        self.module = module.to(device, torch.float32)
+        self.module = self.own = module.to(device)
+        """`own` is the module as its model built it."""
+        self.adapted: list[str] = []
+        saved, frozen = module.state_dict(), frozen_buffers(module)
+        for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+            if tensor.is_floating_point() and not name.endswith(WIDE):
+                tensor.data = tensor.data.float()
         self.device = device
         named = {name: p for name, p in module.named_parameters() if p.requires_grad}
         self.trainable: list[Tensor] = list(named.values())
@@ -28,8 +39,11 @@ class Network:
         }
         if not self.trainable:
             raise InputError("has no trainable parameters.", "model")
-        saved = module.state_dict()
-        buffers = [buffer for name, buffer in module.named_buffers() if name in saved]
+        buffers = [
+            buffer
+            for name, buffer in module.named_buffers()
+            if name in saved and buffer not in frozen
+        ]
         self._counters = [buffer for buffer in buffers if not buffer.is_floating_point()]
         self._first_counts = [counter.clone() for counter in self._counters]
         tensors = self.trainable + [buffer for buffer in buffers if buffer.is_floating_point()]
@@ -57,37 +71,38 @@ def _views(flat: Tensor, like: list[Tensor]) -> list[Tensor]:
     ]
 
 
-class Standardize(nn.Module):
-    """Scales a table's columns inside the model, so that the saved model takes raw rows."""
-
-    mean: Tensor
-    spread: Tensor
-
-    def __init__(self, mean: np.ndarray, spread: np.ndarray) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32), persistent=False)
-        self.register_buffer("spread", torch.tensor(spread, dtype=torch.float32), persistent=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean) / self.spread
-
-
 def build_network(
     model: Model, dataset: Dataset, rng: np.random.Generator, device: torch.device = CPU
 ) -> Network:
     """`model` fitted to `dataset`, with first weights that depend on `rng` alone."""
     with torch.random.fork_rng(devices=[]):
         seed_torch(rng, CPU)
-        module = model.build(dataset.shape)
-    if not isinstance(module, nn.Module):
-        raise InputError(f"{model.title}.build must return a torch.nn.Module.", "model")
-    if len(dataset.shape.sample) == 1:
-        module = nn.Sequential(Standardize(*dataset.feature_moments), module)
+        own = model.build(dataset.shape)
+        if not isinstance(own, nn.Module):
+            raise InputError(f"{model.title}.build must return a torch.nn.Module.", "model")
+        module, adapted = _behind_scaling(own, dataset), []
+        if type(model).build.__module__.partition(".")[0] != "flray":
+            adapted = adapt(
+                module, dataset.train(CPU).take(slice(2)).x.clone(), dataset.shape.classes
+            )
     if model.static:
         for parameter in module.parameters():
             if parameter.dim() == 4:
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
-    return Network(module, device)
+    network = Network(module, device)
+    network.own, network.adapted = own, adapted
+    return network
+
+
+def _behind_scaling(module: nn.Module, dataset: Dataset) -> nn.Module:
+    """A model that flray saved has its scaling inside."""
+    saved = (layer for layer in module.modules() if is_exported(layer))
+    inside = {name.rpartition(".")[2] for layer in saved for name, _ in layer.named_buffers()}
+    if dataset.shift and WIDE[0] in inside:
+        return nn.Sequential(Widen(dataset.shift), module)
+    if len(dataset.shape.sample) == 1 and not dataset.is_as_saved and "spread" not in inside:
+        return nn.Sequential(Standardize(*dataset.feature_moments), module)
+    return module
 
 
 def seed_torch(rng: np.random.Generator, device: torch.device) -> None:

@@ -6,6 +6,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from flray.algorithms.context import ServerContext
+from flray.component import Need, Sizes
 from flray.optimizers.base import ServerOptimizer
 
 
@@ -16,6 +17,9 @@ class AdaptiveOptimizer(ServerOptimizer):
     """m = beta1 m + (1 - beta1) g, for the gradient g."""
     tau: PositiveFloat = 1e-3
     """Added to sqrt(v). The smaller it is, the more the rate adapts."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(kept=2 * sizes.vector)
 
     @abstractmethod
     def _next_v(self, v: Tensor | float, square: Tensor) -> Tensor: ...

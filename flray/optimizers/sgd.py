@@ -2,6 +2,7 @@ from pydantic import Field
 from torch import Tensor
 
 from flray.algorithms.context import ServerContext
+from flray.component import Need, Sizes
 from flray.optimizers.base import ServerOptimizer
 
 
@@ -9,6 +10,9 @@ class Sgd(ServerOptimizer):
     """Adds `server.lr` times the defence's result to the model."""
 
     name = "sgd"
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need()
 
     def direction(self, gradient: Tensor, context: ServerContext) -> Tensor:
         return gradient
@@ -22,6 +26,9 @@ class Momentum(ServerOptimizer):
 
     beta: float = Field(0.9, ge=0, lt=1)
     """How much of v lasts a round."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(kept=sizes.vector)
 
     def direction(self, gradient: Tensor, context: ServerContext) -> Tensor:
         self.state["velocity"] = self.beta * self.state.get("velocity", 0) + gradient

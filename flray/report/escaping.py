@@ -1,31 +1,13 @@
-"""Keeps a user's text text, in each format. The page relies on Jinja2 for that."""
+"""Keeps a user's text text, in Markdown, CSV and file names. The page relies on Jinja2."""
 
 import re
 
-LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    # Braces keep these from being read as an option of the `\\` before them, or as a ligature.
-    **{character: f"{{{character}}}" for character in "[]*-"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
-    "'": r"\textquotesingle{}",
-    '"': r"\texttt{\char34}",
-}
 NUMBER = re.compile(r"-\d+(\.\d+)?(e[-+]?\d+)?")
 LONGEST_SLUG = 50
 
 
 def one_line(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
-
-
-def latex(text: str) -> str:
-    return "".join(LATEX.get(character, character) for character in one_line(text))
 
 
 def markdown(text: str) -> str:

@@ -1,5 +1,6 @@
 """Puts a report's files together."""
 
+import hashlib
 import re
 from pathlib import Path
 
@@ -14,6 +15,15 @@ from flray.report.records import History
 
 PAGE = "report.html"
 PICTURE = re.compile(rf"heatmap-({'|'.join(q.key for q in HEADLINES)})(-\d+-.*)?\.png")
+
+
+def folder_for(name: str, reports: Path) -> Path:
+    """`lr=0.1` and `lr=-0.1` have one slug, and the second must not replace the first."""
+    plain = reports / (slug(name) or "flray")
+    own = plain.with_name(f"{plain.name}-{hashlib.sha256(name.encode()).hexdigest()[:8]}")
+    table, heading = plain / "table.md", tables.as_markdown(name, []).encode().splitlines()[:1]
+    is_taken = table.is_file() and table.read_bytes().splitlines()[:1] != heading
+    return own if is_taken or own.is_dir() else plain
 
 
 def write_report(history: History, folder: Path) -> Path:

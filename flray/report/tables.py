@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from flray.report import escaping, readings
+from flray.report.latex_text import latex
 from flray.report.layout import Facet
 from flray.report.maps import QUANTITIES, HeatMap, Tile
 from flray.report.ranking import Ranking
@@ -63,12 +64,12 @@ def as_markdown(name: str, tables: list[Table]) -> str:
 def as_latex(name: str, tables: list[Table]) -> str:
     lines = [r"% Needs \usepackage{booktabs} and \usepackage{graphicx}."]
     for table in tables:
-        texts = _texts(table, escaping.latex, _in_math)
+        texts = _texts(table, latex, _in_math)
         head, *rows = (" & ".join(row) + r" \\" for row in texts)
         columns = len(table.head) - 1
         tabular = [rf"\begin{{tabular}}{{l{'r' * columns}}}", r"\toprule", head, r"\midrule"]
         tabular += [*rows, r"\bottomrule", r"\end{tabular}%"]
-        caption = escaping.latex(f"{name}: {table.title}. {METHOD}")
+        caption = latex(f"{name}: {table.title}. {METHOD}")
         lines += ["", r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
         # It shrinks a table that is too wide, and leaves any other as it is.
         lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]

@@ -40,8 +40,10 @@ def submit_job(
     """Returns the exit status."""
     with messages_on_stderr():
         job = load_job(file, overrides)
+        _validate(job)  # first, since it shows which files the plugins open
         bundle = Bundle(job, upload_data)
-        _validate(job)
+    for path in sorted(bundle.left_behind):
+        typer.echo(f"{path} is not sent: the cluster must have it, or add --upload-data.", err=True)
     service = running_service(flray_home())
     address = jobs_api.choose_address(address, service)
     is_served = service and service.ray == address

@@ -38,7 +38,9 @@ class Federation:
         """What the clients sent, as far as the server can reach it."""
         reports = sent.reports.values()
         if self._keys:
-            return EncryptedUpdates(reports, sent.held, self._keys, self.watch)
+            return EncryptedUpdates(
+                reports, sent.held, self._keys, self.watch, self.server.parameters
+            )
         if sent.sum_over:
             return SummedUpdates(reports, sent.total, sent.sum_over, sent.held)
         return PlainUpdates(reports, sent.held.read, self.server.parameters, self._rule_device)

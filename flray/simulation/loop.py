@@ -8,6 +8,7 @@ from dataclasses import replace
 from math import isfinite
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from flray.models.network import CPU
@@ -22,6 +23,8 @@ from flray.workers import Workers
 REVISION = 1
 """Raise it when a change outside the components alters results."""
 
+READS = "reads"
+"""In a round's entry until it is stored: the files that plugins have newly opened."""
 CHECKPOINT_SECONDS = 2.0
 CHECKPOINT_SHARE = 0.03  # of the time, at most, for a large state
 
@@ -38,6 +41,7 @@ class Simulation:
     ) -> None:
         # A plugin may write to its private attributes, and the caller's config must stay as it is.
         setup = replace(setup, config=deepcopy(setup.config))
+        self._journal = setup.config.journal()
         self.federation = Federation(setup, workers, crypto, rule_device)
         self.state = self.federation.first_state()
 
@@ -65,11 +69,17 @@ class Simulation:
         seconds = {f"seconds/{name}": spent for name, spent in self.federation.watch.lap().items()}
         metrics = {name: float(value) for name, value in (record.metrics | seconds).items()}
         entry = {"round": self.state.round, "metrics": metrics, "clients": record.clients}
+        clients = self.federation.clients
+        if reads := self._journal.news() | clients.reads:
+            entry[READS], clients.reads = reads, {}
         if is_last:
             assert record.confusion is not None
+            count = self.federation.server.parameters
+            first, last = self.federation.first_model[:count], self.state.model[:count]
             entry["final"] = {
                 "model_sha256": hashlib.sha256(self.state.model.data).hexdigest(),
                 "diverged": not isfinite(metrics["loss"]) or record.nothing_finite,
+                "unchanged": np.array_equal(first, last),
                 "confusion": record.confusion.tolist(),
             }
         return entry | {"time": time.time()}

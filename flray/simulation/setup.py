@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from flray.config.schema import Config
+from flray.data.base import holdout_size
 from flray.data.dataset import Dataset
 from flray.data.shards import Shards, split
 from flray.models.network import CPU, Network, build_network
@@ -17,7 +18,8 @@ def shards_of(config: Config, dataset: Dataset) -> Shards:
         dataset.y_train,
         config.partition,
         clients=config.clients.count,
-        holdout=config.data.holdout_count(len(dataset.y_train)),
+        holdout=holdout_size(config.data, dataset),
+        validation=dataset.validation,
         seed=config.seed,
     )
 

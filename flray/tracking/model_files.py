@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 import safetensors.torch
 import torch
+from torch import nn
 
 from flray import plugins
 from flray.config.schema import Config
 from flray.data.dataset import Dataset, as_tensor
 from flray.models.network import CPU, build_network
+from flray.models.scaling import Narrow
 from flray.randomness import stream
 from flray.tracking.store import quiet_mlflow
 
@@ -33,6 +35,8 @@ def export(config: Config, dataset: Dataset, weights: np.ndarray) -> dict[str, b
     for tensor in (*module.parameters(), *module.buffers()):
         tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
     example = torch.zeros_like(dataset.train(CPU).take(slice(2)).x).numpy()
+    if dataset.shift:
+        module, example = nn.Sequential(Narrow(dataset.shift), module), example.astype(np.float64)
     with tempfile.TemporaryDirectory() as scratch, quiet_mlflow():
         import mlflow.pytorch
 
@@ -44,7 +48,7 @@ def export(config: Config, dataset: Dataset, weights: np.ndarray) -> dict[str, b
                     module, folder / "model", input_example=example, pip_requirements=requirements
                 )
         except Exception as error:
-            state = {name: tensor.clone() for name, tensor in module.state_dict().items()}
+            state = {name: tensor.clone() for name, tensor in network.own.state_dict().items()}
             return {
                 "model/state_dict.safetensors": safetensors.torch.save(state),
                 NOT_EXPORTED: plugins.describe(error).encode(),

@@ -52,6 +52,7 @@ class Spool:
         self.folder = folder
         self.round = 0
         self._journal = folder / "rounds.jsonl"
+        self._inputs = folder / "inputs.json"
         self._ends = [0]  # where each committed round ends in the journal
         self._lock = threading.Lock()
 
@@ -91,6 +92,15 @@ class Spool:
                 for old in self._checkpoints()[KEPT_CHECKPOINTS:]:
                     old.unlink()
 
+    def inputs(self) -> dict[str, Any] | None:
+        """What the rounds so far have read, if it was recorded."""
+        return json.loads(self._inputs.read_bytes()) if self._inputs.exists() else None
+
+    def keep_inputs(self, inputs: dict[str, Any]) -> None:
+        with writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            write_atomically(self._inputs, json.dumps(inputs).encode())
+
     def records(self, after: int = 0) -> Iterator[Record]:
         with self._lock:
             ends = self._ends[after:]
@@ -109,6 +119,7 @@ class Spool:
         with state, self._journal.open("rb") as journal, zipfile.ZipFile(target, "w") as archive:
             archive.writestr("checkpoint.safetensors", state.read())
             archive.writestr(self._journal.name, journal.read(end), zipfile.ZIP_DEFLATED, 1)
+            archive.writestr(self._inputs.name, json.dumps(self.inputs()))
 
     def unpack(self, packed: Path) -> None:
         """Take over a packed spool, if it is intact and further on than this one."""
@@ -116,11 +127,15 @@ class Spool:
             with zipfile.ZipFile(packed) as archive:
                 state = archive.read("checkpoint.safetensors")
                 journal = archive.read(self._journal.name)
+                has_inputs = self._inputs.name in archive.namelist()
+                inputs = has_inputs and json.loads(archive.read(self._inputs.name))
             round = checkpoint.loads(state)["round"]
         except (zipfile.BadZipFile, checkpoint.DamagedCheckpoint):
             return
         self.rewind()
         if round > self.round:
+            if inputs:
+                self.keep_inputs(inputs)
             with writing(self.folder):
                 write_atomically(self._journal, journal)
                 write_atomically(self._checkpoint_path(round), state)

@@ -11,6 +11,7 @@ from flray.tracking.schema import ROUND_SECONDS
 
 LAST_EVALUATIONS = 5
 LAST_SHARE = 0.2  # of the rounds: earlier evaluations are of a model that is still learning
+MOST_ROUNDING = 0.5  # of a step's length
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,19 @@ class Summary:
     time: float
 
 
-def summarize(records: Iterable[dict[str, Any]]) -> Summary:
+def summarize(records: Iterable[dict[str, Any]], is_attacked: bool = False) -> Summary:
     sums: Any = Counter()
     seconds: list[float] = []
     evaluations: deque[tuple[int, dict[str, float]]] = deque(maxlen=LAST_EVALUATIONS)
     for record in records:
         metrics = record["metrics"]
         sums.update(metrics)
+        sums["sums"] += "rounding_error" in metrics
+        sums["swallowed"] += metrics.get("rounding_error", 0) > MOST_ROUNDING
+        sums["poison_checked"] += "attackers/poisoned" in metrics
+        sums["finite_attackers"] += sum(
+            row["malicious"] and "norm" in row for row in record["clients"]
+        )
         seconds.append(metrics[ROUND_SECONDS])
         for side in ("attackers", "honest"):
             if f"{side}/accepted" in metrics:
@@ -57,6 +64,11 @@ def summarize(records: Iterable[dict[str, Any]]) -> Summary:
         "diverged": record["final"]["diverged"],
         "clipped": sums["clipped_values"],
         "skipped_rounds": sums["skipped"],
+        "attack_absent": is_attacked and not sums["attackers/present"],
+        "attack_dropped": sums["attackers/present"] and not sums["finite_attackers"],
+        "nothing_poisoned": sums["poison_checked"] and not sums["attackers/poisoned"],
+        "rounded_away": sums["swallowed"] and 2 * sums["swallowed"] >= sums["sums"],
+        "model_unchanged": record["final"].get("unchanged"),
     }
     flags = [flag for flag, is_raised in raised.items() if is_raised]
     return Summary(scores, totals, seconds, flags, record["final"], record["time"])

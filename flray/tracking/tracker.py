@@ -11,10 +11,12 @@ from typing import Self
 from flray.errors import InputError
 from flray.grid.cells import Cell, Grid
 from flray.grid.identity import short_hash
+from flray.grid.inputs import Inputs
 from flray.results import Result, Results
 from flray.tracking import description, schema, stored_runs, views
 from flray.tracking.history import log_report
 from flray.tracking.locks import Locks
+from flray.tracking.reuse import Reuse, say_what_changed
 from flray.tracking.spool import Spool, writing
 from flray.tracking.store import Store, is_server
 from flray.tracking.upload import Destination, Upload, restore_mirror
@@ -41,9 +43,8 @@ class Tracker:
         with store.alone():
             runs = list(store.runs(self._experiment_id))[::-1]
             stored_runs.mark_orphans(store, runs, self._locks)
-            self._earlier = {run.data.tags.get(schema.CELL_ID): run for run in runs}
-            if fresh:
-                self._supersede()
+            self._stored = Reuse(store, runs, grid.cells)
+            self._supersede(grid.cells if fresh else list(filter(self._is_outdated, grid.cells)))
             self._locks.acquire(grid.id)
             self.parent_id = stored_runs.open_parent(
                 store, self._experiment_id, grid, [] if fresh else runs, started
@@ -54,7 +55,7 @@ class Tracker:
         else:
             log.info("%s with `flray ui` on %s.", views.WATCH, platform.node())
         for cell in grid.cells:  # now, while MLflow is known to be up
-            if (run := self._earlier.get(cell.id)) and schema.COMPLETE in run.data.tags:
+            if (run := self._stored.of(cell)) and schema.COMPLETE in run.data.tags:
                 self._results[cell.id] = stored_runs.adopt(store, run, cell, self.parent_id)
         self._to = Destination(store, self._experiment_id, grid.job.name, self.parent_id)
         self._uploader = Uploader(store, self._uploaded)
@@ -84,12 +85,14 @@ class Tracker:
             self._locks.release(cell.id)
             return None
         spool = Spool(self._folder / cell.id)
-        if (run := self._earlier.get(cell.id)) and is_server(self._store.uri):
+        if (run := self._stored.of(cell)) and is_server(self._store.uri):
             try:
                 restore_mirror(self._store, run.info.run_id, spool)
             except Exception as error:  # without the mirror, rounds are merely computed again
                 if not is_outage(error, self._store):
                     raise
+        if self._has_changed_since(cell, spool):
+            self._discard(cell)
         upload = Upload(cell, spool, self._to)
         self._uploader.add(upload)
         return upload
@@ -125,14 +128,34 @@ class Tracker:
             upload.spool.remove()
         self._locks.release(upload.cell.id)
 
-    def _supersede(self) -> None:
-        for cell in self._grid.cells:
+    def _is_outdated(self, cell: Cell) -> bool:
+        if not (run := self._stored.of(cell)):
+            self._stored.explain(cell)
+            return False
+        return schema.COMPLETE in run.data.tags and not self._stored.still_holds(cell, run)
+
+    def _has_changed_since(self, cell: Cell, spool: Spool) -> bool:
+        """Whether the rounds in the spool were made from other files."""
+        if not (stored := spool.inputs()):
+            return False
+        inputs = Inputs(cell.config, stored)
+        inputs.settle()
+        return say_what_changed(cell, inputs.changed())
+
+    def _supersede(self, cells: list[Cell]) -> None:
+        for cell in cells:
             if not self._locks.acquire(cell.id):
-                raise InputError(
-                    f"another process is running '{cell.label}'. Stop it first.", "--fresh"
-                )
+                raise InputError(f"another process is running '{cell.label}'. Stop it first.")
             self._locks.release(cell.id)
-        for cell in self._grid.cells:
-            Spool(self._folder / cell.id).remove()
-            if run := self._earlier.pop(cell.id, None):
+        for cell in cells:
+            self._discard(cell)
+
+    def _discard(self, cell: Cell) -> None:
+        # MLflow first: with the spool gone, nothing would tell that the run's rounds are void.
+        if run := self._stored.of(cell):
+            try:
                 stored_runs.supersede(self._store, run)
+            except Exception as error:
+                raise explained(error, self._store) from None
+        self._stored.forget(cell)
+        Spool(self._folder / cell.id).remove()

@@ -1,5 +1,6 @@
 """Sends one cell's rounds and files to its MLflow run. Any part can be repeated after a fault."""
 
+import json
 import logging
 import tempfile
 import time
@@ -10,11 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from flray.grid.cells import Cell
+from flray.grid.identity import contents
+from flray.grid.inputs import Inputs
 from flray.results import Result, Status
+from flray.simulation.loop import READS
 from flray.tracking import description, schema
 from flray.tracking.artifacts import write_artifacts
 from flray.tracking.model_files import NOT_EXPORTED
-from flray.tracking.spool import Spool, writing
+from flray.tracking.spool import Record, Spool, writing
 from flray.tracking.store import Store, is_server
 from flray.tracking.summary import Summary, summarize
 
@@ -43,10 +47,12 @@ class Ending:
 
 
 class Upload:
-    """The scheduler calls `end`; everything else is for the tracker's thread."""
+    """The scheduler calls `commit` and `end`; everything else is for the tracker's thread."""
 
     def __init__(self, cell: Cell, spool: Spool, to: Destination) -> None:
         self.cell, self.spool = cell, spool
+        self._inputs = Inputs.so_far(cell.config, spool.inputs())
+        self._contents = contents(cell.config, cell.dataset)
         self.run_id: str | None = None
         self.ending: Ending | None = None
         self._to, self._client = to, to.store.client
@@ -54,13 +60,27 @@ class Upload:
         self._mirror_due = 0.0
         self._is_closed = False
 
+    def commit(self, records: list[Record], checkpoint: bytes) -> None:
+        """What the rounds have read is stored first, so that none is ever kept without it."""
+        for record in records:
+            if READS in record:
+                self._inputs.add(record.pop(READS))
+        if self.cell.config.plugins():
+            self._inputs.settle()
+            self.spool.keep_inputs(self._inputs.as_json())
+        self.spool.commit(records, checkpoint)
+
     def end(
         self, status: Status, detail: str = "", model: Future[dict[str, bytes]] | None = None
     ) -> Result:
         """`detail` is the reason in one line, and then perhaps a traceback."""
         reason = detail.partition("\n")[0] or None
         result = Result(run_id=None, status=status, cell=self.cell.coordinates, reason=reason)
-        summary = summarize(self.spool.records()) if status == "finished" else None
+        summary = (
+            summarize(self.spool.records(), self.cell.config.is_attacked)
+            if status == "finished"
+            else None
+        )
         if summary:
             result = replace(
                 result,
@@ -169,6 +189,8 @@ class Upload:
             folder = Path(scratch)
             with writing(folder):
                 write_artifacts(folder, self.cell, self.spool, summary)
+                inputs = self._inputs.as_json() | {"contents": self._contents}
+                (folder / schema.INPUTS).write_text(json.dumps(inputs, indent=1))
                 for name, content in files.items():
                     (folder / name).parent.mkdir(parents=True, exist_ok=True)
                     (folder / name).write_bytes(content)

@@ -6,37 +6,37 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     BeforeValidator,
     Field,
-    NonNegativeFloat,
-    PositiveFloat,
-    PositiveInt,
     field_validator,
     model_validator,
 )
 
-from flray.component import Settings
+from flray.component import Decay, Rate, Settings
 from flray.errors import CellError
 from flray.registry import AsSpec, built
 from flray.training.schedules import Schedule
 from flray.validation import canonical
 
+MAX_STEPS = 10**9
+MAX_BATCH = 10**15  # the trainer counts many batches' rows in int64
+
 
 class Training(Settings):
     """How every client trains in a round. The optimiser starts afresh in each."""
 
-    epochs: PositiveInt | None = None
+    epochs: Annotated[int, Field(ge=1, le=MAX_STEPS)] | None = None
     """Passes over the client's data; 1 unless `steps` is given."""
-    steps: PositiveInt | None = None
+    steps: Annotated[int, Field(ge=1, le=MAX_STEPS)] | None = None
     """A fixed number of batches, in place of `epochs`."""
-    batch_size: PositiveInt = 32
+    batch_size: int = Field(32, ge=1, le=MAX_BATCH)
     optimizer: Annotated[Literal["sgd", "adam", "adamw"], BeforeValidator(canonical)] = "sgd"
     """Adam and AdamW are torch's, with its default betas and epsilon."""
-    lr: PositiveFloat = 0.01
+    lr: Rate = 0.01
     schedule: Annotated[Schedule, built("schedule"), AsSpec] = Field(
         "constant", validate_default=True
     )
     momentum: float = Field(0.9, ge=0, lt=1)
     """Of `sgd`."""
-    weight_decay: NonNegativeFloat = 0.0
+    weight_decay: Decay = 0.0
     augment: tuple[Literal["crop", "flip"], ...] = ()
     """Random changes to each training image, drawn anew at every step."""
     precision: Literal["float32", "bf16"] = "float32"

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,14 +20,21 @@ class EncryptedUpdates(Updates):
     """The clients weigh and encrypt, the server adds, and the clients decrypt the sum."""
 
     def __init__(
-        self, reports: Iterable[Report], held: HeldUpdates, keys: KeyHolder, watch: Stopwatch
+        self,
+        reports: Iterable[Report],
+        held: HeldUpdates,
+        keys: KeyHolder,
+        watch: Stopwatch,
+        parameters: int,
     ) -> None:
         super().__init__(reports)
         self._held, self._keys, self._watch = held, keys, watch
         self._bytes_up = self._bytes_down = self._clipped = 0
+        self._parameters, self._rounding = parameters, dict[str, float]()
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
         keys, self._clipped = self._keys, 0  # a second sum clips the same values
+        self._true_sums: dict[int, Any] = defaultdict(float)
         shares = dict(zip(self.clients, weights.tolist(), strict=True))
         with self._watch.phase("encrypt"):
             pieces = map(self._counted, keys.encrypt(shares, self._held))
@@ -34,7 +42,9 @@ class EncryptedUpdates(Updates):
             totals = add_ciphertexts(keys.cipher, keys.public, chosen, self._watch)
         self._bytes_down += sum(map(_bytes, totals))
         with self._watch.phase("decrypt"):
-            return torch.from_numpy(keys.decrypt(totals))
+            total = keys.decrypt(totals)
+        self._rounding = self._rounding or {"rounding_error": self._rounding_error(total)}
+        return torch.from_numpy(total)
 
     def traffic(self, receivers: int, vector_bytes: int, shared_bytes: int) -> dict[str, float]:
         """The clients derive the model and the algorithm's state from the sums themselves."""
@@ -42,12 +52,22 @@ class EncryptedUpdates(Updates):
             "bytes/up": self._bytes_up,
             "bytes/down": self._bytes_down * receivers,
             "clipped_values": self._clipped,
+            **self._rounding,
         }
 
     def _counted(self, piece: Encrypted) -> Encrypted:
         self._bytes_up += _bytes(piece.ciphertext)
-        self._clipped += piece.clipped if piece.weight else 0
+        if piece.weight:
+            self._clipped += piece.clipped
+            self._true_sums[piece.chunk] += piece.sample
         return piece
+
+    def _rounding_error(self, total: np.ndarray) -> float:
+        """As a share of the true sum's length, on a sample of the parameters."""
+        places = self._keys.sampled_places()
+        true = np.concatenate([part for _, part in sorted(self._true_sums.items())])
+        true, found = true[places < self._parameters], total[places[places < self._parameters]]
+        return float(np.linalg.norm(found - true) / np.linalg.norm(true)) if true.any() else 0.0
 
 
 def add_ciphertexts(

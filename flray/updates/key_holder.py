@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flray.crypto.base import Cipher, Ciphertext
-from flray.crypto.worker import Piece
+from flray.crypto.worker import Piece, sampled
 from flray.updates.held import HeldUpdates
 from flray.workers import Workers
 
@@ -18,6 +18,8 @@ class Encrypted(NamedTuple):
     chunk: int
     ciphertext: Ciphertext
     clipped: int
+    sample: np.ndarray
+    """Of the plaintext: for the experiment's records, and not for the server."""
 
 
 class KeyHolder:
@@ -30,6 +32,10 @@ class KeyHolder:
         count = -(-size // cipher.chunk_values)
         self._chunks = [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
 
+    def sampled_places(self) -> np.ndarray:
+        """Where in the vector the chunks' samples lie, one chunk after another."""
+        return np.concatenate([sampled(range(self._size)[chunk]) for chunk in self._chunks])
+
     def encrypt(self, weights: dict[int, float], updates: HeldUpdates) -> Iterator[Encrypted]:
         """A client without weight encrypts all the same, unless the scheme is `selected_only`."""
         senders = [c for c, weight in weights.items() if weight or not self.cipher.selected_only]
@@ -40,9 +46,9 @@ class KeyHolder:
             for matrix, row in [updates.where[c]]
             for chunk in self._chunks
         )
-        for index, (ciphertext, clipped), _ in self._pool.map("encrypt", calls):
+        for index, result, _ in self._pool.map("encrypt", calls):
             sender, chunk = divmod(index, len(self._chunks))
-            yield Encrypted(weights[senders[sender]], chunk, ciphertext, clipped)
+            yield Encrypted(weights[senders[sender]], chunk, *result)
 
     def decrypt(self, totals: list[Ciphertext]) -> np.ndarray:
         vector = np.empty(self._size, np.float32)

@@ -77,7 +77,7 @@ def test_cells_without_attack_measure_the_grids_backdoors():
         ({}, "clients.per_round=11", "clients.per_round: is 11, but there are 10"),
         ({}, "clients.malicious_per_round=1", "must be from 0 to 0"),
         ({"training": {"epochs": 1}}, "training.steps=3", "not both"),
-        ({}, "grid.seed=3", "grid.seed: must be a list"),
+        ({}, "grid.seed=[]", "grid.seed: must be a list"),
         ({}, "grid.resources.actors=[1, 2]", "changes no result"),
         ({}, "resources.actors=many", "resources.actors: should be 'auto', or be a valid integer"),
         ({"encryption": "she"}, "encryption.k1=990", "encryption: adding 10 ciphertexts needs"),
@@ -92,3 +92,42 @@ def test_a_mistake_names_its_key(values, override, message):
 @pytest.mark.parametrize("path", sorted(Path("jobs").rglob("*.yaml")), ids=str)
 def test_every_shipped_job_is_valid(path):
     assert any(not each.config.obstacle() for each in load_job(path).variants)
+
+
+def test_an_axis_with_one_bare_value_is_a_list_of_one():
+    job = load_job(
+        {"grid": {"seed": 3, "attack": {"name": "lml"}, "defense": "krum", "encryption": None}}
+    )
+    assert [each.label for each in job.variants] == [
+        "seed=3 attack=lml defense=krum encryption=none"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (
+            {"grid": {"attack": [{"name": "lml", "poison": [0.1, 0.5]}]}},
+            r"of its own, `attack.poison: \[",
+        ),
+        ({"grid": {"attack": {"name": "lml", "poison": [0.1, 0.5]}}}, "axis of its own"),
+        (
+            {"defense": "ppbrfl", "grid": {"defense.alpha": [5, 25, 45, 60]}},
+            r"write \[\[5, 25, 45, 60\]\]",
+        ),
+        ({"grid": {"seed": [[0, 1]]}}, "remove the inner brackets"),
+        ({"attack": {"name": "lml", "poison": [0.1, 0.5]}}, "list them under `grid`"),
+        ({"data": None}, "data: is empty. Give a name"),
+        ({"server": {"optimizer": ""}}, "server.optimizer: is empty"),
+        ({"name": "my\u00a0study"}, r"name: has a no-break space \(U\+00A0\) after 'my'"),
+        ({"defense": "kr\u200bum"}, "has a zero width space"),
+        ({"training." + "a." * 5000 + "a": 1}, "may nest 20 deep"),
+    ],
+)
+def test_an_error_names_its_cause(values, message):
+    with pytest.raises(InputError, match=message):
+        load_job(values)
+
+
+def test_a_no_break_space_in_a_components_name_is_a_space():
+    assert only({"attack": "label\u00a0flip"}).attack.name == "label_flip"

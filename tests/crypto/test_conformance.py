@@ -34,7 +34,7 @@ def encrypted_mean(cipher, updates, weights):
     adder, clipped = cipher.adder(keys.public), 0
     for row, weight in enumerate(weights):
         piece = Piece(row, slice(None), weight)
-        ciphertext, count = worker.encrypt(cipher, terms, piece, keys.secret, updates)
+        ciphertext, count, _ = worker.encrypt(cipher, terms, piece, keys.secret, updates)
         adder.add(ciphertext)
         clipped += count
     return cipher.decrypt(keys.secret, adder.total(), terms)[: updates.shape[1]], clipped

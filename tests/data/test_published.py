@@ -8,11 +8,13 @@ import threading
 import zipfile
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from flray import registry
+from flray.data import published
 from flray.errors import InputError
 
 IMAGES = np.random.default_rng(0).integers(256, size=(26, 28, 28), dtype=np.uint8)
@@ -59,6 +61,24 @@ def test_packed_or_unpacked_files_load_and_the_folder_is_left_alone(tmp_path, na
     before = sorted(tmp_path.rglob("*"))
     np.testing.assert_array_equal(data.dataset().x_train[:, 0], IMAGES)
     assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("packed", [True, False])
+def test_one_sets_files_never_pass_for_the_others(tmp_path, packed, monkeypatch):
+    fashion, raw = source("fashion_mnist", tmp_path), tmp_path / "MNIST" / "raw"
+    write_idx_files(raw, fashion.file_names(), packed=False)
+    with pytest.raises(InputError, match="is mnist's file, not fashion_mnist's"):
+        source("fashion_mnist", raw).dataset()
+    monkeypatch.setitem(published.IMAGE_SUMS, "mnist", {md5(raw / "train-images-idx3-ubyte")})
+    write_idx_files(fashion.folder, fashion.file_names(), packed=packed)
+    with pytest.raises(InputError, match="is mnist's file, not fashion_mnist's"):
+        fashion.dataset()
+
+
+def test_the_sums_of_the_packed_images_are_torchvisions():
+    for name in published.IMAGE_SUMS:
+        sums = source(name, Path()).downloads()[1]
+        assert {md5 for file, md5 in sums.items() if "images" in file} <= published.IMAGE_SUMS[name]
 
 
 def test_a_truncated_file_is_named(tmp_path):
@@ -117,4 +137,9 @@ def test_cifar_loads_packed_or_unpacked_and_only_the_publishers_pickles(tmp_path
     unpacked = data.dataset()
     np.testing.assert_array_equal(unpacked.x_train, pixels.reshape(10, 3, 32, 32))
     shutil.rmtree(folder)
+    assert data.dataset().fingerprint == unpacked.fingerprint
+    # As Python before 3.11.4 has it.
+    extract = tarfile.TarFile.extractall
+    monkeypatch.delattr(tarfile, "data_filter")
+    monkeypatch.setattr(tarfile.TarFile, "extractall", lambda self, to: extract(self, to))
     assert data.dataset().fingerprint == unpacked.fingerprint

@@ -5,6 +5,7 @@ from PIL import Image
 from flray import registry
 from flray.errors import InputError
 from flray.models.network import CPU
+from tests.local import setup_of
 
 RNG = np.random.default_rng(0)
 IMAGES = RNG.integers(256, size=(30, 3, 6, 5), dtype=np.uint8)
@@ -111,6 +112,115 @@ def test_a_missing_array_is_named(tmp_path):
     np.savez(tmp_path / "data.npz", x_train=IMAGES, y_train=LABELS)
     with pytest.raises(InputError, match="lacks x_test, y_test"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda role, split: f"{role.upper()}_{split}",
+        lambda role, split: f"{split}_{'images' if role == 'x' else 'labels'}",
+        lambda role, split: split.replace("val", "valid") + role.upper(),
+        lambda role, split: (
+            f"{split.replace('train', 'Training')}-{'data' if role == 'x' else 'targets'}"
+        ),
+    ],
+)
+def test_the_usual_names_load_and_a_validation_set_becomes_the_holdout(tmp_path, spell):
+    parts = {"train": slice(18), "val": slice(18, 24), "test": slice(24, 30)}
+    arrays = {"x": IMAGES, "y": LABELS}
+    np.savez(
+        tmp_path / "data.npz", **{spell(r, s): arrays[r][parts[s]] for r in arrays for s in parts}
+    )
+    for holdout, size in ((None, 6), (2, 2), (0, 0)):
+        setup = setup_of(data={"name": "npz", "path": tmp_path / "data.npz", "holdout": holdout})
+        x, shards = setup.dataset.x_train, setup.shards
+        np.testing.assert_array_equal(x[np.sort(shards.rows)], IMAGES[:18])
+        np.testing.assert_array_equal(x[shards.holdout], IMAGES[shards.holdout])
+        assert (len(shards.holdout), set(shards.holdout) <= {*range(18, 24)}) == (size, True)
+    np.testing.assert_array_equal(setup.dataset.x_test, IMAGES[24:])
+
+
+def test_two_arrays_with_one_meaning_need_the_key_that_settles_it(tmp_path):
+    np.savez(tmp_path / "data.npz", images=IMAGES, features=np.eye(30), labels=LABELS)
+    with pytest.raises(InputError, match=r"images and features could each be x.* \{x: images\}"):
+        read(tmp_path)
+    assert read(tmp_path, arrays={"x": "features"}).shape.sample == (30,)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        1.7e12 + np.arange(30.0),
+        17 * 10**11 + np.arange(30),
+        1e60 * np.arange(30),
+        1e-60 * np.arange(30),
+    ],
+)
+def test_a_column_that_float32_cannot_hold_is_standardised_first(tmp_path, column):
+    dataset = load(tmp_path, np.c_[column, np.arange(30) * 3])
+    expected = (np.arange(30) - 9.5) / np.arange(20).std()
+    np.testing.assert_allclose(np.r_[dataset.x_train, dataset.x_test][:, 0], expected, atol=1e-3)
+    assert dataset.x_train[:, 1].tolist() == [*range(0, 60, 3)]
+
+
+def test_a_table_that_float32_holds_is_left_alone(tmp_path):
+    table = RNG.normal(100, 10, (30, 3))
+    np.testing.assert_array_equal(load(tmp_path, table).x_train, table[:20].astype(np.float32))
+
+
+def photos(top, *folders):
+    """Each folder gets five pictures, of a shade that tells which folder it is."""
+    for shade, folder in enumerate(folders):
+        (top / folder).mkdir(parents=True)
+        for number in range(5):
+            Image.new("L", (5, 5), 10 + shade).save(top / folder / f"{number}.png")
+    return read(top, "image_folder", ".", grayscale=True)
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        ("Training/{}", "Testing/{}", "Validation/{}"),
+        ("seg_train/{}", "test_set/{}", "valid/{}"),
+        ("{}/train", "{}/test", "{}/val"),
+    ],
+)
+def test_folders_named_as_splits_are_never_classes(tmp_path, splits):
+    dataset = photos(tmp_path, *(split.format(label) for split in splits for label in "ab"))
+    assert (dataset.class_names, dataset.validation) == (("a", "b"), 10)
+    assert dataset.x_train[:, 0, 0, 0].tolist() == np.repeat([10, 11, 14, 15], 5).tolist()
+    assert set(dataset.x_test.flat) == {12, 13}
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    assert photos(tmp_path, "bus", "train").class_names == ("bus", "train")
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        (["Training", "Testing"], "named as splits, but hold no folder for each class"),
+        (["train/a", "training/a"], "train and training could each be the train set"),
+        (["learn/a", "test/a"], "no training set"),
+    ],
+)
+def test_splits_that_leave_a_doubt_are_refused(tmp_path, folders, message):
+    with pytest.raises(InputError, match=message):
+        photos(tmp_path, *folders)
+
+
+@pytest.mark.parametrize(
+    ("orientation", "stored"), [(3, lambda x: x[::-1, ::-1]), (6, np.rot90), (2, np.fliplr)]
+)
+def test_a_photo_is_turned_as_its_exif_says(tmp_path, orientation, stored):
+    upright, exif = IMAGES[0, 0], Image.Exif()
+    exif[0x0112] = orientation
+    for name in (f"{split}/{label}" for split in ("train", "test") for label in "ab"):
+        (tmp_path / name).mkdir(parents=True)
+        Image.fromarray(stored(upright).copy()).save(tmp_path / name / "0.png", exif=exif)
+    np.testing.assert_array_equal(
+        read(tmp_path, "image_folder", ".", grayscale=True).x_test[0, 0], upright
+    )
 
 
 def test_an_image_folder_loads(tmp_path):

@@ -62,7 +62,7 @@ def steps_of(store, run_id, metric="accuracy"):
 class Command:
     """`flray run --json` in a process of its own."""
 
-    def __init__(self, folder, values, *arguments, prefix=(), **environment):
+    def __init__(self, folder, values, *arguments, prefix=(), cwd=None, **environment):
         (job := folder / "job.json").write_text(json.dumps(values))
         self.log = folder / f"log-{time.monotonic_ns()}.txt"
         with self.log.open("w") as log:
@@ -70,6 +70,7 @@ class Command:
                 [*prefix, sys.executable, "-m", "flray", "run", str(job), "--json", *arguments],
                 stdout=subprocess.PIPE,
                 stderr=log,
+                cwd=cwd,
                 env=os.environ | {"FLRAY_HOME": str(folder / "home")} | environment,
                 # A test run in a shell's background would hand down an ignored Ctrl-C.
                 preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),

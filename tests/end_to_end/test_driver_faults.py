@@ -7,7 +7,8 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -28,6 +29,12 @@ from tests.local import simulate
 OWN_NETWORK = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
+def command_line(pid):
+    with suppress(psutil.Error):
+        return " ".join(psutil.Process(pid).cmdline())
+    return ""
+
+
 def statuses(store):
     return [[run.info.status for run in runs] for runs in runs_of(store, "job")]
 
@@ -42,9 +49,11 @@ def test_an_interrupted_and_then_killed_grid_resumes_in_the_same_runs(tmp_path):
         gate.wait()
         store, family = store_of(tmp_path / "home"), command.family()
         wait_for(lambda: statuses(store) == [["RUNNING"], ["FINISHED", "RUNNING"]])
+        (folder,) = {m for pid in family for m in re.findall(r"/tmp/flray-\w+", command_line(pid))}
         command.process.send_signal(signal_number)
         command.results(status)
-        wait_for(lambda: not any_alive(family), 90)
+        wait_for(lambda: not any_alive(family), 20)
+        assert not Path(folder).exists()
         assert "Traceback" not in command.log.read_text()
         return store
 

@@ -168,3 +168,20 @@ def test_plugins_and_their_state_travel_to_actors_and_outlive_one(tmp_path):
 def test_every_way_to_train_gives_the_same_bits_on_1_and_3_actors_after_a_kill(way, tmp_path):
     hashes = {sha for n in (1, 3) for sha in trained_with_a_loss(tmp_path / str(n), way, n)}
     assert len(hashes) == 1
+
+
+def test_a_file_that_only_an_actor_reads_is_followed_for_a_class_given_as_an_object(tmp_path):
+    table = tmp_path / "shift"
+
+    class Shifts(flray.Attack):
+        def poison_data(self, x, y, context):
+            return x, (y + int(table.read_text())) % 4
+
+    def run(shift):
+        table.write_text(shift)
+        (result,) = flray.run(LIGHT | {"name": "live", "clients": SOME_ATTACK, "attack": Shifts()})
+        return result.run_id, result.model_sha256
+
+    first, same, other = map(run, "112")
+    assert first == same
+    assert not {*first} & {*other}

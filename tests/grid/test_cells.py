@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from flray.actors.scaling import local_plan
 from flray.component import Settings
 from flray.config.job import load_job
 from flray.config.schema import Config
@@ -12,7 +11,6 @@ from flray.defenses.krum import Krum
 from flray.errors import InputError
 from flray.grid.cells import prepare
 from flray.grid.corrections import corrections
-from flray.grid.footprint import STATE_COPIES
 from flray.grid.identity import cell_id
 from flray.optimizers.sgd import Sgd
 from flray.simulation import loop
@@ -106,14 +104,8 @@ def test_a_plugins_cell_that_a_correction_can_change_is_not_reused(values, corre
 def test_the_plan_counts_the_state_of_clients_that_can_take_part(algorithm, vectors, rounds, seen):
     values = {"algorithm": algorithm, "rounds": rounds, "clients": {"count": 100, "per_round": 4}}
     demand = prepare(load_job(SMALL | values)).demand
-    assert demand.state_memory == STATE_COPIES * seen * vectors * 4 * (65 * 16 + 17 * 4)
-
-
-def test_clients_whose_state_cannot_fit_are_refused():
-    values = ["data.samples=200000", "clients.count=100000", "model.hidden=20000", "algorithm=dsgd"]
-    grid = prepare(load_job(SMALL, values))
-    with pytest.raises(InputError, match=r"algorithm: keeps a state .* needs 2,760.0 GB"):
-        local_plan(grid.cells[0].config.resources, grid.demand)
+    kept = seen * vectors + (algorithm == "scaffold")  # the server has a control too
+    assert sum(share.kept for share in demand.shares) == kept * 4 * (65 * 16 + 17 * 4)
 
 
 @pytest.mark.parametrize("way", WAYS_TO_TRAIN.values(), ids=WAYS_TO_TRAIN)

@@ -49,13 +49,20 @@ def release(tmp_path_factory):
     return folder
 
 
-def using(checkout):
-    return {"PYTHONPATH": str(checkout), "PYTHONSAFEPATH": "1"}
-
-
 def python_in(checkout, *arguments):
-    command = [sys.executable, *arguments]
-    return subprocess.check_output(command, env=os.environ | using(checkout), text=True)
+    environment = os.environ | {"PYTHONPATH": str(checkout)}
+    return subprocess.check_output(
+        [sys.executable, *arguments], cwd=checkout, env=environment, text=True
+    )
+
+
+def is_within(then, now):
+    """A later release may record more."""
+    if isinstance(then, dict):
+        return all(key in now and is_within(value, now[key]) for key, value in then.items())
+    if isinstance(then, list):
+        return len(then) == len(now) and all(map(is_within, then, now))
+    return repr(then) == repr(now)
 
 
 @pytest.mark.slow
@@ -63,7 +70,7 @@ def test_every_round_of_a_released_cell_is_the_same_to_the_bit(release):
     """Bits depend on the processor, so both sides are computed here."""
     then, now = (json.loads(python_in(each, record.__file__)) for each in (release, ROOT))
     assert {name: cell["id"] for name, cell in then.items()} == PINNED_IDS
-    differing = {name for name in then if json.dumps(then[name]) != json.dumps(now[name])}
+    differing = {name for name in then if not is_within(then[name], now[name])}
     assert differing == CORRECTED | NOISY
     for name in NOISY:
         losses = [side[name]["rounds"][-1]["metrics"]["loss"] for side in (then, now)]
@@ -75,7 +82,7 @@ def test_a_released_home_skips_its_finished_cells_and_resumes_the_broken_one(rel
     gate = Gate(tmp_path, at=6, pause=0.7)
     values = {"rounds": 7, "clients": {"count": 8, "malicious": 0.25}, "defense": "foolsgold"}
     job = LIGHT | values | {"grid": {"attack": ["none", "mimic", gate.attack]}}
-    broken = Command(tmp_path, job, **using(release))
+    broken = Command(tmp_path, job, cwd=release)
     gate.wait()
     wait_for(lambda: len(list((tmp_path / "home").glob("spool/*/*.json"))) == 2)
     broken.process.kill()
@@ -85,7 +92,7 @@ def test_a_released_home_skips_its_finished_cells_and_resumes_the_broken_one(rel
     results, log = today.results(), today.log.read_text()
     assert (log.count("already finished"), log.count("resuming after round")) == (2, 1)
     assert steps_of(store_of(tmp_path / "home"), results[2]["run_id"]) == [*range(1, 8)]
-    undisturbed = Command(tmp_path, job, "--fresh", **using(release)).results()
+    undisturbed = Command(tmp_path, job, "--fresh", cwd=release).results()
     assert [r["model_sha256"] for r in results] == [r["model_sha256"] for r in undisturbed]
 
 

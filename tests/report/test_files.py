@@ -8,8 +8,9 @@ import pytest
 from markdown_it import MarkdownIt
 from PIL import Image
 
-from flray.report import escaping
-from flray.report.files import write_report
+from flray.report import escaping, latex_text
+from flray.report.files import folder_for, write_report
+from flray.report.tables import Table, as_latex
 from tests.browser import chromium, needs_chromium
 from tests.report.helpers import (
     HOSTILE,
@@ -19,6 +20,8 @@ from tests.report.helpers import (
     run_of,
     seeds_of,
 )
+
+UNUSUAL = [*latex_text.MATH, *map(chr, [*range(0xA0, 0x500), *range(0x1E00, 0x2300)]), "日", "🙂"]
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +78,20 @@ def test_text_stays_text_in_markdown(hostile):
 
 
 def test_latex_is_escaped():
-    assert escaping.latex(r"[a_b] \x{5%}$") == r"{[}a\_b{]} \textbackslash{}x\{5\%\}\$"
+    assert latex_text.latex(r"[a_b] \x{5%}$") == r"{[}a\_b{]} \textbackslash{}x\{5\%\}\$"
+
+
+def test_letters_and_signs_beyond_ascii_become_macros_or_code_points():
+    expected = r"\ensuremath{{}\alpha}\ensuremath{{}\leq}\'{e}\ss{}\texttt{[U+65E5]}"
+    assert latex_text.latex("α≤éß日") == expected
+
+
+def test_two_experiments_with_one_slug_keep_their_own_reports(tmp_path):
+    names = ["lr=0.1", "lr=-0.1", "lr=0.1", "lr=-0.1"]
+    folders = [
+        write_report(history_of([run_of()], n), folder_for(n, tmp_path)).parent for n in names
+    ]
+    assert folders[0] == folders[2] == tmp_path / "lr-0.1" != folders[1] == folders[3]
 
 
 def test_file_names_are_plain(hostile):
@@ -94,6 +110,8 @@ def test_latex_compiles(hostile, tmp_path):
     (tmp_path / "paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
         + f"\n{(hostile / 'table.tex').read_text()}"
+        + as_latex("α ≤ 日", [Table("β", ["", "≥"], [(c, [c]) for c in UNUSUAL[:40]])])
+        + " ".join(map(latex_text.latex, UNUSUAL))
         + r"\end{document}"
     )
     done = subprocess.run(

@@ -160,3 +160,55 @@ def test_a_default_path_that_a_job_would_miss_is_refused(tmp_path):
     rule(tmp_path / "mine.py", default="Path('table.csv')")
     with pytest.raises(InputError, match="Mine's default `table`"):
         Bundle(job_in(tmp_path, defense="mine.py:Mine"), upload_data=False)
+
+
+READS = """
+import sys
+from pathlib import Path
+
+import flray
+
+HERE = Path(__file__).parent
+sys.path.insert(0, str(HERE.parent))
+import bundle_above
+
+AT_IMPORT = (HERE / ("com" + "puted")).read_text()
+
+
+class Reads(flray.Selector):
+    text: str
+    listed: list[Path]
+    far: str
+
+    def select(self, reports, context):
+        paths = [HERE / "beside.txt", HERE / f"round-{context.round}.txt", self.text, *self.listed]
+        return [bundle_above.VALUE, AT_IMPORT, *(Path(p).read_text() for p in (*paths, self.far))]
+"""
+SELECT_AS_A_JOB = f"""
+from types import SimpleNamespace
+from flray.config.job import load_job
+print(*load_job({CONFIG!r}).variants[0].config.defense.select([], SimpleNamespace(round=1)))
+"""
+
+
+@pytest.mark.parametrize("upload_data", [False, True])
+def test_the_files_that_a_plugin_reads_travel_with_it(tmp_path, monkeypatch, upload_data):
+    project, far = tmp_path / "user" / "project", write(tmp_path / "far" / "away", "g")
+    write(project / "rules" / "reads.py", READS)
+    write(project / "bundle_above.py", "VALUE = 'a'")
+    names = ["rules/computed", "rules/beside.txt", "rules/round-1.txt", "tables/text", "listed"]
+    for name, content in zip([*names, "rules/unread.txt"], "bcdefx", strict=True):
+        write(project / name, content)
+    monkeypatch.chdir(project)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.delitem(sys.modules, "bundle_above", raising=False)
+    named = {"text": "tables/text", "listed": ["listed"], "far": str(far)}
+    bundle = Bundle(job_in(project, defense={"name": "rules/reads.py:Reads", **named}), upload_data)
+    work = unpacked(bundle, tmp_path / "work")
+    shutil.rmtree(tmp_path / "user")
+    if upload_data:
+        far.unlink()
+    output = subprocess.check_output([sys.executable, "-c", SELECT_AS_A_JOB], cwd=work, text=True)
+    assert output.split() == list("abcdefg")
+    assert "unread.txt" not in own_files(bundle)
+    assert bundle.left_behind == (set() if upload_data else {far})

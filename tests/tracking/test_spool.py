@@ -75,6 +75,7 @@ def test_the_summary_worked_by_hand():
             "round": round,
             "time": 0,
             "final": {"diverged": False},
+            "clients": [{"malicious": True, "norm": 1.0}],
             "metrics": {
                 "seconds/round": 2.0,
                 "accuracy": round / 10,

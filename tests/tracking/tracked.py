@@ -30,6 +30,6 @@ def track(store, grid, fails=lambda cell: False):
                 setup = Setup(cell.config, cell.dataset, shards_of(cell.config, cell.dataset))
                 upload.spool.rewind()
                 steps = list(simulation_of(setup).run())
-                upload.spool.commit([step.record for step in steps], steps[-1].checkpoint)
+                upload.commit([step.record for step in steps], steps[-1].checkpoint)
                 upload.end("finished")
         return tracker.parent_id, tracker.finish()

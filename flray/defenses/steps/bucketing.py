@@ -2,6 +2,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
+from flray.component import Need, Sizes
 from flray.defenses.context import DefenseContext
 from flray.defenses.kernels import combine
 from flray.defenses.steps.base import Mixed, Step
@@ -19,6 +20,9 @@ class Bucketing(Step):
 
     size: PositiveInt = 2
     """The paper's s: the updates in a bucket."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need((3 * sizes.pairs + sizes.matrix) // self.size)
 
     def minimum_inputs(self, outputs: int) -> int:
         return (outputs - 1) * self.size + 1

@@ -1,6 +1,7 @@
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
+from flray.component import Need, Sizes
 from flray.defenses.context import DefenseContext
 from flray.defenses.kernels import add_noise, clip_factors, norms, scale_rows
 from flray.defenses.steps.base import Mixed, Step
@@ -19,6 +20,9 @@ class Clipping(Step):
     """By default, the round's median norm."""
     noise: NonNegativeFloat = 0.0
     """The standard deviation of the Gaussian noise on each coordinate of the result."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(sizes.matrix)
 
     def transform(self, updates: Tensor, context: DefenseContext) -> Mixed:
         lengths = norms(updates)

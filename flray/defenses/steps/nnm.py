@@ -2,8 +2,9 @@ import torch
 from pydantic import NonNegativeInt
 from torch import Tensor
 
+from flray.component import Need, Sizes
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import combine, squared_distances
+from flray.defenses.kernels import PAIRWISE, combine, squared_distances
 from flray.defenses.steps.base import Mixed, Step
 
 
@@ -15,6 +16,9 @@ class NearestNeighbourMixing(Step):
 
     f: NonNegativeInt = 1
     """The number of attackers to assume."""
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need(PAIRWISE * sizes.pairs + sizes.matrix)
 
     def minimum_inputs(self, outputs: int) -> int:
         return max(outputs, 2 * self.f + 1)

@@ -28,7 +28,7 @@ def rounds_of(cell):
     setup = Setup(cell.config, cell.dataset, shards_of(cell.config, cell.dataset))
     for record, _ in simulation_of(setup).run():
         timeless = {k: v for k, v in record["metrics"].items() if not k.startswith("seconds/")}
-        yield record | {"metrics": timeless, "time": None}
+        yield record | {"metrics": timeless, "time": None, "reads": None}
 
 
 if __name__ == "__main__":

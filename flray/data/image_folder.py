@@ -1,0 +1,123 @@
+"""The user's own images, in a folder for each class."""
+
+import logging
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from pydantic import PositiveInt
+
+from flray.data.arrays import check_fits_in_memory
+from flray.data.base import Arrays, UserFiles, split_off_test
+from flray.data.names import split_of
+from flray.errors import InputError
+
+log = logging.getLogger(__name__)
+
+IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+
+Labelled = list[tuple[Path, str]]
+
+
+class ImageFolder(UserFiles):
+    """A folder of images for each class, directly in `path` or under `train`, `test` and `val`."""
+
+    name = "image_folder"
+
+    size: PositiveInt | None = None
+    """Resize every image to this square. Without it all must have one size."""
+    grayscale: bool = False
+
+    def load(self, rng: np.random.Generator) -> Arrays:
+        if not self.path.is_dir():
+            raise InputError(f"there is no folder {self.path} on this machine.", "path")
+        splits = self._splits()
+        count = sum(map(len, splits.values()))
+        check_fits_in_memory(count * (self.size or 1) ** 2, str(self.path))
+        first = splits["train"][0][0]
+        shape = self._image(first).shape
+        check_fits_in_memory(count * int(np.prod(shape)), str(self.path))
+        # With no test set, the validation set is that.
+        present = [splits[name] for name in ("train", "test", "val") if name in splits]
+        arrays = [array for part in present for array in self._read(part, first, shape)]
+        if len(arrays) == 2:
+            return split_off_test(arrays[0], arrays[1], self.test_fraction, rng)
+        return tuple(arrays)
+
+    def _splits(self) -> dict[str, Labelled]:
+        tops = sorted(top for top in self.path.iterdir() if top.is_dir() and top.name[0] != ".")
+        by_split = [top for top in tops if split_of(top.name) and _images_in_subfolders(top)]
+        if by_split:
+            splits = self._by_name([(top, _images_in_subfolders(top)) for top in by_split])
+            for top in tops:
+                if top not in by_split and any(map(_is_image, top.rglob("*"))):
+                    log.warning("%s is left out: it is no split with a folder for each class.", top)
+            return splits
+        labelled = _images_in_subfolders(self.path)
+        if not labelled:
+            raise InputError(f"{self.path} has no class folders with images in them.", "path")
+        named = {split_of(label) for _, label in labelled}
+        if None not in named or {"train", "test"} <= named:
+            raise InputError(
+                f"the folders of {self.path} are named as splits, but hold no folder for each "
+                "class. Sort their images into such folders.",
+                "path",
+            )
+        inner = [split_of(file.relative_to(self.path).parts[1]) for file, _ in labelled]
+        if not all(inner):
+            return {"train": labelled}
+        splits = defaultdict(list)  # as in cat/train and cat/test
+        for split, item in zip(inner, labelled, strict=True):
+            splits[str(split)].append(item)
+        return self._with_training(dict(splits))
+
+    def _by_name(self, folders: list[tuple[Path, Labelled]]) -> dict[str, Labelled]:
+        splits: dict[str, Labelled] = {}
+        for folder, labelled in folders:
+            if splits.setdefault(split := str(split_of(folder.name)), labelled) is not labelled:
+                twins = " and ".join(f.name for f, _ in folders if split_of(f.name) == split)
+                raise InputError(f"{twins} could each be the {split} set. Rename one.", "path")
+        return self._with_training(splits)
+
+    def _with_training(self, splits: dict[str, Labelled]) -> dict[str, Labelled]:
+        if "train" not in splits:
+            raise InputError(
+                f"{self.path} has a {' and a '.join(splits)} set, but no training set. Name its "
+                "folder `train`.",
+                "path",
+            )
+        return splits
+
+    def _read(
+        self, labelled: Labelled, first: Path, shape: tuple[int, ...]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        images = np.empty((len(labelled), *shape), np.uint8)
+        for row, (file, _) in enumerate(labelled):
+            image = self._image(file)
+            if image.shape != shape:
+                raise InputError(f"{file} and {first} differ in size. Set data.size.")
+            images[row] = image
+        return images, np.array([label for _, label in labelled])
+
+    def _image(self, path: Path) -> np.ndarray:
+        from PIL import Image, ImageOps
+
+        try:
+            with Image.open(path) as file:
+                if file.mode.startswith(("I", "F")):
+                    raise InputError(f"{path} has more than 8 bits a pixel. Use an npz file.")
+                image = ImageOps.exif_transpose(file).convert("L" if self.grayscale else "RGB")
+        except (OSError, Image.DecompressionBombError) as error:
+            raise InputError(f"cannot read the image {path}: {error}") from None
+        return np.asarray(image.resize((self.size, self.size)) if self.size else image)
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def _images_in_subfolders(folder: Path) -> Labelled:
+    """Each with the name of its subfolder."""
+    files = sorted(file.relative_to(folder) for file in folder.glob("*/**/*") if _is_image(file))
+    shown = (file for file in files if not any(part[0] == "." for part in file.parts))
+    return [(folder / file, file.parts[0]) for file in shown]

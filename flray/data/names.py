@@ -1,0 +1,36 @@
+"""The usual names of splits and of arrays, in any spelling: `Training`, `val_labels`, `testX`."""
+
+import re
+
+SPLITS = {
+    "train": "training|train|trn",
+    "test": "testing|test|tst",
+    "val": "validation|validate|valid|val|dev",
+}
+ROLES = {
+    "x": "x|images?|imgs?|data|features?|inputs?|samples?",
+    "y": "y|labels?|targets?|lbls?|class(?:es)?",
+}
+FILLER = "(?:seg|set|data|dataset|images?|imgs?|split)?"
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def split_of(folder: str) -> str | None:
+    """`train`, `test` or `val`, if the folder is named as one."""
+    patterns = {split: f"{FILLER}(?:{words}){FILLER}" for split, words in SPLITS.items()}
+    return next((s for s, p in patterns.items() if re.fullmatch(p, _letters(folder))), None)
+
+
+def array_of(name: str) -> str | None:
+    """`x_train`, `y_val` and so on, or just `x` or `y`."""
+    for role, roles in ROLES.items():
+        if re.fullmatch(roles, _letters(name)):
+            return role
+        for split, words in SPLITS.items():
+            pattern = f"(?:{roles})(?:{words})|(?:{words})(?:set)?(?:{roles})"
+            if re.fullmatch(pattern, _letters(name)):
+                return f"{role}_{split}"
+    return None

@@ -1,0 +1,135 @@
+"""Tries a model on the data before a run, and lets it settle how ambiguous inputs are read."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+from torch.overrides import TorchFunctionMode
+
+from flray.config.schema import Config
+from flray.data.dataset import Dataset, Reading
+from flray.data.inputs import NotPixels
+from flray.data.npz import Npz
+from flray.errors import InputError
+from flray.models.base import Model
+from flray.models.network import CPU, Network, build_network
+from flray.randomness import stream
+
+log = logging.getLogger(__name__)
+
+MAX_PARAMETERS = 500_000_000
+CASTS = ("long", "int", "short", "to", "type", "type_as", "as_tensor")
+RESHAPING = ("View", "Squeeze", "Unsqueeze", "Reshape", "ConstantPad", "Select", "Clone")
+
+Loader = Callable[[Reading | None], Dataset]
+
+
+class Fit(NamedTuple):
+    dataset: Dataset
+    model_bytes: int
+    activation_bytes: int
+    """Of one sample."""
+    adapted: list[str]
+
+
+class ReadsIds(InputError):
+    """The model turns its inputs into whole numbers, so they must not be scaled."""
+
+
+def fit(config: Config, load: Loader) -> Fit:
+    """The first reading of the data that the model takes. If none, the usual one's error."""
+    data, is_own = config.data, [c for c in config.plugins() if c is config.model]
+    is_open = not (data.read_as or data.layout or data.scale)
+    if not (is_own and is_open and (isinstance(data, Npz) or not data.name)):
+        return _try(config.model, load(None), is_settled=True)
+    errors: list[Exception] = []
+    for reading in _readings(load, errors):
+        try:
+            return _try(config.model, load(reading), is_settled=False)
+        except Exception as error:
+            errors.append(error)
+    raise next((error for error in errors if isinstance(error, ReadsIds)), errors[0])
+
+
+def _readings(load: Loader, errors: list[Exception]) -> Iterator[Reading | None]:
+    """In the order of likelihood. `errors` grows as they are tried."""
+    usual = None
+    with suppress(NotPixels):
+        usual = load(None)
+    if usual and len(usual.saved_sample) > 2:
+        yield None
+    elif usual and usual.reading == "table":
+        yield from (None, "ids")
+        if isinstance(errors[0], ReadsIds) and not isinstance(errors[1], InputError):
+            yield "values"  # all are whole numbers, and the model takes some as floats
+    elif usual and (len(set(usual.saved_sample)) == 1 or usual.x_train.min() >= 0):
+        yield from (None, "values", "ids")
+    else:
+        yield from ("values", None, "ids")
+
+
+def _try(model: Model, dataset: Dataset, is_settled: bool) -> Fit:
+    if model.static:
+        with torch.device("meta"):
+            weights = model.build(dataset.shape).parameters()
+        if (count := sum(p.numel() for p in weights if not is_lazy(p))) > MAX_PARAMETERS:
+            raise InputError(f"has {count:,} parameters, over the limit of {MAX_PARAMETERS:,}.")
+    network, outputs = build_network(model, dataset, stream(0, "weights")), []
+
+    def count_output(layer: nn.Module, inputs: Any, output: Any) -> None:
+        outputs.append(output.nbytes if isinstance(output, Tensor) else 0)
+
+    for layer in network.module.modules():
+        layer.register_forward_hook(count_output)
+    x = dataset.train(CPU).take(slice(2)).x.clone()
+    if is_settled or dataset.reading == "ids" or dataset.scaling == "unchanged":
+        logits = network.module.eval()(x)
+    else:
+        with _WatchForIds(x.requires_grad_(), network):
+            logits = network.module.eval()(x.clone())
+    shape = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+    if shape != (2, dataset.shape.classes):
+        raise InputError(f"must map 2 samples to (2, {dataset.shape.classes}) logits, not {shape}.")
+    if _are_probabilities(logits):
+        log.warning(
+            "%s returns probabilities, and flray takes them for logits, so it will learn badly. "
+            "Remove its last softmax or sigmoid.",
+            model.title,
+        )
+    return Fit(dataset, network.vector.nbytes, sum(outputs) // 2, network.adapted)
+
+
+class _WatchForIds(TorchFunctionMode):
+    """Raises when whole numbers are made from the inputs alone, with no weight involved."""
+
+    def __init__(self, inputs: Tensor, network: Network) -> None:
+        super().__init__()
+        self._sources = [inputs, *network.trainable]
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        is_cast = getattr(func, "__name__", "") in CASTS and isinstance(result, Tensor)
+        is_whole = is_cast and not result.is_floating_point() and result.dtype != torch.bool
+        if is_whole and getattr(args[0], "requires_grad", False):
+            options: dict[str, Any] = {"allow_unused": True, "retain_graph": True}
+            by_input, *by_weight = torch.autograd.grad(args[0].sum(), self._sources, **options)
+            if by_input is not None and all(each is None for each in by_weight):
+                raise ReadsIds(
+                    "turns its inputs into whole numbers, which scaling would spoil. Set "
+                    "data.read_as to `values` to leave all of them unchanged, or to `table` or "
+                    "`images` to scale them all the same."
+                )
+        return result
+
+
+def _are_probabilities(logits: Tensor) -> bool:
+    made_by: Any = logits.grad_fn
+    while made_by and type(made_by).__name__.startswith(RESHAPING):
+        made_by = made_by.next_functions[0][0]
+    values = logits.detach().double()
+    adds_to_one = bool((values >= 0).all() and (values.sum(dim=1) - 1).abs().max() < 1e-5)
+    return adds_to_one or type(made_by).__name__.startswith(("Softmax", "Sigmoid"))

@@ -1,0 +1,39 @@
+"""Settings that can run, but probably not as the user expects."""
+
+from collections.abc import Iterator
+
+from flray.algorithms.scaffold import Scaffold
+from flray.config.job import Job
+from flray.config.schema import Config
+from flray.optimizers.adaptive import AdaptiveOptimizer
+from flray.training.settings import Training
+
+
+def warnings_for(config: Config, job: Job) -> Iterator[str]:
+    if config.obstacle():
+        return
+    clients = config.clients
+    swept_to_zero = not clients.malicious and "clients.malicious" in job.axes
+    if config.is_attacked and not clients.attackers and not swept_to_zero:
+        yield f"Nobody attacks: clients.malicious is {clients.malicious:g} of {clients.count}."
+    if config.attack.start > config.rounds:
+        yield f"Nobody attacks: attack.start is after the last round, {config.rounds}."
+    training, server = config.training, config.server
+    if training.optimizer != "sgd" and training.momentum != Training().momentum:
+        yield f"training.momentum is SGD's: {training.optimizer} does not use it."
+    if training.optimizer == "adamw" and not training.weight_decay:
+        yield "adamw is adam while training.weight_decay is 0."
+    if isinstance(server.optimizer, AdaptiveOptimizer) and "lr" not in server.model_fields_set:
+        yield (
+            f"Under {server.optimizer.title} every weight moves by up to about server.lr in a "
+            "round, and that is 1 by default. Try server.lr: 0.01."
+        )
+    if isinstance(config.algorithm, Scaffold) and (config.rule or config.defense.name != "fedavg"):
+        yield (
+            "What a defence clips or leaves out adds up in scaffold's control from round to round, "
+            "so the pair may be less robust than the defence alone."
+        )
+    if config.cipher and config.cipher.warning:
+        yield config.cipher.warning
+    if config.cipher and config.attack.needs_honest:
+        yield f"{config.attack.title} reads the honest updates: under encryption, a worst case."

@@ -1,0 +1,122 @@
+"""Makes a module as people write it into one that flray can train: inputs in, logits out."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.modules.dropout import _DropoutNd
+from torch.nn.parameter import is_lazy
+
+from flray.errors import InputError
+
+FROZEN = "_flray_frozen"
+LOGIT_NAMES = ("logits", "logit", "out", "output")
+
+
+def adapt(module: nn.Module, example: Tensor, classes: int) -> list[str]:
+    """In place. Returns what it did that changes how a module without faults trains."""
+    _freeze(module)
+    if any(map(is_lazy, (*module.parameters(), *module.buffers()))):
+        with torch.no_grad():
+            module.eval()(example)
+    module.register_forward_hook(partial(_as_logits, classes))
+    held = (layer for layer in module.modules() if hasattr(layer, FROZEN))
+    has_modes = any(isinstance(e, _DropoutNd) or [*e.buffers()] for h in held for e in h.modules())
+    return ["frozen layers stay frozen"] * has_modes + ["weights stay tied"] * _retie(module)
+
+
+def is_exported(module: nn.Module) -> bool:
+    """As `mlflow.pytorch.load_model` returns one: its mode was fixed when it was saved."""
+    return isinstance(module, torch.fx.GraphModule) and "train" in vars(module)
+
+
+def frozen_buffers(module: nn.Module) -> set[Tensor]:
+    held = (layer for layer in module.modules() if hasattr(layer, FROZEN))
+    return {buffer for layer in held for buffer in layer.buffers()}
+
+
+def _freeze(module: nn.Module) -> None:
+    """A layer that was built frozen stays in eval mode, whoever calls `train`."""
+    for layer in list(_frozen_as_built(module, parent_trains=False)):
+        _hold(layer)
+    for layer in module.train().modules():  # its own `train` may keep some in eval mode
+        is_constant = type(layer).__name__.startswith("FrozenBatchNorm")
+        if is_constant or (isinstance(layer, _NormBase) and not layer.training):
+            _hold(layer)
+
+
+def _frozen_as_built(layer: nn.Module, parent_trains: bool) -> Iterator[nn.Module]:
+    """Eval mode alone says little: that is how pretrained models come."""
+    weights = [*layer.parameters()]
+    is_fixed = bool(weights) and not any(weight.requires_grad for weight in weights)
+    is_singled_out = parent_trains and isinstance(layer, _NormBase)
+    if is_exported(layer) or (not layer.training and (is_fixed or is_singled_out)):
+        yield layer
+    else:
+        for child in layer.children():
+            yield from _frozen_as_built(child, layer.training)
+
+
+def _hold(layer: nn.Module) -> None:
+    stay = partial(_stay, layer)
+    vars(layer).update({FROZEN: True, "train": stay, "eval": stay})
+
+
+def _stay(layer: nn.Module, mode: bool = False) -> nn.Module:
+    return layer
+
+
+def _retie(module: nn.Module) -> bool:
+    """Weights that share memory but are two Parameters would drift apart in the flat vector."""
+    by_memory: dict[int, dict[str, nn.Parameter]] = {}
+    for name, weight in module.named_parameters():
+        if weight.numel() and not is_lazy(weight):
+            by_memory.setdefault(weight.untyped_storage().data_ptr(), {})[name] = weight
+    retied = False
+    for sharers in by_memory.values():
+        for (first, a), (second, b) in combinations(sharers.items(), 2):
+            if a.data_ptr() != b.data_ptr() or not (a.requires_grad or b.requires_grad):
+                continue
+            if (a.shape, a.stride()) != (b.shape, b.stride()):
+                raise InputError(
+                    f"{first} and {second} share memory in two shapes, and would drift apart. "
+                    "Keep one Parameter, and reshape or transpose it in `forward`.",
+                    "model",
+                )
+            owner, _, key = second.rpartition(".")
+            setattr(module.get_submodule(owner), key, module.get_parameter(first))
+            retied = True
+    return retied
+
+
+def _as_logits(classes: int, module: nn.Module, inputs: tuple[Any, ...], output: Any) -> Any:
+    """What it cannot make logits of, it leaves for the check of the model to refuse."""
+    if not isinstance(output, Tensor):
+        output = _main_output(output, classes)
+    if classes == 2 and isinstance(output, Tensor) and inputs and _is_one_logit(output, inputs[0]):
+        # The cross-entropy of (0, z) is the binary cross-entropy of z.
+        return nn.functional.pad(output.reshape(-1, 1), (1, 0))
+    return output
+
+
+def _is_one_logit(output: Tensor, x: Tensor) -> bool:
+    return output.shape[1:] == (1,) or (output.dim() < 2 and output.numel() == x.shape[0])
+
+
+def _main_output(output: Any, classes: int) -> Any:
+    """The one that is named as logits; else the first, unless only another has their shape."""
+    fields = output if isinstance(output, Mapping) else getattr(output, "__dict__", {})
+    fields = output._asdict() if hasattr(output, "_asdict") else fields
+    if named := [fields[name] for name in LOGIT_NAMES if fields.get(name) is not None]:
+        return named[0]
+    listed = output if isinstance(output, list | tuple) else fields.values()
+    tensors = [each for each in listed if isinstance(each, Tensor)]
+    fitting = [each for each in tensors if each.shape[1:] == (classes,)]
+    if len(fitting) > 1 and isinstance(output, Mapping):
+        raise InputError(f"returns {', '.join(map(str, output))}. Name one `logits`.", "model")
+    has_one_logit = classes == 2 and tensors and tensors[0].shape[1:] in ((), (1,))
+    return tensors[0] if has_one_logit else next(iter(fitting + tensors), output)
