@@ -86,7 +86,7 @@ class ClientWorker:
         setup, state, device = self._setup, order.state, self._device
         rows, before = setup.shards.of(client), state.clients.get(client, {})
         rng = stream(setup.config.seed, "training", state.round, client)
-        shared, own = copy_to((state.algorithm, before), device)
+        shared, own = copy_to(state.algorithm, device), copy_to(before, device)
         task, attacker_state = Task(state.round, client, self._train, rows, rng, shared, own), {}
         if client in order.attackers:
             attack, attacker_state = copy_to(

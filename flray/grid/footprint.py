@@ -24,8 +24,8 @@ PROCESS_MEMORY = 0.45 * GB
 CUDA_MEMORY = 1.0 * GB
 # Weights, gradients, momentum, the global model, and the float64 copies for reports and sums.
 MODEL_COPIES = 12
-# State itself, the last checkpoint, and the copies made while the next is written.
-STATE_COPIES = 5
+# State itself, the last checkpoint, and two copies while the next is written.
+STATE_COPIES = 4
 
 
 class Footprint(NamedTuple):

@@ -70,7 +70,7 @@ class Trainer:
             self._optimizer.param_groups[0]["lr"] = self._lr
         steps = self.settings.step_count(len(rows))
         is_plain = loss is honest_loss and adjust is None and not self._optimizer
-        for batch in self._batches(samples, rows, rng, steps):
+        for batch in self._batches(samples, rows, rng, steps, loss):
             if is_plain and self._replays:
                 self._replay(batch)
             elif is_plain and self._dense:
@@ -88,18 +88,19 @@ class Trainer:
         adjust: GradientHook | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The loss of one batch of these rows and its flat gradient, weight decay included."""
-        (batch,) = self._batches(samples, rows, rng, 1)
+        (batch,) = self._batches(samples, rows, rng, 1, loss)
         value, gradient = self._flat_gradient(batch, loss, adjust)
         if self.settings.weight_decay:
             gradient = gradient.add(self.network.parameters, alpha=self.settings.weight_decay)
         return value, gradient
 
     def _batches(
-        self, samples: Samples, rows: np.ndarray, rng: np.random.Generator, left: int
+        self, samples: Samples, rows: np.ndarray, rng: np.random.Generator, left: int, loss: Loss
     ) -> Iterator[Samples]:
         if not len(rows):
             raise ValueError("there are no samples to train on")
-        self.network.module.train()
+        if not (self._dense and loss is honest_loss):  # a dense stack has no modes
+            self.network.module.train()
         seed_torch(rng, self.network.device)
         # Streams of their own, so that a cell with augmentation meets the same batches.
         names, size = self.settings.augment, self.settings.batch_size
