@@ -15,9 +15,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)}, or cross_check or gpu")
     parser.add_argument("--mnist", type=Path, help="the folder that holds MNIST/raw")
-    parser.add_argument(
-        "--repeats", type=int, default=3, help="of each run in `rounds` and `release`"
-    )
+    parser.add_argument("--repeats", type=int, default=3, help="of each run in `rounds`")
     parser.add_argument("--only", nargs="+", default=[], help="such as cnn-100 flray Flower")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -28,7 +26,7 @@ def main() -> None:
             if part == "rounds":
                 rounds.main(options.mnist, Path(scratch), options.repeats, options.only)
             elif part == "release":
-                release.main(options.mnist, Path(scratch), options.repeats, options.only)
+                release.main(options.mnist, Path(scratch), options.only)
             elif part == "scale":
                 scale.main(Path(scratch), options.only)
             else:

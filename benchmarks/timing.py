@@ -48,18 +48,13 @@ class Timed:
         return median(rounds[WARM_UP_ROUNDS:-1] or rounds)
 
 
-def run(
-    command: Sequence[Any],
-    environment: Mapping[str, str],
-    watch: Path | None = None,
-    cwd: Path = ROOT,
-) -> Timed:
+def run(command: Sequence[Any], environment: Mapping[str, str], watch: Path | None = None) -> Timed:
     """With `watch`, a FLRAY_HOME, it samples memory and disk every second."""
     timed, start = Timed(), perf_counter()
     with tempfile.TemporaryFile("w+") as output:
         process = psutil.Popen(
             list(map(str, command)),
-            cwd=cwd,
+            cwd=ROOT,
             env=os.environ | dict(environment),
             stdout=output,
             stderr=subprocess.PIPE,
@@ -83,14 +78,12 @@ def run(
     return timed
 
 
-def run_flray(
-    job: Mapping[str, Any], home: Path, watch: bool = False, checkout: Path = ROOT
-) -> Timed:
+def run_flray(job: Mapping[str, Any], home: Path, watch: bool = False) -> Timed:
     """As a user runs it: the command, with MLflow and checkpoints on."""
     home.mkdir(exist_ok=True)
     (home / "job.json").write_text(json.dumps(job))
     command = [sys.executable, "-m", "flray", "run", home / "job.json", "--json", "--fresh"]
-    return run(command, {"FLRAY_HOME": str(home)}, home if watch else None, checkout)
+    return run(command, {"FLRAY_HOME": str(home)}, home if watch else None)
 
 
 def _sample(process: psutil.Process, home: Path, moment: float) -> Sample:

@@ -10,6 +10,7 @@ class Smooth(flray.Step):
     """Replaces each update by its sender's running mean, which leaves less noise to hide in."""
 
     stateful = True
+    tracks_clients = True
 
     beta: float = Field(0.5, ge=0, lt=1)
 

@@ -18,6 +18,7 @@ MINE = "import flray\nclass Mine(flray.Rule):\n    def aggregate(self, u, c): re
         ("flray.Rule.__subclasses__()", "class Other(flray.Rule): n = N", True),
         ("sys.modules[__name__]", "class Other: n = N", True),
         ("net.eval().modules()", "class Other: n = N", False),
+        ("u", "class Other: n = N\nif __name__ == '__main__': Other()", False),
         ("u", "@register\nclass Other: n = N", True),
         ("u", "class Other:\n    n = torch.manual_seed(N)", True),
         ("u", "class Other:\n    Mine.n = N", True),

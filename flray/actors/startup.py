@@ -44,6 +44,7 @@ def private_environment(folder: Path) -> dict[str, str]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
+        "SPT_NOENV": "1",  # or naming a process would wipe the HOME that the janitor knows it by
         "MLFLOW_DISABLE_TELEMETRY": "true",
     }
 

@@ -67,4 +67,4 @@ class ServerContext(Context):
     """Their share of all clients' samples."""
     per_step: Callable[[], Tensor]
     """`per_step()` is the defence's result for one local step. Under a selector that is the sum of
-    weights x updates / steps; under a rule, its result divided by the mean of the steps."""
+    weights x updates / steps; a rule decides again, on updates / steps."""

@@ -1,7 +1,6 @@
 """What the attackers do together: craft the finished updates, and report on them."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import replace
 from math import isfinite
 
@@ -19,11 +18,10 @@ from flray.defenses.context import Report
 from flray.errors import CellError
 from flray.models.network import CPU
 from flray.randomness import stream
-from flray.simulation.aggregate import Server, decide
+from flray.simulation.aggregate import Server, rehearse
 from flray.simulation.setup import Setup
 from flray.simulation.state import copy_to
 from flray.updates.held import Place
-from flray.updates.plain import PlainUpdates
 
 
 class Coalition:
@@ -122,16 +120,12 @@ class Coalition:
         rows = dict(
             zip([*order.attackers, *order.honest], [*malicious, *self._honest], strict=True)
         )
-        updates = PlainUpdates(
-            reports, lambda ids: [rows[c] for c in ids], len(self._model), device
-        )
-        server = replace(self._server, defense=deepcopy(self._server.defense))
-        decision = decide(server, self._state.with_defense_copied(), updates, rng)
+        decision = rehearse(self._server, self._state, reports, rows, rng)
         if decision.update is None:
             return Aggregate(torch.zeros_like(self._model), torch.zeros(len(rows)).double())
         if decision.weights is None:
             return Aggregate(decision.update.to(device))
-        given = dict(zip(updates.clients, decision.weights.tolist(), strict=True))
+        given = dict(zip(decision.context.clients, decision.weights.tolist(), strict=True))
         weights = torch.tensor([given.get(client, 0.0) for client in rows], dtype=torch.float64)
         return Aggregate(decision.update.to(device), weights)
 

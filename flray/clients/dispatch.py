@@ -71,7 +71,6 @@ class Dispatcher:
                 sent.outcomes[client], sent.reports[client] = outcome, outcome.report
                 if outcome.row is not None:
                     sent.held.where[client] = (reply.held, outcome.row)
-                state.keep(client, outcome.client_state)
                 if client in cohort.attackers:
                     state.keep_attacker(client, outcome.attacker_state)
         return sent, state

@@ -216,8 +216,12 @@ def _as_seen_in_a_grid(error: InputError, grid: dict[str, list[Any]]) -> InputEr
     if key in grid and re.search("valid (tuple|list|set)", problem):
         listed = value_label(grid[key])
         advice = f"Each value of this axis is a list itself: write [{listed}] for one value."
+    elif key in grid and len(grid[key]) == 1 and re.match(r"[\d.]+ ?(-|,|\.\.)", str(grid[key][0])):
+        problem, advice = f"is the text '{grid[key][0]}'.", "List the values, as in [0, 1, 2]."
     elif problem == error.problem or not any(_within(key, axis) for axis in grid):
         return error
+    elif key in grid and any(isinstance(value, dict) for value in grid[key]):
+        advice = f"Give the names an axis of their own: `{key}.name: [...]` under `grid`."
     elif key in grid:
         advice = "An axis is one flat list: remove the inner brackets."
     else:

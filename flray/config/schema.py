@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from decimal import ROUND_HALF_UP
 from math import ceil
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -169,7 +170,7 @@ class Config(Settings):
     @model_validator(mode="after")
     def _complete(self) -> Self:
         self.__dict__["defense"] = _with_f(self.defense, self.clients.assumed_attackers)
-        self.__dict__["training"] = self.training.with_defaults(self.algorithm.requires)
+        self.__dict__["training"] = self.training.with_defaults(self._required_training())
         if self.cipher:
             try:
                 self.cipher.check(self.clients.sampled)
@@ -230,8 +231,17 @@ class Config(Settings):
         """Why this pairing cannot run: an error for one run, `not_applicable` in a grid."""
         return self._training_obstacle() or self._defense_obstacle()
 
+    def _required_training(self) -> dict[str, Any]:
+        if not (requires := self.algorithm.requires):
+            return {}
+        try:
+            checked = validate(Training, requires, Path.cwd())
+        except InputError as error:
+            raise InputError(f"{self.algorithm.title}.requires: {error}", "algorithm") from None
+        return {key: value for key, value in checked if key in checked.model_fields_set}
+
     def _training_obstacle(self) -> InputError | None:
-        for key, wanted in self.algorithm.requires.items():
+        for key, wanted in self._required_training().items():
             if (given := getattr(self.training, key)) != wanted:
                 typed, given = ("epochs", self.training.epochs) if given is None else (key, given)
                 return InputError(

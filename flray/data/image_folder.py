@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 
 from flray.data.arrays import check_fits_in_memory
 from flray.data.base import Arrays, UserFiles, split_off_test
-from flray.data.names import split_of
+from flray.data.names import split_of, split_within
 from flray.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -45,26 +45,45 @@ class ImageFolder(UserFiles):
         return tuple(arrays)
 
     def _splits(self) -> dict[str, Labelled]:
-        tops = sorted(top for top in self.path.iterdir() if top.is_dir() and top.name[0] != ".")
-        by_split = [top for top in tops if split_of(top.name) and _images_in_subfolders(top)]
+        top_folder = self.path
+        while (
+            len(tops := _subfolders(top_folder)) == 1
+            and not split_of(tops[0].name)
+            and _subfolders(tops[0])
+        ):
+            top_folder = tops[0]  # as an archive unpacks
+        # Among other words a split's name may be a class's, unless there are two such folders.
+        name_of = (
+            split_within if len({split_within(top.name) for top in tops} - {None}) > 1 else split_of
+        )
+        by_split = {
+            top: found for top in tops if name_of(top.name) and (found := _images_in_split(top))
+        }
         if by_split:
-            splits = self._by_name([(top, _images_in_subfolders(top)) for top in by_split])
+            splits = self._by_name(list(by_split.items()))
             for top in tops:
                 if top not in by_split and any(map(_is_image, top.rglob("*"))):
                     log.warning("%s is left out: it is no split with a folder for each class.", top)
             return splits
-        labelled = _images_in_subfolders(self.path)
+        labelled = _images_in_subfolders(top_folder)
         if not labelled:
             raise InputError(f"{self.path} has no class folders with images in them.", "path")
-        named = {split_of(label) for _, label in labelled}
+        named = {name_of(label) for _, label in labelled}
         if None not in named or {"train", "test"} <= named:
             raise InputError(
                 f"the folders of {self.path} are named as splits, but hold no folder for each "
                 "class. Sort their images into such folders.",
                 "path",
             )
-        inner = [split_of(file.relative_to(self.path).parts[1]) for file, _ in labelled]
+        inner = [split_of(file.relative_to(top_folder).parts[1]) for file, _ in labelled]
         if not all(inner):
+            inside = {frozenset(each.name for each in _subfolders(top)) for top in tops}
+            if len(inside) == 1 and len(min(inside)) > 1:
+                log.warning(
+                    "The classes are %s, though all hold the same folders. If they are splits, "
+                    "name them `train` and `test`.",
+                    ", ".join(top.name for top in tops[:5]),
+                )
             return {"train": labelled}
         splits = defaultdict(list)  # as in cat/train and cat/test
         for split, item in zip(inner, labelled, strict=True):
@@ -74,8 +93,8 @@ class ImageFolder(UserFiles):
     def _by_name(self, folders: list[tuple[Path, Labelled]]) -> dict[str, Labelled]:
         splits: dict[str, Labelled] = {}
         for folder, labelled in folders:
-            if splits.setdefault(split := str(split_of(folder.name)), labelled) is not labelled:
-                twins = " and ".join(f.name for f, _ in folders if split_of(f.name) == split)
+            if splits.setdefault(split := str(split_within(folder.name)), labelled) is not labelled:
+                twins = " and ".join(f.name for f, _ in folders if split_within(f.name) == split)
                 raise InputError(f"{twins} could each be the {split} set. Rename one.", "path")
         return self._with_training(splits)
 
@@ -110,6 +129,17 @@ class ImageFolder(UserFiles):
         except (OSError, Image.DecompressionBombError) as error:
             raise InputError(f"cannot read the image {path}: {error}") from None
         return np.asarray(image.resize((self.size, self.size)) if self.size else image)
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(
+        p for p in folder.iterdir() if p.is_dir() and not p.name.startswith((".", "__MACOSX"))
+    )
+
+
+def _images_in_split(folder: Path) -> Labelled:
+    is_doubled = _subfolders(folder) == [folder / folder.name]
+    return _images_in_subfolders(folder / folder.name if is_doubled else folder)
 
 
 def _is_image(path: Path) -> bool:

@@ -8,7 +8,7 @@ from flray.data.dataset import Reading, Shift
 from flray.errors import InputError
 
 MAX_CHANNELS = 4
-LOST_TO_FLOAT32 = 1e-4  # of a column's spread: more rounding than this merges values that differ
+LOST_TO_FLOAT32 = 0.01  # of a column's spread: more rounding than this merges values that differ
 FLOAT32_RANGE = (1e-30, 1e30)
 
 
@@ -44,6 +44,12 @@ def convert(
         return Converted(next(whole), next(whole), reading, "unchanged")
     if reading == "table":
         train, test = train.reshape(len(train), -1), test.reshape(len(test), -1)
+    elif train.ndim == 2 and (spoilt := _spoilt_ids(train)):
+        raise InputError(
+            f"column {spoilt[0]} holds whole numbers that float32 cannot hold. Number them from 0, "
+            "or read the data as `ids` or as a `table`.",
+            "read_as",
+        )
     shift = _shift_for_float32(train)
     scaling = "standardised" if reading == "table" else "unchanged"
     if shift:
@@ -53,6 +59,14 @@ def convert(
     return Converted(
         _narrowed("x_train", train), _narrowed("x_test", test), reading, scaling, shift
     )
+
+
+def _spoilt_ids(x: np.ndarray) -> list[int]:
+    with np.errstate(over="ignore"):
+        is_changed = (x.astype(np.float32) != x).any(axis=0)
+    return [
+        column for column in np.flatnonzero(is_changed).tolist() if not (x[:, column] % 1).any()
+    ]
 
 
 def _shift_for_float32(x: np.ndarray) -> Shift | None:

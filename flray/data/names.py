@@ -24,6 +24,14 @@ def split_of(folder: str) -> str | None:
     return next((s for s, p in patterns.items() if re.fullmatch(p, _letters(folder))), None)
 
 
+def split_within(folder: str) -> str | None:
+    """As `split_of`, but among other words, as in `Final_Training` and `val2017`."""
+    found = {split_of(word) for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", folder)} - {
+        None
+    }
+    return split_of(folder) or (found.pop() if len(found) == 1 else None)
+
+
 def array_of(name: str) -> str | None:
     """`x_train`, `y_val` and so on, or just `x` or `y`."""
     for role, roles in ROLES.items():

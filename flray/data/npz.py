@@ -1,5 +1,6 @@
 """The user's own arrays, in a NumPy file."""
 
+import logging
 import zipfile
 import zlib
 from pathlib import Path
@@ -11,6 +12,8 @@ from flray.data.arrays import NAMES, VALIDATION, check_fits_in_memory
 from flray.data.base import Arrays, UserFiles, split_off_test
 from flray.data.names import array_of
 from flray.errors import InputError, suggestion
+
+log = logging.getLogger(__name__)
 
 Array = Literal["x", "y", "x_train", "y_train", "x_test", "y_test", "x_val", "y_val"]
 
@@ -71,10 +74,17 @@ class Npz(UserFiles):
                     f"{{{meaning}: {meanings[meaning][0]}}}.",
                     "arrays",
                 )
-        return [meanings[meaning][0] for meaning in order]
+        wanted = [meanings[meaning][0] for meaning in order]
+        if unused := [name for name in stored if name not in wanted]:
+            log.warning(
+                "%s: %s not used. data.arrays can name a test or validation set with its labels.",
+                self.path.name,
+                f"{', '.join(unused[:10])} {'is' if len(unused) == 1 else 'are'}",
+            )
+        return wanted
 
     def _order(self, present: set[str]) -> tuple[str, ...]:
-        has_test, has_val = (bool(present & {*part}) for part in (NAMES[2:], VALIDATION))
+        has_test, has_val = (present >= {*part} for part in (NAMES[2:], VALIDATION))
         is_one_piece = "x" in self.arrays or not (has_test or has_val or "x_train" in present)
         if "x" in present and is_one_piece:
             return "x", "y"

@@ -83,10 +83,12 @@ class Rule(Defense):
 
     @model_validator(mode="after")
     def _senders_survive(self) -> Self:
-        for step in self.steps:
-            if self.tracks_clients and not step.keeps_senders:
+        parts: tuple[Step | Rule, ...] = (*self.steps, self)
+        for place, step in enumerate(self.steps, 1):
+            tracker = next((part for part in parts[place:] if part.tracks_clients), None)
+            if tracker and not step.keeps_senders:
                 raise ValueError(
-                    f"{self.title} follows each client, but {step.title} merges clients. "
+                    f"{tracker.title} follows each client, but {step.title} merges clients. "
                     "Remove that step."
                 )
         return self
@@ -111,21 +113,31 @@ class Rule(Defense):
 
     def apply(self, updates: Tensor, context: DefenseContext) -> Aggregate:
         """The steps and then the rule, with the weights traced back to the clients."""
-        mixings, contexts = [], []
+        mixings, contexts, is_traced = [], [], True
         for step in self.steps:
             contexts.append(context)
+            count = len(updates)
             updates, mixing = checked_transform(step, updates, context)
             if mixing is not None:
                 mixings.append(mixing)
-                if not step.keeps_senders:
-                    groups = list(range(-len(updates), 0))
+            if len(updates) != count or (mixing is not None and not step.keeps_senders):
+                if step.keeps_senders and (
+                    self.tracks_clients or any(s.tracks_clients for s in self.steps)
+                ):
+                    raise CellError(f"{step.title} changes the rows: set `keeps_senders = False`.")
+                is_traced &= mixing is not None
+                samples = torch.ones(len(updates), dtype=torch.float64)
+                if mixing is not None:
                     samples = (mixing > 0).double() @ context.samples
-                    context = replace(context, clients=groups, samples=samples, notes={})
+                groups = list(range(-len(updates), 0))
+                context = replace(context, clients=groups, samples=samples, notes={})
         update, weights = self._checked(self.aggregate(updates, context), updates)
         for step, step_context in zip(self.steps, contexts, strict=True):
             update = checked_vector(
                 step.finish(update, step_context), update, f"{step.title}.finish"
             )
+        if not is_traced:
+            return Aggregate(update)
         if weights is not None:
             for mixing in reversed(mixings):
                 weights = weights @ mixing

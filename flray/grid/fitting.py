@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from math import prod
 from typing import Any, NamedTuple
 
 import torch
@@ -22,8 +23,9 @@ from flray.randomness import stream
 log = logging.getLogger(__name__)
 
 MAX_PARAMETERS = 500_000_000
+LARGE_MODEL, LARGE_SAMPLE = 30_000_000, 200_000
 CASTS = ("long", "int", "short", "to", "type", "type_as", "as_tensor")
-RESHAPING = ("View", "Squeeze", "Unsqueeze", "Reshape", "ConstantPad", "Select", "Clone")
+RESHAPING = ("View", "Squeeze", "Unsqueeze", "Reshape", "ConstantPad", "Select", "Clone", "Clamp")
 
 Loader = Callable[[Reading | None], Dataset]
 
@@ -52,7 +54,10 @@ def fit(config: Config, load: Loader) -> Fit:
             return _try(config.model, load(reading), is_settled=False)
         except Exception as error:
             errors.append(error)
-    raise next((error for error in errors if isinstance(error, ReadsIds)), errors[0])
+    # A model that looks its inputs up has said most about them when it got them as ids.
+    wants_ids = isinstance(errors[0], ReadsIds) or "indices" in str(errors[0])
+    as_ids = (error for error in errors[1:] if wants_ids and isinstance(error, IndexError))
+    raise next(as_ids, next((error for error in errors if isinstance(error, ReadsIds)), errors[0]))
 
 
 def _readings(load: Loader, errors: list[Exception]) -> Iterator[Reading | None]:
@@ -73,24 +78,27 @@ def _readings(load: Loader, errors: list[Exception]) -> Iterator[Reading | None]
 
 
 def _try(model: Model, dataset: Dataset, is_settled: bool) -> Fit:
+    outputs: list[int] = []
     if model.static:
         with torch.device("meta"):
-            weights = model.build(dataset.shape).parameters()
-        if (count := sum(p.numel() for p in weights if not is_lazy(p))) > MAX_PARAMETERS:
+            empty = model.build(dataset.shape)
+        if (count := sum(p.numel() for p in empty.parameters() if not is_lazy(p))) > MAX_PARAMETERS:
             raise InputError(f"has {count:,} parameters, over the limit of {MAX_PARAMETERS:,}.")
-    network, outputs = build_network(model, dataset, stream(0, "weights")), []
-
-    def count_output(layer: nn.Module, inputs: Any, output: Any) -> None:
-        outputs.append(output.nbytes if isinstance(output, Tensor) else 0)
-
-    for layer in network.module.modules():
-        layer.register_forward_hook(count_output)
+        is_large = count > LARGE_MODEL or prod(dataset.shape.sample) > LARGE_SAMPLE
+        if is_large and type(model).__module__.startswith("flray."):
+            # A built-in needs no proof, and the plan may yet refuse what a trial would allocate.
+            _count_outputs(empty, outputs)
+            empty.eval()(torch.empty(2, *dataset.shape.sample, device="meta"))
+            return Fit(dataset, 4 * count, sum(outputs) // 2, [])
+    network = build_network(model, dataset, stream(0, "weights"))
+    _count_outputs(network.module, outputs)
+    network.module.eval()
     x = dataset.train(CPU).take(slice(2)).x.clone()
     if is_settled or dataset.reading == "ids" or dataset.scaling == "unchanged":
-        logits = network.module.eval()(x)
+        logits = network.module(x)
     else:
         with _WatchForIds(x.requires_grad_(), network):
-            logits = network.module.eval()(x.clone())
+            logits = network.module(x.clone())
     shape = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
     if shape != (2, dataset.shape.classes):
         raise InputError(f"must map 2 samples to (2, {dataset.shape.classes}) logits, not {shape}.")
@@ -103,20 +111,36 @@ def _try(model: Model, dataset: Dataset, is_settled: bool) -> Fit:
     return Fit(dataset, network.vector.nbytes, sum(outputs) // 2, network.adapted)
 
 
+def _count_outputs(module: nn.Module, sizes: list[int]) -> None:
+    def count(layer: nn.Module, inputs: Any, output: Any) -> None:
+        sizes.append(output.nbytes if isinstance(output, Tensor) else 0)
+
+    for layer in module.modules():
+        layer.register_forward_hook(count)
+
+
 class _WatchForIds(TorchFunctionMode):
     """Raises when whole numbers are made from the inputs alone, with no weight involved."""
 
     def __init__(self, inputs: Tensor, network: Network) -> None:
         super().__init__()
+        self._detached: dict[Tensor, Tensor] = {}
         self._sources = [inputs, *network.trainable]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
+        if getattr(func, "__name__", "") == "detach":
+            self._detached[result] = args[0]
         is_cast = getattr(func, "__name__", "") in CASTS and isinstance(result, Tensor)
         is_whole = is_cast and not result.is_floating_point() and result.dtype != torch.bool
-        if is_whole and getattr(args[0], "requires_grad", False):
+        cast = (
+            self._detached.get(args[0], args[0])
+            if is_whole and isinstance(args[0], Tensor)
+            else None
+        )
+        if cast is not None and cast.requires_grad:
             options: dict[str, Any] = {"allow_unused": True, "retain_graph": True}
-            by_input, *by_weight = torch.autograd.grad(args[0].sum(), self._sources, **options)
+            by_input, *by_weight = torch.autograd.grad(cast.sum(), self._sources, **options)
             if by_input is not None and all(each is None for each in by_weight):
                 raise ReadsIds(
                     "turns its inputs into whole numbers, which scaling would spoil. Set "

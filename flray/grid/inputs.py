@@ -96,10 +96,20 @@ class Inputs:
             folders = [key for key in own if os.path.isdir(self.path(key))]  # noqa: PTH112
             yield from (key for key in own if key not in folders)
             if source := plugins.source_of(plugin.reference):
-                for text in source.file_names(plugin.title):
+                for text in source.file_names(plugin):
                     for start in (f"{{{label}}}", HERE, *folders):
-                        if "*" not in text and self.path(f"{start}/{text}") not in source.paths:
-                            yield text if Path(text).is_absolute() else f"{start}/{text}"
+                        if (
+                            "*" not in text
+                            and self.path(key := self._from(start, text)) not in source.paths
+                        ):
+                            yield key
+
+    def _from(self, start: str, text: str) -> str:
+        """A parameter's value may begin the text, and then the file moves with that."""
+        for place, value in self._places.items():
+            if isinstance(value, Path) and "." in place and text.startswith(f"{value}/"):
+                return place + text.removeprefix(str(value))
+        return text if Path(text).is_absolute() else f"{start}/{text}"
 
     def _whole_folders(self) -> Iterator[str]:
         """Where Python may have opened only some of the files that were used."""

@@ -6,6 +6,7 @@ from flray.algorithms.scaffold import Scaffold
 from flray.config.job import Job
 from flray.config.schema import Config
 from flray.optimizers.adaptive import AdaptiveOptimizer
+from flray.optimizers.sgd import Sgd
 from flray.training.settings import Training
 
 
@@ -27,6 +28,11 @@ def warnings_for(config: Config, job: Job) -> Iterator[str]:
         yield (
             f"Under {server.optimizer.title} every weight moves by up to about server.lr in a "
             "round, and that is 1 by default. Try server.lr: 0.01."
+        )
+    if getattr(config.attack, "replace", None) is True and not isinstance(server.optimizer, Sgd):
+        yield (
+            "attack.replace divides by server.lr, which replaces the model under sgd but not under "
+            f"{server.optimizer.title}. Use attack.scale."
         )
     if isinstance(config.algorithm, Scaffold) and (config.rule or config.defense.name != "fedavg"):
         yield (

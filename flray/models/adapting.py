@@ -20,9 +20,7 @@ LOGIT_NAMES = ("logits", "logit", "out", "output")
 def adapt(module: nn.Module, example: Tensor, classes: int) -> list[str]:
     """In place. Returns what it did that changes how a module without faults trains."""
     _freeze(module)
-    if any(map(is_lazy, (*module.parameters(), *module.buffers()))):
-        with torch.no_grad():
-            module.eval()(example)
+    _build_lazy_layers(module, example)
     module.register_forward_hook(partial(_as_logits, classes))
     held = (layer for layer in module.modules() if hasattr(layer, FROZEN))
     has_modes = any(isinstance(e, _DropoutNd) or [*e.buffers()] for h in held for e in h.modules())
@@ -39,11 +37,23 @@ def frozen_buffers(module: nn.Module) -> set[Tensor]:
     return {buffer for layer in held for buffer in layer.buffers()}
 
 
+def _build_lazy_layers(module: nn.Module, example: Tensor) -> None:
+    for trains in (False, True):  # an auxiliary head runs only in training
+        if any(map(is_lazy, (*module.parameters(), *module.buffers()))):
+            before = {buffer: buffer.clone() for buffer in module.buffers() if not is_lazy(buffer)}
+            module.train(trains)
+            with torch.no_grad():
+                module(example)
+                for buffer, value in before.items():
+                    buffer.copy_(value)
+
+
 def _freeze(module: nn.Module) -> None:
     """A layer that was built frozen stays in eval mode, whoever calls `train`."""
     for layer in list(_frozen_as_built(module, parent_trains=False)):
         _hold(layer)
-    for layer in module.train().modules():  # its own `train` may keep some in eval mode
+    module.train()  # its own `train` may keep some in eval mode
+    for layer in module.modules():
         is_constant = type(layer).__name__.startswith("FrozenBatchNorm")
         if is_constant or (isinstance(layer, _NormBase) and not layer.training):
             _hold(layer)
@@ -108,15 +118,20 @@ def _is_one_logit(output: Tensor, x: Tensor) -> bool:
 
 
 def _main_output(output: Any, classes: int) -> Any:
-    """The one that is named as logits; else the first, unless only another has their shape."""
+    """Of those with the logits' shape, the one that is named as logits, or else the first."""
     fields = output if isinstance(output, Mapping) else getattr(output, "__dict__", {})
     fields = output._asdict() if hasattr(output, "_asdict") else fields
-    if named := [fields[name] for name in LOGIT_NAMES if fields.get(name) is not None]:
-        return named[0]
     listed = output if isinstance(output, list | tuple) else fields.values()
     tensors = [each for each in listed if isinstance(each, Tensor)]
-    fitting = [each for each in tensors if each.shape[1:] == (classes,)]
-    if len(fitting) > 1 and isinstance(output, Mapping):
-        raise InputError(f"returns {', '.join(map(str, output))}. Name one `logits`.", "model")
-    has_one_logit = classes == 2 and tensors and tensors[0].shape[1:] in ((), (1,))
-    return tensors[0] if has_one_logit else next(iter(fitting + tensors), output)
+    wide = [each for each in tensors if each.shape[1:] == (classes,)]
+    single = [t for t in tensors if classes == 2 and t.dim() and t.shape[1:] in ((), (1,))]
+    for named in (fields.get(name) for name in LOGIT_NAMES):
+        if any(named is each for each in wide + single):
+            return named
+    is_a_dict_of_several = isinstance(output, Mapping) and len(wide or single) > 1
+    if is_a_dict_of_several or (wide and single and single[0] is tensors[0]):
+        raise InputError(
+            "has several outputs that could be the logits. Return a dict with the key `logits`.",
+            "model",
+        )
+    return next(iter(wide + single + tensors), output)

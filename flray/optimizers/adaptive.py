@@ -19,7 +19,7 @@ class AdaptiveOptimizer(ServerOptimizer):
     """Added to sqrt(v). The smaller it is, the more the rate adapts."""
 
     def memory_needed(self, sizes: Sizes) -> Need:
-        return Need(kept=2 * sizes.vector)
+        return Need(kept=3 * sizes.vector)
 
     @abstractmethod
     def _next_v(self, v: Tensor | float, square: Tensor) -> Tensor: ...
@@ -27,7 +27,8 @@ class AdaptiveOptimizer(ServerOptimizer):
     def direction(self, gradient: Tensor, context: ServerContext) -> Tensor:
         state = self.state
         state["m"] = self.beta1 * state.get("m", 0.0) + (1 - self.beta1) * gradient
-        state["v"] = self._next_v(state.get("v", 0.0), gradient.square())
+        # In float64, or one huge update would leave v infinite, and the model still, for good.
+        state["v"] = self._next_v(state.get("v", 0.0), gradient.double().square())
         return state["m"] / (state["v"].sqrt() + self.tau)
 
 

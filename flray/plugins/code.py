@@ -1,6 +1,7 @@
 """Works out which part of a plugin's file one class can depend on."""
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ HARMLESS = {
     *("Field", "PrivateAttr", "field_validator", "model_validator", "property", "staticmethod"),
     *("classmethod", "cached_property", "cache", "lru_cache", "dataclass", "no_grad"),
 }
+SAVING = re.compile(r"\b(save\w*|imwrite|to_(csv|parquet|hdf))$")
 Definition = ast.ClassDef | ast.FunctionDef
 
 
@@ -23,7 +25,8 @@ class Relevant(NamedTuple):
     text: str
     """The code without comments and layout, and without what the class cannot reach."""
     strings: set[str]
-    """The texts in it. An f-string has `*` in place of each value."""
+    """The texts in it. Those joined by `/` are there as one path too, with `{self.x}` for a
+    parameter and `*` for any other value. Those in a call that saves are left out."""
     other_strings: set[str]
     """The texts that occur only in the rest."""
 
@@ -31,7 +34,7 @@ class Relevant(NamedTuple):
 def relevant_code(files: dict[str, bytes], entry: str, name: str) -> Relevant:
     """Of the file `entry`, what `name` may depend on; and all of the other files."""
     trees = {file: ast.parse(content) for file, content in sorted(files.items())}
-    statements = trees[entry].body
+    statements = [s for s in trees[entry].body if not _is_for_scripts(s)]
     optional = {s: defined for s in statements if (defined := _defines_only(s))}
     helpers = [tree for file, tree in trees.items() if file != entry]
     wanted = {name} | _words([*helpers, *(s for s in statements if s not in optional)])
@@ -45,6 +48,11 @@ def relevant_code(files: dict[str, bytes], entry: str, name: str) -> Relevant:
     text = repr({file: ast.unparse(tree) for file, tree in trees.items()})
     strings = set(_strings(trees.values()))
     return Relevant(text, strings, set(_strings(optional)) - strings)
+
+
+def _is_for_scripts(statement: ast.stmt) -> bool:
+    is_plain_if = isinstance(statement, ast.If) and not statement.orelse
+    return is_plain_if and ast.unparse(statement).startswith("if __name__ == '__main__':")
 
 
 def _defines_only(statement: ast.stmt) -> set[str]:
@@ -109,8 +117,28 @@ def _is_sys_modules(node: ast.Attribute) -> bool:
 
 
 def _strings(trees: Iterable[ast.AST]) -> Iterator[str]:
-    for node in (node for tree in trees for node in ast.walk(tree)):
-        if isinstance(node, ast.JoinedStr):
-            yield "".join(str(v.value) if isinstance(v, ast.Constant) else "*" for v in node.values)
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            yield node.value
+    pending = list(trees)
+    while pending:
+        node = pending.pop()
+        if not (isinstance(node, ast.Call) and SAVING.search(ast.unparse(node.func))):
+            pending += ast.iter_child_nodes(node)
+            # What a path starts from is looked for in the usual places.
+            if (text := _text(node).removeprefix("*/")) != "*":
+                yield text
+
+
+def _text(node: ast.AST) -> str:
+    match node:
+        case ast.Constant(value=str(text)):
+            return text
+        case ast.Attribute(value=ast.Name(id="self"), attr=parameter):
+            return f"{{self.{parameter}}}"
+        case ast.FormattedValue(value=value, format_spec=None):
+            return _text(value)
+        case ast.JoinedStr(values=parts):
+            return "".join(map(_text, parts))
+        case ast.BinOp(op=ast.Div() | ast.Add() as operator, left=left, right=right):
+            return _text(left) + "/" * isinstance(operator, ast.Div) + _text(right)
+        case ast.Call(func=ast.Attribute(attr="join" | "Path") | ast.Name(id="Path"), args=parts):
+            return "/".join(map(_text, parts)) or "*"
+    return "*"

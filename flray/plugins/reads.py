@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from importlib.util import source_from_cache
 from pathlib import Path
 from types import FrameType
@@ -55,6 +56,15 @@ _in_hook = threading.local()
 def start() -> None:
     """A hook cannot be removed, so only a process that meets a plugin gets one."""
     sys.addaudithook(_hook)
+    # The usual format for weights is opened in Rust, which raises no event.
+    opener = import_module("safetensors").safe_open
+
+    def safe_open(filename: Any, *arguments: Any, **options: Any) -> Any:
+        _hook("open", (filename, "r", os.O_RDONLY))
+        return opener(filename, *arguments, **options)
+
+    for module in ("safetensors", "safetensors.torch", "safetensors.numpy"):
+        vars(import_module(module))["safe_open"] = safe_open
 
 
 def watch(owner: str, root: Path, code: Iterable[Path]) -> None:

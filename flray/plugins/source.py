@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+from flray.component import Component
 from flray.errors import InputError
 from flray.plugins.code import Relevant, relevant_code
 
@@ -38,9 +40,9 @@ class Source:
             self._relevant[name] = relevant_code(self.files, self.entry, name)
         return self._relevant[name]
 
-    def file_names(self, name: str) -> set[str]:
-        """The texts in that code that look like a file's name, or name a module beside it."""
-        texts = self.relevant(name).strings
+    def file_names(self, plugin: Component) -> set[str]:
+        """The texts in the plugin's code that look like a file's name, or name a module."""
+        texts = {_filled_in(text, dict(plugin)) for text in self.relevant(plugin.title).strings}
         modules = (f"{text}.py" for text in texts if text.isidentifier() and len(text) < 100)
         beside = (file for file in modules if (self.root / file).is_file())
         return {*filter(FILE_NAME.fullmatch, texts), *beside}
@@ -53,6 +55,10 @@ class Source:
         for name, content in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
+
+
+def _filled_in(text: str, parameters: dict[str, Any]) -> str:
+    return re.sub(r"\{self\.(\w+)\}", lambda found: str(parameters.get(found[1], "*")), text)
 
 
 def read_file(path: Path) -> Source:

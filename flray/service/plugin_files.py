@@ -33,7 +33,7 @@ def _files(component: Component) -> Iterator[PluginFile]:
     assert source
     texts = {value for value in named_paths(component).values() if isinstance(value, str)}
     in_code = source.relevant(component.title).strings
-    file_names = source.file_names(component.title)
+    file_names = source.file_names(component)
     for text in filter(_is_relative, texts | in_code | file_names):
         is_file_name = text in file_names
         for root, owner in ((source.root, source), (Path.cwd(), None)):

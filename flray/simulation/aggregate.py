@@ -1,7 +1,8 @@
 """The server's decision. An attack that simulates the defence calls the same function."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from math import sqrt
 from typing import Self
 
@@ -12,12 +13,13 @@ from torch import Tensor
 from flray.component import remembering
 from flray.defenses import kernels
 from flray.defenses.base import Defense, Rule, Selector, checked_weights
-from flray.defenses.context import DefenseContext
+from flray.defenses.context import DefenseContext, Report
 from flray.models.network import Network
 from flray.simulation.holdout import ServerHoldout
 from flray.simulation.setup import Setup
 from flray.simulation.state import State
 from flray.updates.base import Updates
+from flray.updates.plain import PlainUpdates
 
 
 @dataclass(frozen=True)
@@ -57,16 +59,30 @@ def decide(server: Server, state: State, updates: Updates, rng: np.random.Genera
     """It changes the state of the defence, its steps and the holdout, and nothing else."""
     defense, context = server.defense, DefenseContext.about(updates.reports, state.round, rng)
     context.layers = dict(server.layers)
-    if len(updates.reports) < defense.required_updates():
-        return Decision(context, skipped="too_few_updates")
+    steps = defense.steps if isinstance(defense, Rule) else ()
     with ExitStack() as lent:
-        lent.enter_context(remembering(defense, state.defense))
+        for part, memory in zip((defense, *steps), (state.defense, *state.steps), strict=True):
+            lent.enter_context(remembering(part, memory))
+        if len(updates.reports) < defense.required_updates():
+            return Decision(context, skipped="too_few_updates")
         if isinstance(defense, Rule) and defense.reads_updates:
-            for step, memory in zip(defense.steps, state.steps, strict=True):
-                lent.enter_context(remembering(step, memory))
             return _by_rule(defense, server, state, updates, context)
         assert isinstance(defense, Selector)
         return _by_selector(defense, server, updates, context)
+
+
+def rehearse(
+    server: Server,
+    state: State,
+    reports: list[Report],
+    rows: dict[int, Tensor],
+    rng: np.random.Generator,
+) -> Decision:
+    """The decision on these clients' parameters, by a copy of the defence: it leaves no trace."""
+    device = next(iter(rows.values())).device
+    updates = PlainUpdates(reports, lambda ids: [rows[c] for c in ids], server.parameters, device)
+    twin = replace(server, defense=deepcopy(server.defense))
+    return decide(twin, state.with_defense_copied(), updates, rng)
 
 
 def _by_rule(

@@ -50,6 +50,8 @@ def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
 
 def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """JSON in which every container says what it is, so that all comes back as it went in."""
+    if isinstance(value, torch.Tensor) and (value.is_sparse or value.dtype == torch.bfloat16):
+        raise CellError("a checkpoint cannot keep a sparse or bfloat16 tensor. Make it float32.")
     if isinstance(value, torch.Tensor | np.ndarray | np.number | np.bool_):
         kind = "tensor" if isinstance(value, torch.Tensor) else "array"
         kind = "scalar" if isinstance(value, np.generic) else kind

@@ -48,7 +48,9 @@ class ServerHoldout:
         return sum(tally(network, self.samples.take(rows)).loss for rows in batches(count)) / count
 
     def network(self, update: Tensor) -> nn.Module:
-        return deepcopy(self._loaded(update).module).eval()
+        module = deepcopy(self._loaded(update).module)
+        module.eval()
+        return module
 
     def _loaded(self, update: Tensor) -> Network:
         network = self._training.network

@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from flray.algorithms.context import ServerContext
+from flray.clients.dispatch import Sent
 from flray.component import checked_vector, remembering
+from flray.config.schema import Config
 from flray.data.dataset import as_tensor
-from flray.defenses.kernels import shares
+from flray.defenses.kernels import scale_rows, shares
 from flray.randomness import stream
-from flray.simulation.aggregate import Decision, Server
+from flray.simulation.aggregate import Decision, Server, rehearse
 from flray.simulation.setup import Setup
 from flray.simulation.state import State
 from flray.updates.base import Updates
@@ -25,6 +27,13 @@ class Change(NamedTuple):
     parameters: Tensor
     """How far each has moved."""
     metrics: dict[str, float]
+
+
+def keep_client_states(config: Config, state: State, sent: Sent, decision: Decision) -> None:
+    """If an algorithm has a server's half, a skipped round leaves both halves as they were."""
+    if not (decision.skipped and config.algorithm.overrides("finish_round")):
+        for client, outcome in sent.outcomes.items():
+            state.keep(client, outcome.client_state)
 
 
 def optimize(
@@ -70,16 +79,32 @@ def _context(
         weights=weights,
         steps=steps,
         sample_share=sum(samples) / len(setup.shards.rows),
-        per_step=cache(partial(_per_step, server, updates, decision, weights, steps)),
+        per_step=cache(
+            partial(_per_step, config, server, state, updates, decision, weights, steps)
+        ),
     )
 
 
 def _per_step(
-    server: Server, updates: Updates, decision: Decision, weights: Tensor, steps: Tensor
+    config: Config,
+    server: Server,
+    state: State,
+    updates: Updates,
+    decision: Decision,
+    weights: Tensor,
+    steps: Tensor,
 ) -> Tensor:
-    """A rule's weights do not say how it clipped or trimmed, so a second sum would get round it."""
     assert decision.update is not None
+    result, usual = decision.update, float(weights @ steps)
     if decision.is_a_sum and len(steps[weights > 0].unique()) > 1:
-        second = updates.weighted_sum(shares(weights / steps))
-        return second[: server.parameters] * float((weights / steps).sum())
-    return decision.update[: server.parameters] / float(weights @ steps)
+        result = updates.weighted_sum(shares(weights / steps))
+        usual = 1 / float((weights / steps).sum())
+    elif not decision.is_a_sum and len(steps.unique()) > 1:
+        # A rule's weights do not say how it clipped or trimmed, so a sum by them would get round
+        # it. It decides again, on the updates as if all had taken the usual number of steps.
+        rows = dict(zip(updates.clients, scale_rows(updates.matrix(), usual / steps), strict=True))
+        again = rehearse(
+            server, state, updates.reports, rows, stream(config.seed, "defense", state.round)
+        )
+        result = result if again.update is None else again.update
+    return result[: server.parameters] / usual

@@ -8,7 +8,7 @@ from flray.randomness import stream
 from flray.simulation.aggregate import decide
 from flray.simulation.evaluation import evaluate
 from flray.simulation.federation import Federation
-from flray.simulation.optimize import optimize
+from flray.simulation.optimize import keep_client_states, optimize
 from flray.simulation.round_metrics import Record, record_round
 from flray.simulation.state import State
 
@@ -19,7 +19,8 @@ def run_round(federation: Federation, state: State) -> tuple[State, Record]:
     config, phase = setup.config, federation.watch.phase
     state = replace(state, round=state.round + 1)
 
-    cohort = federation.population.cohort(state.round, config.attacks_in(state.round))
+    with remembering(config.attack, state.attack):
+        cohort = federation.population.cohort(state.round, config.attacks_in(state.round))
     with phase("train"):
         sent, state = clients.train(state, cohort)
     if cohort.attackers.keys() & sent.outcomes.keys():
@@ -29,6 +30,7 @@ def run_round(federation: Federation, state: State) -> tuple[State, Record]:
     with phase("aggregate"):
         updates = federation.receive(sent)
         decision = decide(server, state, updates, stream(config.seed, "defense", state.round))
+        keep_client_states(config, state, sent, decision)
         change, state = optimize(setup, server, state, updates, decision)
         with remembering(config.attack, state.attack):
             config.attack.observe(change.parameters)

@@ -31,7 +31,8 @@ def export(config: Config, dataset: Dataset, weights: np.ndarray) -> dict[str, b
     """Contents by path. A model that torch cannot export is kept as its state dict."""
     network = build_network(config.model, dataset, stream(config.seed, "weights"))
     network.load(as_tensor(weights))
-    module = network.module.eval()
+    module = network.module
+    module.eval()
     for tensor in (*module.parameters(), *module.buffers()):
         tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
     example = torch.zeros_like(dataset.train(CPU).take(slice(2)).x).numpy()

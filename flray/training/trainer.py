@@ -168,7 +168,7 @@ class Trainer:
             with self._special_forward(len(batch.y)):
                 value = loss(network.module, *batch)
         gradients = torch.autograd.grad(value, network.trainable, materialize_grads=True)
-        return value.detach(), [gradient.detach() for gradient in gradients]
+        return value.detach(), [g.to_dense() if g.is_sparse else g.detach() for g in gradients]
 
     @contextmanager
     def _special_forward(self, batch_size: int) -> Iterator[None]:

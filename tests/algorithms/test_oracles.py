@@ -68,6 +68,19 @@ def test_scaffold_reaches_the_optimum_beside_which_local_sgd_stalls(sizes, clien
     assert np.abs(simulate(**values).model - optimum(sizes)).max() > 0.1
 
 
+def test_scaffold_reaches_the_optimum_through_a_rule_and_after_a_skipped_round(tmp_path):
+    (tmp_path / "late.py").write_text(
+        "import flray\n"
+        "class Late(flray.Selector):\n"
+        "    def select(self, reports, context):\n"
+        "        return [report.samples * (context.round != 1) for report in reports]\n"
+    )
+    sizes, idle = [16, 2, 10, 5], {"name": "clipping", "bound": 1e9}
+    for defense in (f"{tmp_path}/late.py:Late", {"name": "fedavg", "steps": [idle]}):
+        values = quadratics(sizes, clients=PARTIAL, defense=defense, rounds=60)
+        assert np.abs(simulate(**values, algorithm="scaffold").model - optimum(sizes)).max() < 1e-3
+
+
 def test_scaffold_follows_the_papers_option_two():
     values = quadratics([6] * 4, algorithm="scaffold", clients=PARTIAL, rounds=6)
     values["training"] |= {"schedule": {"name": "step", "every": 2, "factor": 0.5}}
@@ -172,6 +185,12 @@ def test_adam_and_yogi_are_those_of_reddi_et_al(name):
         v = v + 0.5 * (delta**2 - v if name == "adam" else delta**2 * np.sign(delta**2 - v))
         w = w + 0.7 * m / (np.sqrt(v) + 0.01)
     np.testing.assert_allclose(run.model, w, atol=1e-5)
+
+
+def test_one_huge_update_leaves_adams_state_finite():
+    attack, clients = {"name": "sign_flip", "scale": 1e30}, {"count": 4, "malicious": 0.25}
+    run = simulate(attack=attack, clients=clients, server={"optimizer": "adam", "lr": 0.01})
+    assert run.simulation.state.optimizer["v"].isfinite().all()
 
 
 def test_buffers_bypass_the_server_optimiser():

@@ -117,6 +117,8 @@ def test_an_axis_with_one_bare_value_is_a_list_of_one():
         ),
         ({"grid": {"seed": [[0, 1]]}}, "remove the inner brackets"),
         ({"attack": {"name": "lml", "poison": [0.1, 0.5]}}, "list them under `grid`"),
+        ({"grid": {"seed": "0-4"}}, "List the values"),
+        ({"grid": {"defense": {"name": ["krum", "median"]}}}, "`defense.name: "),
         ({"data": None}, "data: is empty. Give a name"),
         ({"server": {"optimizer": ""}}, "server.optimizer: is empty"),
         ({"name": "my\u00a0study"}, r"name: has a no-break space \(U\+00A0\) after 'my'"),

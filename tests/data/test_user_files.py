@@ -140,6 +140,17 @@ def test_the_usual_names_load_and_a_validation_set_becomes_the_holdout(tmp_path,
     np.testing.assert_array_equal(setup.dataset.x_test, IMAGES[24:])
 
 
+def test_arrays_that_are_not_used_are_named(tmp_path, caplog):
+    np.savez(tmp_path / "data.npz", x=IMAGES, y=LABELS, x_test=IMAGES, test_idx=LABELS)
+    assert len(read(tmp_path).y_test) == 6
+    assert "x_test, test_idx are not used" in caplog.text
+
+
+def test_values_that_float32_would_change_are_refused(tmp_path):
+    with pytest.raises(InputError, match="column 0 holds whole numbers that float32 cannot hold"):
+        load(tmp_path, np.c_[2e7 + np.arange(30), RNG.random(30)], parameters={"read_as": "values"})
+
+
 def test_two_arrays_with_one_meaning_need_the_key_that_settles_it(tmp_path):
     np.savez(tmp_path / "data.npz", images=IMAGES, features=np.eye(30), labels=LABELS)
     with pytest.raises(InputError, match=r"images and features could each be x.* \{x: images\}"):
@@ -182,6 +193,8 @@ def photos(top, *folders):
     [
         ("Training/{}", "Testing/{}", "Validation/{}"),
         ("seg_train/{}", "test_set/{}", "valid/{}"),
+        ("zip/Final_Training/{}", "zip/asl_test/{}", "zip/val2017/{}"),
+        ("train/train/{}", "test/test/{}", "val/val/{}"),
         ("{}/train", "{}/test", "{}/val"),
     ],
 )

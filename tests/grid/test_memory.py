@@ -50,6 +50,7 @@ def test_no_built_in_keeps_more_than_it_states(kind, name):
     ("overrides", "message"),
     [
         (["training.lr=1e39"], "training.lr: .* float32 cannot hold"),
+        (["model.hidden=7000000", "clients.count=300", "defense=median"], "a round's updates need"),
         (["training.lr=1e-60"], "float32 cannot hold"),
         (["server.weight_decay=1e39"], "float32 cannot hold"),
         (["algorithm={name: fedprox, mu: 1e39}"], "float32 cannot hold"),

@@ -68,6 +68,8 @@ def linear(**options):
         lambda logits, x: (logits, x),
         lambda logits, x: [x.flatten(1), logits],
         lambda logits, x: {"features": logits * 2, "logits": logits},
+        lambda logits, x: {"out": x, "pred": logits},
+        lambda logits, x: (logits.sum(), logits),
         lambda logits, x: {"scores": logits, "features": x},
         lambda logits, x: SimpleNamespace(loss=None, logits=logits),
         lambda logits, x: namedtuple("Out", "main aux")(logits, logits * 2),
@@ -91,7 +93,7 @@ def test_torchvisions_auxiliary_heads_train():
     assert trained(cell_of(build, data=data, clients={"count": 1}, rounds=1)).last("step_norm") > 0
 
 
-@pytest.mark.parametrize("after", [lambda z, x: z, lambda z, x: z.squeeze()])
+@pytest.mark.parametrize("after", [lambda z, x: z, lambda z, x: z.squeeze(), lambda z, x: (x, z)])
 def test_one_logit_for_two_classes_is_the_binary_cross_entropy(tmp_path, after):
     data = npz(tmp_path, RNG.normal(size=(400, 3)) + 3 * Y[:, None])
     cell = cell_of(
@@ -109,7 +111,7 @@ def test_one_logit_for_two_classes_is_the_binary_cross_entropy(tmp_path, after):
     [
         (2, lambda z, x: z.softmax(1), True),
         (2, lambda z, x: (z.exp() / z.exp().sum(1, keepdim=True), x), True),
-        (1, lambda z, x: z.sigmoid().squeeze(1), True),
+        (1, lambda z, x: z.sigmoid().clamp(0.1, 0.9).squeeze(1), True),
         (2, lambda z, x: z.log_softmax(1), False),
         (1, lambda z, x: z, False),
     ],
@@ -117,6 +119,23 @@ def test_one_logit_for_two_classes_is_the_binary_cross_entropy(tmp_path, after):
 def test_probabilities_get_a_warning_with_the_fix(tmp_path, caplog, width, after, warns):
     cell_of(lambda: Net(nn.Linear(3, width), after=after), data=npz(tmp_path, RNG.random((400, 3))))
     assert ("Remove its last softmax" in caplog.text) == warns
+
+
+def test_an_output_that_could_be_one_logit_or_two_is_refused(tmp_path):
+    data = npz(tmp_path, RNG.random((400, 3)))
+    with pytest.raises(InputError, match="a dict with the key `logits`"):
+        cell_of(lambda: Net(nn.Linear(3, 2), after=lambda z, x: (z.norm(dim=1), z)), data=data)
+
+
+def test_a_sparse_embedding_trains_as_a_dense_one_and_a_small_one_is_named(tmp_path):
+    data = npz(tmp_path, TOKENS)
+    sparse, dense = (
+        trained(cell_of(lambda s=s: nn.EmbeddingBag(50, 2, sparse=s), data=data))
+        for s in (True, False)
+    )
+    np.testing.assert_allclose(sparse.model, dense.model, atol=1e-6)
+    with pytest.raises(InputError, match="index out of range"):
+        cell_of(lambda: Net(nn.Embedding(5, 1), nn.Flatten(), nn.Linear(4, 2)), data=data)
 
 
 def test_lazy_layers_are_built_from_the_seed():
@@ -128,7 +147,7 @@ def test_lazy_layers_are_built_from_the_seed():
 
 class KeepsEval(nn.Sequential):
     def train(self, mode=True):
-        return super().train(False)
+        super().train(False)
 
 
 @pytest.mark.parametrize(
@@ -203,7 +222,7 @@ TOKENS = np.c_[RNG.integers(10, 50, (400, 3)), 3 + Y]
 
 
 @pytest.mark.parametrize("x", [TOKENS, TOKENS.astype(float), TOKENS.astype(np.uint8)])
-@pytest.mark.parametrize("before", [lambda x: x, lambda x: x.to(torch.int64).clamp(0, 49)])
+@pytest.mark.parametrize("before", [lambda x: x, lambda x: x.detach().to(torch.int64).clamp(0, 49)])
 def test_ids_reach_an_embedding_unchanged(tmp_path, x, before):
     cell = cell_of(lambda: Net(nn.EmbeddingBag(50, 2), before=before), data=npz(tmp_path, x))
     module, (rows, _) = setup_for(cell).network().module, cell.dataset.test(CPU).take(slice(None))
@@ -254,7 +273,7 @@ def test_a_saved_model_takes_raw_rows_and_is_accepted_back(tmp_path, offset):
     raw = np.c_[offset + 20 * Y + 10 * RNG.random(400), RNG.normal(size=400)]
     values = {"data": npz(tmp_path, raw), "rounds": 4}
     layers = lambda: (nn.Linear(2, 8), nn.BatchNorm1d(8), nn.Linear(8, 1))  # noqa: E731
-    cell = cell_of(lambda: Net(*layers(), after=lambda z, x: (z, x)), **values)
+    cell = cell_of(lambda: Net(*layers(), after=lambda z, x: {"logits": z, "x": x}), **values)
     run = trained(cell)
     for name, content in model_files.export(cell.config, cell.dataset, run.model).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

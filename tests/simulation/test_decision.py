@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from flray.defenses.context import Report
-from flray.errors import CellError
+from flray.errors import CellError, InputError
 from flray.models.network import CPU
 from flray.updates.plain import PlainUpdates
 from tests.local import EXAMPLES, PLUGINS, setup_of, simulate, simulation_of
@@ -153,10 +153,46 @@ def test_layers_and_the_holdouts_network_fit_together(model):
         ),
         ("training.schedule", "Schedule", "def scale(self, round, of): return 0", "above zero"),
         ("defense.steps", "Step", "def transform(self, u, c): return u[0]", "must return rows"),
-        ("defense.steps", "Step", "def transform(self, u, c): return u[1:]", "keeps_senders"),
+        (
+            "algorithm",
+            "ClientAlgorithm",
+            "def train(self, c): return c.state.setdefault(0, c.fit().bfloat16())",
+            "bfloat16",
+        ),
         ("defense.steps", "Step", "def transform(self, u, c): return u, u", "must be 6 by 6"),
     ],
 )
 def test_a_plugin_that_returns_the_wrong_thing_is_named(tmp_path, key, base, line, message):
     with pytest.raises(CellError, match=message):
         simulate(**{key: plugin(tmp_path, base, line)})
+
+
+def test_a_step_that_drops_rows_without_saying_which_gives_no_detection_scores(tmp_path):
+    step = plugin(tmp_path, "Step", "def transform(self, updates, context): return updates[1:]")
+    metrics = simulate(defense={"name": "krum", "steps": step}).records[-1]["metrics"]
+    assert metrics["step_norm"] > 0
+    assert "honest/accepted" not in metrics
+    with pytest.raises(CellError, match="keeps_senders = False"):
+        simulate(defense={"name": "foolsgold", "steps": step})
+
+
+def test_a_step_that_follows_clients_is_refused_after_one_that_merges_them():
+    with pytest.raises(InputError, match="Smooth follows each client, but bucketing merges"):
+        setup_of(defense={"name": "median", "steps": ["bucketing", SMOOTH]})
+
+
+def test_preconditions_see_the_state_too(tmp_path):
+    lines = ["def minimum_updates(self): return self.state.get('least', 1)"]
+    lines += ["def aggregate(self, updates, context): self.state['least'] = 99; return updates[0]"]
+    assert simulate(defense=plugin(tmp_path, "Rule", *lines)).series("skipped") == [0, 1, 1]
+    lines = ["def is_active(self, round): return 'seen' in self.state"]
+    lines += ["def observe(self, step): self.state['seen'] = True"]
+    run = simulate(attack=plugin(tmp_path, "Attack", *lines), clients=ATTACKED)
+    assert run.series("attackers/present") == [0, 2, 2]
+
+
+def test_what_an_algorithm_requires_is_validated(tmp_path):
+    algorithm = plugin(tmp_path, "ClientAlgorithm", "requires = {'schedule': 'cosine'}")
+    assert setup_of(algorithm=algorithm).config.training.schedule.name == "cosine"
+    with pytest.raises(InputError, match="Mine.requires: momentun: .* Did you mean 'momentum'"):
+        setup_of(algorithm=plugin(tmp_path, "ClientAlgorithm", "requires = {'momentun': 0}"))

@@ -46,14 +46,15 @@ class Mine(flray.Rule):
     listed: list[Path]
     folder: Path
     log: str
+    number: int = 7
 
     def aggregate(self, updates, context):
         paths = [self.text, self.nested["a"][0], self.listed[0], HERE / "beside.txt", "relative"]
         paths += self.folder.rglob("*.txt")
         total = sum(int(Path(path).read_text()) for path in paths)
-        total += int(load_file(HERE / "compiled.safetensors")["value"])
+        total += int(load_file(f"{{HERE}}/compiled.{{'safetensors'}}")["value"])
         total += importlib.import_module("late_{id}").LATE + cached()
-        total += int((HERE / "optional.txt").exists())
+        total += int((HERE / "starred_{id}" / f"optional-{{self.number}}.txt").exists())
         with open(self.log, "a") as log:
             log.write("called")
         total += ABOVE + member.MEMBER + USED + {own}  # {comment}
@@ -97,9 +98,9 @@ class Project:
             if always or not path.exists() or path.read_text() != text:
                 path.write_text(text)
         save_file({"value": torch.tensor(values["compiled"])}, self.folder / "compiled.safetensors")
-        (self.folder / "optional.txt").unlink(missing_ok=True)
+        (self.folder / f"starred_{id}/optional-7.txt").unlink(missing_ok=True)
         if values["optional"] % 2 == 0:
-            (self.folder / "optional.txt").touch()
+            (self.folder / f"starred_{id}/optional-7.txt").touch()
 
     def defense(self):
         folder = self.folder

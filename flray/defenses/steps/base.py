@@ -24,6 +24,8 @@ class Step(Component):
     """Output i still stands for sender i."""
     stateful: ClassVar[bool] = False
     """It remembers earlier rounds in `state`, so `flray.aggregate` refuses it."""
+    tracks_clients: ClassVar[bool] = False
+    """It remembers each client, so no step before it may merge senders."""
     needs_holdout: ClassVar[bool] = False
 
     def minimum_inputs(self, outputs: int) -> int:
@@ -40,17 +42,11 @@ class Step(Component):
 
 
 def checked_transform(step: Step, updates: Tensor, context: DefenseContext) -> Mixed:
-    """A result whose rows cannot be traced back to the senders would spoil the detection scores."""
     result = step.transform(updates, context)
     rows, mixing = result if isinstance(result, tuple) else (result, None)
     shape, (count, width) = tuple(getattr(rows, "shape", ())), updates.shape
     if len(shape) != 2 or not shape[0] or shape[1] != width:
         raise CellError(f"{step.title}.transform must return rows of {width} values, not {shape}.")
-    if shape[0] != count and (mixing is None or step.keeps_senders):
-        raise CellError(
-            f"{step.title}.transform made {shape[0]} updates of {count}. Set `keeps_senders = "
-            "False`, and return flray.Mixed(updates, mixing)."
-        )
     if mixing is not None:
         mixing = torch.as_tensor(mixing, dtype=torch.float64, device="cpu")
         if mixing.shape != (shape[0], count):
