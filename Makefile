@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Compiling every file of torch and MLflow would take minutes, so the install compiles none, and
+# Python must be free to keep those that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-all lint
 
 demo: .venv/installed
@@ -18,7 +22,6 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Compiling every file of torch and MLflow would take minutes. Python compiles those that it imports.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q --no-compile -c constraints.txt -e .
