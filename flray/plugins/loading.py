@@ -191,3 +191,6 @@ def _unload(modules: dict[str, Path]) -> None:
         if f"{name}.".startswith(starts):
             del sys.modules[name]
             reads.forget_code(file)
+            # Python takes its cached copy for an edit of the same length within the same second.
+            with suppress(OSError):
+                Path(importlib.util.cache_from_source(file)).unlink()
