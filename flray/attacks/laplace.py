@@ -28,10 +28,19 @@ Spectra = dict[Tensor, Tensor]
 """For each parameter, the eigenvalues of its block of G / N in float64; zeros may be left out."""
 
 
-class _Call(NamedTuple):
+class Call(NamedTuple):
     layer: nn.Linear | nn.Conv2d
     inputs: Tensor
     outputs: Tensor
+
+
+class Blocks(NamedTuple):
+    logits: Tensor
+    factored: list[Call]
+    last: Call | None
+    """The call that gave the logits."""
+    others: list[Tensor]
+    """The trainable parameters that have no Kronecker factors."""
 
 
 def last_layer_spectra(model: nn.Module, x: Tensor) -> tuple[Tensor, Spectra]:
@@ -43,8 +52,7 @@ def last_layer_spectra(model: nn.Module, x: Tensor) -> tuple[Tensor, Spectra]:
             "nn.Linear. End the model with one, or use `layers: all`.",
             "attack",
         )
-    p = logits.double().softmax(dim=1)
-    return logits, _kronecker(last, (p.sum(dim=0).diag() - p.T @ p) / len(p))
+    return logits, _kronecker(last, logit_factor(logits))
 
 
 def all_layer_spectra(
@@ -56,11 +64,7 @@ def all_layer_spectra(
     Martens 2016). Any other parameter, such as BatchNorm's, gets an unbiased estimate of its
     diagonal: each sample's gradient takes a random sign, so products of two samples average out.
     """
-    logits, calls, _ = _traced(model, x, (nn.Linear, nn.Conv2d))
-    uses = Counter(call.layer.weight for call in calls)
-    calls = [call for call in calls if uses[call.layer.weight] == 1 and _factors(call.layer)]
-    factored = {parameter for call in calls for parameter in call.layer.parameters()}
-    others = [p for p in model.parameters() if p.requires_grad and p not in factored]
+    logits, calls, _, others = blocks(model, x)
     targets = [call.outputs for call in calls] + others
 
     log_p = logits.log_softmax(dim=1, dtype=torch.promote_types(logits.dtype, torch.float32))
@@ -76,7 +80,7 @@ def all_layer_spectra(
         )
         for index, gradient in enumerate(gradients):
             if index < len(calls):
-                rows = _rows(calls[index].layer, gradient)
+                rows = as_rows(calls[index].layer, gradient).double()
                 sums[index] = sums[index] + rows.T @ rows
             else:
                 sums[index] = sums[index] + gradient.double().square().flatten()
@@ -120,15 +124,53 @@ def best_precision(
     return low
 
 
+def blocks(model: nn.Module, x: Tensor) -> Blocks:
+    """Run the model, and sort its weights by the form that their block of G takes."""
+    logits, calls, last = _traced(model, x, (nn.Linear, nn.Conv2d))
+    uses = Counter(call.layer.weight for call in calls)
+    calls = [call for call in calls if uses[call.layer.weight] == 1 and _factors(call.layer)]
+    factored = {parameter for call in calls for parameter in call.layer.parameters()}
+    others: list[Tensor] = [p for p in model.parameters() if p.requires_grad and p not in factored]
+    return Blocks(logits, calls, last, others)
+
+
+def logit_factor(logits: Tensor) -> Tensor:
+    """The mean of diag(p) - pp', which is the output factor of the layer that gave the logits."""
+    p = logits.double().softmax(dim=1)
+    return (p.sum(dim=0).diag() - p.T @ p) / len(p)
+
+
+def layer_spectra(layer: nn.Linear | nn.Conv2d, a: Tensor, s: Tensor) -> Spectra:
+    """From the eigenvalues of the layer's input factor and output factor."""
+    spectra: Spectra = {layer.weight: torch.outer(a, s.to(a.device)).flatten()}
+    if layer.bias is not None and layer.bias.requires_grad:
+        spectra[layer.bias] = s
+    return spectra
+
+
+def as_rows(layer: nn.Module, values: Tensor) -> Tensor:
+    """A row for each sample and position."""
+    values = values.movedim(1, -1) if isinstance(layer, nn.Conv2d) else values
+    return values.flatten(end_dim=-2)
+
+
+def eigenvalues(matrix: Tensor) -> Tensor:
+    if len(matrix) <= SMALL_MATRIX:
+        matrix = matrix.cpu()
+    if not matrix.isfinite().all():  # eigvalsh would raise, and a diverged model is no crash
+        return matrix.diagonal() * torch.nan
+    return torch.linalg.eigvalsh(matrix).clamp(min=0)
+
+
 def _traced(
     model: nn.Module, x: Tensor, kinds: tuple[type[nn.Module], ...]
-) -> tuple[Tensor, list[_Call], _Call | None]:
+) -> tuple[Tensor, list[Call], Call | None]:
     """The logits, the calls of these kinds of layer, and the call that gave the logits."""
-    calls: list[_Call] = []
+    calls: list[Call] = []
     copies: list[Tensor] = []
 
     def record(layer: nn.Linear | nn.Conv2d, args: tuple, kwargs: dict, outputs: Tensor) -> Tensor:
-        calls.append(_Call(layer, args[0] if args else kwargs["input"], outputs))
+        calls.append(Call(layer, args[0] if args else kwargs["input"], outputs))
         copies.append(outputs.clone())  # an in-place activation must not reach the record
         return copies[-1]
 
@@ -156,29 +198,11 @@ def _factors(layer: nn.Linear | nn.Conv2d) -> bool:
     return layer.weight.requires_grad
 
 
-def _kronecker(call: _Call, output_factor: Tensor) -> Spectra:
+def _kronecker(call: Call, output_factor: Tensor) -> Spectra:
     layer, inputs = call.layer, call.inputs
     if isinstance(layer, nn.Conv2d) and not isinstance(layer.padding, str):
         inputs = unfold(inputs, layer.kernel_size, layer.dilation, layer.padding, layer.stride)
-    rows = _rows(layer, inputs)
+    rows = as_rows(layer, inputs).double()
     # Both products have the same nonzero eigenvalues, so take the smaller.
     product = rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows
-    a, s = _eigenvalues(product / len(rows)), _eigenvalues(output_factor)
-    spectra: Spectra = {layer.weight: torch.outer(a, s.to(a.device)).flatten()}
-    if layer.bias is not None and layer.bias.requires_grad:
-        spectra[layer.bias] = s
-    return spectra
-
-
-def _rows(layer: nn.Module, values: Tensor) -> Tensor:
-    """A row for each sample and position, in float64."""
-    values = values.movedim(1, -1) if isinstance(layer, nn.Conv2d) else values
-    return values.flatten(end_dim=-2).double()
-
-
-def _eigenvalues(matrix: Tensor) -> Tensor:
-    if len(matrix) <= SMALL_MATRIX:
-        matrix = matrix.cpu()
-    if not matrix.isfinite().all():  # eigvalsh would raise, and a diverged model is no crash
-        return matrix.diagonal() * torch.nan
-    return torch.linalg.eigvalsh(matrix).clamp(min=0)
+    return layer_spectra(layer, eigenvalues(product / len(rows)), eigenvalues(output_factor))
