@@ -1,14 +1,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import geometric_mean
-from typing import Literal
+from typing import Literal, Self
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from flray.attacks import laplace
+from flray.attacks import laplace, laplace_dense, laplace_probes
 from flray.attacks.base import ClientContext
 from flray.attacks.label_flip import LabelFlip
 
@@ -38,18 +38,38 @@ class Lml(LabelFlip):
     layers: Literal["last", "all"] = "last"
     """The weights that G covers, by Kronecker factors; the prior always covers all. `last` needs
     a model that ends in nn.Linear. `all` costs a backward pass for each class, and estimates the
-    diagonal for layers other than Linear and Conv2d. Its gradient is so steep on resnet18 that
-    training diverges unless `occam` is far below 1."""
+    diagonal for layers other than Linear and Conv2d. On resnet18 it diverges: the convolutions'
+    blocks make the gradient 100 times the cross-entropy's, so the first steps saturate the
+    softmax, where G vanishes, and momentum carries the weights on. `occam: 0.01` avoids that."""
+    probes: PositiveInt | None = None
+    """A faster estimate of `layers: all`: this many backward passes, each for a random mixture of
+    the classes, and 256 of a convolution's patches for each. 1 is the fastest; more come nearer to
+    the exact form, which is the default. The log-determinant comes out low, also in the logged
+    `occam` and the tuning of `evidence`, and on the mlp the attack harms a little less."""
     occam: NonNegativeFloat = 1.0
     """Scales the log-determinant. 0 is the control that keeps only the prior; under `evidence`
     nothing then holds the tuned precisions up, and they fall to almost zero."""
     prior_precision: PositiveFloat = 1.0
     """d, the inverse variance of each weight's normal prior; under `evidence`, its first value."""
 
+    @model_validator(mode="after")
+    def _probes_need_all_layers(self) -> Self:
+        if self.probes and self.layers == "last":
+            raise ValueError(
+                "`probes` needs `layers: all`: the last layer has no backward passes to save."
+            )
+        return self
+
     def loss(self, model: nn.Module, x: Tensor, y: Tensor, context: ClientContext) -> Tensor:
+        has_log_det = self.mode == "loss" and self.occam
+        if has_log_det and self.probes and (dense := laplace_dense.parameters_of(model, x)):
+            objective = laplace_dense.Objective(
+                context.samples, self.prior_precision, self.occam, self.probes
+            )
+            return laplace_dense.loss(dense, x, y, objective, context.rng)
         precisions = self._precisions(model, context)
         penalty = laplace.prior_energy(precisions)
-        if self.mode == "loss" and self.occam:
+        if has_log_det:
             logits, spectra = self._spectra(model, x, context, differentiable=True)
             log_det = laplace.log_determinant(spectra, context.samples, precisions)
             penalty = penalty + self.occam * log_det.to(penalty.dtype)
@@ -77,6 +97,8 @@ class Lml(LabelFlip):
     ) -> tuple[Tensor, laplace.Spectra]:
         if self.layers == "last":
             return laplace.last_layer_spectra(model, x)
+        if self.probes:
+            return laplace_probes.spectra(model, x, self.probes, context.rng, differentiable)
         return laplace.all_layer_spectra(model, x, context.rng, differentiable)
 
     def _precisions(self, model: nn.Module, context: ClientContext) -> dict[Tensor, float]:

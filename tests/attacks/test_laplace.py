@@ -1,10 +1,12 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from flray.attacks import laplace
+from flray.attacks import laplace, laplace_dense, laplace_probes
 from flray.errors import InputError
 from tests.attacks.helpers import attack, client_context, samples, seeded
 
@@ -26,6 +28,24 @@ def normalised():
 def in_float64(build, count):
     x, y = samples(count)
     return seeded(build).double(), x.double(), y
+
+
+def stack(*widths):
+    layers = [nn.Flatten()]
+    for inputs, outputs in pairwise((64, *widths, 4)):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+    return nn.Sequential(*layers[:-1])
+
+
+def spectra_of(model, x, probes, rng):
+    if probes:
+        return laplace_probes.spectra(model, x, probes, rng)[1]
+    return laplace.all_layer_spectra(model, x, rng)[1]
+
+
+def flat_gradient(value, model):
+    parts = torch.autograd.grad(value, list(model.parameters()), materialize_grads=True)
+    return torch.cat([part.flatten() for part in parts])
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -57,13 +77,14 @@ def test_the_last_layer_by_hand():
 
 
 @pytest.mark.parametrize("count", [1, 6])
-@pytest.mark.parametrize("layers", ["last", "all"])
+@pytest.mark.parametrize(("layers", "probes"), [("last", None), ("all", None), ("all", 2)])
 @pytest.mark.parametrize("build", [dense, convolutional, normalised])
-def test_the_gradient_passes_a_numerical_check(build, layers, count):
+def test_the_gradient_passes_a_numerical_check(build, layers, probes, count):
     model, x, y = in_float64(build, count)
 
     def loss(occam=1.0):
-        return attack("lml", layers=layers, occam=occam).loss(model, x, y, client_context())
+        lml = attack("lml", layers=layers, probes=probes, occam=occam)
+        return lml.loss(model, x, y, client_context())
 
     rng, step, occam_slopes = np.random.default_rng(0), 1e-6, []
     for weights in model.parameters():
@@ -104,7 +125,8 @@ def test_an_activation_in_place_changes_nothing():
     assert torch.equal(spectrum(True), spectrum(False))
 
 
-def test_every_trainable_weight_has_a_block():
+@pytest.mark.parametrize("probes", [None, 1])
+def test_every_trainable_weight_has_a_block(probes):
     def build():
         twice = nn.Linear(4, 4)
         convolutions = [nn.Conv2d(1, 2, 3, padding="same"), nn.Conv2d(2, 2, 8, groups=2)]
@@ -112,7 +134,7 @@ def test_every_trainable_weight_has_a_block():
         return nn.Sequential(*convolutions, nn.Flatten(), frozen, twice, twice)
 
     model, x, _ = in_float64(build, 6)
-    _, spectra = laplace.all_layer_spectra(model, x, np.random.default_rng(0))
+    spectra = spectra_of(model, x, probes, np.random.default_rng(0))
     assert set(spectra) == {w for w in model.parameters() if w.requires_grad}
 
 
@@ -128,3 +150,77 @@ def test_the_best_precision_by_hand():
     spectra = {weights: torch.tensor([0.2, 0.2], dtype=torch.float64)}
     assert laplace.best_precision(spectra, [weights], 10, 1, 1e-6, 10) == pytest.approx(2, 1e-3)
     assert laplace.best_precision(spectra, [weights], 10, 1, 1e-6, 1) == pytest.approx(1, 1e-3)
+
+
+@pytest.mark.parametrize("build", [dense, convolutional, normalised])
+def test_probes_leave_the_trace_of_each_block_unbiased(build, monkeypatch):
+    monkeypatch.setattr(laplace_probes, "PATCHES_PER_PROBE", 8)
+    model, x, _ = in_float64(build, 6)
+    rng = np.random.default_rng(0)
+
+    def traces(probes, draws):
+        found = [spectra_of(model, x, probes, rng) for _ in range(draws)]
+        return torch.tensor([[one[w].sum().item() for w in model.parameters()] for one in found])
+
+    # For BatchNorm the exact form draws signs too.
+    exact = traces(None, 150 if build is normalised else 1)
+    gaps = traces(2, 150) - exact
+    assert (gaps.mean(dim=0).abs() <= 4 * gaps.std(dim=0) / 150**0.5 + 1e-6).all()
+
+
+@pytest.mark.parametrize("build", [dense, convolutional, lambda: stack(9, 7)])
+def test_more_probes_come_nearer_to_the_exact_gradient(build):
+    model, x, _ = in_float64(build, 6)
+
+    def gradient(probes):
+        spectra = spectra_of(model, x, probes, np.random.default_rng(0))
+        log_det = laplace.log_determinant(spectra, 50, dict.fromkeys(spectra, 1.0))
+        return flat_gradient(log_det, model)
+
+    exact = gradient(None)
+    few, many = ((gradient(probes) - exact).norm() / exact.norm() for probes in (1, 200))
+    assert many < min(0.05, few / 3)
+
+
+def test_with_room_for_all_patches_the_input_factor_is_exact():
+    def build():
+        layer = nn.Conv2d(2, 3, (2, 3), stride=(2, 1), padding=(1, 2), dilation=(1, 2))
+        return nn.Sequential(nn.Conv2d(1, 2, 1), layer, nn.Flatten(), nn.Linear(120, 4))
+
+    def input_eigenvalues(probes):
+        spectra = spectra_of(model, x, probes, np.random.default_rng(0))
+        return spectra[model[1].weight].view(-1, 3) / spectra[model[1].bias]
+
+    model, x, _ = in_float64(build, 6)
+    torch.testing.assert_close(input_eigenvalues(1), input_eigenvalues(None))
+
+
+@pytest.mark.parametrize(("count", "probes"), [(1, 1), (6, 1), (12, 3)])
+@pytest.mark.parametrize("widths", [(), (9,), (20, 5, 7)], ids=str)
+def test_a_dense_stack_gets_the_loss_and_gradient_of_autograd(widths, count, probes):
+    model, x, y = in_float64(lambda: stack(*widths), count)
+    wrapped = nn.Sequential(model)
+    assert laplace_dense.parameters_of(model, x)
+    assert not laplace_dense.parameters_of(wrapped, x)
+    lml = attack("lml", layers="all", probes=probes, occam=3, prior_precision=0.5)
+    ours, theirs = (lml.loss(module, x, y, client_context()) for module in (model, wrapped))
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(flat_gradient(2 * ours, model), flat_gradient(2 * theirs, model))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model[1].bias.requires_grad_(False),
+        lambda model: setattr(model[1], "bias", None),
+        lambda model: setattr(model[5], "weight", model[3].weight),
+        lambda model: model[2].register_forward_hook(lambda *call: 2 * call[-1]),
+        lambda model: setattr(model[0], "start_dim", 2),
+        lambda model: model.append(nn.ReLU()),
+    ],
+    ids=["frozen", "no-bias", "tied", "hooked", "half-flat", "tail"],
+)
+def test_any_other_stack_is_left_to_autograd(change):
+    model = seeded(lambda: stack(4, 4))
+    change(model)
+    assert laplace_dense.parameters_of(model, samples(2).x) is None

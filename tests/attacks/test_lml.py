@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
+from flray.errors import InputError
 from flray.models.cnn import Cnn
 from flray.models.mlp import Mlp
 from flray.models.network import Network
@@ -17,8 +18,12 @@ from tests.attacks.helpers import (
     small_network,
     train,
 )
+from tests.local import pretending, simulate
 
 each_reach = pytest.mark.parametrize("layers", ["last", "all"])
+each_path = pytest.mark.parametrize(
+    "build", [small_network, lambda: network_of(Mlp(hidden=8))], ids=["autograd", "dense"]
+)
 each_mode = pytest.mark.parametrize("mode", ["loss", "evidence"])
 
 
@@ -124,3 +129,46 @@ def test_evidence_tunes_precisions_and_then_trains_with_them(layers, tuned):
     before, after = first.metrics, second.metrics
     assert after["prior"] + after["occam"] < before["prior"] + before["occam"]
     assert loss == pytest.approx(after["fit"] + after["prior"])
+
+
+def test_probes_are_refused_for_the_last_layer():
+    with pytest.raises(InputError, match="`probes` needs `layers: all`"):
+        attack("lml", probes=1)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bf16"])
+def test_probes_move_a_round_as_the_exact_form_does(precision):
+    def update(**params):
+        network = network_of(Mlp(hidden=8))
+        train(attack("lml", layers="all", **params), network, samples(32), precision=precision)
+        return network.parameters
+
+    control = update(occam=0)
+    assert torch.cosine_similarity(update(probes=1) - control, update() - control, dim=0) > 0.9
+
+
+@each_path
+@each_mode
+@pytest.mark.parametrize(("count", "confidence"), [(1, 1), (9, 1e4), (9, torch.nan)])
+def test_probes_stay_finite_unless_the_model_has_diverged(count, confidence, mode, build):
+    network = build()
+    network.module[-1].weight.data *= confidence
+    context = train(attack("lml", mode=mode, layers="all", probes=1), network, samples(count))
+    assert network.vector.isfinite().all() == isfinite(confidence)
+    assert isfinite(context.metrics["occam"]) == isfinite(confidence)
+
+
+@pytest.mark.parametrize("model", [Cnn(), ResNet18()], ids=lambda model: model.name)
+def test_probes_train_the_convolutional_models(model):
+    network = network_of(model)
+    context = train(attack("lml", layers="all", probes=1, occam=1e-5), network, samples(4))
+    assert network.vector.isfinite().all()
+    assert 0 < context.metrics["occam"] < torch.inf
+
+
+def test_probes_do_not_depend_on_the_workers():
+    job = {
+        "attack": {"name": "lml", "layers": "all", "probes": 1},
+        "clients": {"count": 6, "malicious": 0.5},
+    }
+    assert simulate(**job).sha == simulate(workers=pretending(3), **job).sha
