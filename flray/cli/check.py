@@ -36,7 +36,7 @@ def check_job(file: Path, overrides: Sequence[str]) -> None:
         typer.echo(line)
     for cell in grid.cells:
         config, clients = cell.config, cell.config.clients
-        attackers = f", {clients.attackers} attacking" if config.is_attacked else ""
+        attackers = f", {clients.attacker_count} attacking" if config.is_attacked else ""
         outline = (
             f"{config.model.title} on {config.data.title}, {config.rounds} rounds, "
             f"{clients.sampled} of {clients.count} clients{attackers}"
@@ -52,9 +52,10 @@ def how_it_was_read(cell: Cell) -> str:
     names, held_out = data.class_names, holdout_size(source, data)
     shown = ", ".join(names if len(names) <= MOST_NAMED else (*names[:3], "...", names[-1]))
     training = len(data.y_train) - (data.validation or held_out)
+    scaling = data.scaling + " and normalised" * data.normalized
     return (
         f"Data: {source.title} as {data.reading} of {' x '.join(map(str, data.shape.sample))} "
-        f"{data.x_train.dtype}, {data.scaling}; {len(names)} classes ({shown}); {training:,} to "
+        f"{data.x_train.dtype}, {scaling}; {len(names)} classes ({shown}); {training:,} to "
         f"train, {held_out:,} held out{' from the validation set' if data.validation else ''}, "
         f"{len(data.y_test):,} to test."
     )

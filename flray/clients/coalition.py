@@ -40,7 +40,7 @@ class Coalition:
         self._state, self._matrices = replace(order.state, model=model), matrices
         self._model = torch.tensor(model[: server.parameters], device=device)
         self._reporter = Reporter(self._model, server.parameters)
-        self._samples = {c: len(setup.shards.of(c)) for c in order.attackers}
+        self._samples = {c: int(setup.counted[c]) for c in order.attackers}
         seen = order.honest.values() if self._config.attack.needs_honest else ()
         self._honest = self._gather(list(seen), server.parameters)
 

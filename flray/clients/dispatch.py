@@ -38,6 +38,7 @@ class Sent:
 class Dispatcher:
     def __init__(self, setup: Setup, workers: Workers) -> None:
         self._config, self._sizes, self._workers = setup.config, setup.shards.sizes, workers
+        self._counted = setup.counted
         self._model: np.ndarray | None = None
         self.reads: dict[Read, str] = {}
         """The files that plugins have opened on the workers."""
@@ -47,7 +48,7 @@ class Dispatcher:
         config, present, workers = self._config, cohort.present, self._workers.available()
         attacked = any(client in cohort.attackers for client in present)
         is_summed = config.updates_kind(len(present), attacked) is SummedUpdates
-        sum_over = int(self._sizes[present].sum()) if is_summed else None
+        sum_over = int(self._counted[present].sum()) if is_summed else None
         sent = Sent(HeldUpdates(self._workers), sum_over, np.zeros(len(state.model) * is_summed))
         one_each = workers >= config.clients.count
         at_once = max(CALL_BYTES // state.model.nbytes, 1)

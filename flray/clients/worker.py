@@ -98,7 +98,7 @@ class ClientWorker:
                 update = self._training.update(model, task)
         else:
             update = self._training.update(model, task)
-        report = reporter.report(client, len(rows), update)
+        report = reporter.report(client, int(setup.counted[client]), update)
         outcome = Outcome(
             report,
             loss=None if task.loss is None else float(task.loss),

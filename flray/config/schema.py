@@ -1,24 +1,21 @@
 """The keys of a config, with their defaults and limits."""
 
 from collections.abc import Iterator
-from decimal import ROUND_HALF_UP
-from math import ceil
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     Field,
-    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    field_validator,
     model_validator,
 )
 
 from flray.algorithms.base import ClientAlgorithm
 from flray.attacks.base import Attack, NoAttack
-from flray.component import Component, Decay, Rate, Settings, share_of
+from flray.component import Component, Decay, Rate, Settings
+from flray.config.clients import Clients
 from flray.crypto.base import Cipher, Scheme
 from flray.data.base import DataSource
 from flray.data.partitions import Partition
@@ -38,7 +35,6 @@ from flray.updates.summed import SummedUpdates
 from flray.validation import canonical, validate
 
 FORMAT = 1
-MAX_CLIENTS = 1_000_000
 MAX_ROUNDS = 1_000_000
 COMPARED_COHORT = 100  # up to here honest updates are kept, to compare the attackers' with
 
@@ -49,53 +45,6 @@ def _section(settings: type[Settings]) -> BeforeValidator:
     return BeforeValidator(
         lambda values, info: validate(settings, {} if values is None else values, info.context)
     )
-
-
-class Clients(Settings):
-    count: int = Field(10, ge=1, le=MAX_CLIENTS)
-    per_round: PositiveInt | None = None
-    """Clients sampled in each round; by default all."""
-    malicious: float = 0.0
-    """The fraction of all clients that attack, rounded to the nearest count."""
-    malicious_per_round: NonNegativeInt | None = None
-    """A fixed number of attackers in each round, in place of leaving it to the sampling."""
-    dropout: float = 0.0
-    """The chance that a sampled client sends nothing."""
-
-    @field_validator("malicious", "dropout")
-    @classmethod
-    def _a_fraction(cls, value: float) -> float:
-        if not 0 <= value <= 1:
-            hint = f" For {value:g}% write {value / 100:g}." if 1 < value <= 100 else ""
-            raise ValueError(f"is a fraction from 0 to 1, but is {value:g}.{hint}")
-        return value
-
-    @model_validator(mode="after")
-    def _enough_of_each(self) -> Self:
-        self.__dict__["per_round"] = sampled = self.sampled
-        if sampled > self.count:
-            raise InputError(f"is {sampled}, but there are {self.count} clients.", "per_round")
-        least, most = max(sampled - self.count + self.attackers, 0), min(sampled, self.attackers)
-        if self.malicious_per_round is not None and not least <= self.malicious_per_round <= most:
-            raise InputError(
-                f"must be from {least} to {most}, since a round takes {sampled} of {self.count} "
-                f"clients and clients.malicious makes {self.attackers} of them attackers.",
-                "malicious_per_round",
-            )
-        return self
-
-    @property
-    def sampled(self) -> int:
-        return self.per_round or self.count
-
-    @property
-    def attackers(self) -> int:
-        return int(share_of(self.malicious, self.count).to_integral(ROUND_HALF_UP))
-
-    @property
-    def assumed_attackers(self) -> int:
-        """A rule's default `f`: from the config alone, never from the true count."""
-        return max(1, ceil(share_of(self.malicious, self.sampled)))
 
 
 class ServerSettings(Settings):

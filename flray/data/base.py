@@ -1,8 +1,9 @@
 """The base class of data sets."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
@@ -29,6 +30,19 @@ class DataSource(Component):
     """The order of the images' axes, where their shape leaves it open."""
     scale: PositiveFloat | None = None
     """What to divide pixels by, where their range leaves it open."""
+    normalize: bool = False
+    """Standardise each channel of the images by the training set's mean and spread. That happens
+    inside the model, so attacks and the saved model still get pixels. A table is always
+    standardised."""
+
+    _has_own_normalize: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A plugin's own `normalize`, a parameter or a method, keeps its meaning."""
+        super().__init_subclass__(**options)
+        if hasattr(cls, "normalize") or "normalize" in cls.__annotations__:
+            cls.__annotations__.setdefault("normalize", ClassVar)
+            cls._has_own_normalize = True
 
     @field_validator("holdout")
     @classmethod
@@ -48,7 +62,16 @@ class DataSource(Component):
         return False
 
     def dataset(self) -> Dataset:
-        return as_dataset(self.load(stream(0, "data")), self.read_as, self.layout, self.scale)
+        data = as_dataset(self.load(stream(0, "data")), self.read_as, self.layout, self.scale)
+        if self._has_own_normalize or not self.normalize or data.reading == "table":
+            return data
+        if data.is_as_saved:
+            raise InputError(
+                f"is for images, but the samples are read as {data.reading}. Remove it, or set "
+                "data.read_as.",
+                "data.normalize",
+            )
+        return replace(data, normalized=True)
 
     def holdout_count(self, samples: int) -> int:
         if self.holdout is None:

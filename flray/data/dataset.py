@@ -12,6 +12,8 @@ from torch import Tensor
 
 Reading = Literal["images", "table", "ids", "values"]
 
+VALUES_AT_ONCE = 1 << 16
+
 
 class Shift(NamedTuple):
     """The inputs are (raw - offset) / divisor, which is 0 and 1 for most columns."""
@@ -63,6 +65,8 @@ class Dataset:
     shift: Shift | None = None
     saved_sample: tuple[int, ...] = ()
     """The shape of a sample as it was saved."""
+    normalized: bool = False
+    """The model standardises each channel of the images."""
 
     @property
     def shape(self) -> DataShape:
@@ -81,7 +85,26 @@ class Dataset:
         if self.validation or self.is_as_saved or self.shift:
             digest.update(f"{self.validation} {self.reading}".encode())
             digest.update(np.array(self.shift or ()).tobytes())
+        if self.normalized:
+            digest.update(b"normalized")
         return digest.hexdigest()
+
+    @cached_property
+    def channel_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """As `feature_moments`, for each channel of the pixels that a model gets."""
+        x = self.x_train[: len(self.x_train) - self.validation]
+        first = x[:1, :, :1, :1].astype(np.float64)  # around a value, so that nothing cancels
+        sums = squares = np.zeros(x.shape[1])
+        for part in np.array_split(x, -(-x.size // VALUES_AT_ONCE)):
+            wide = part - first
+            sums, squares = (
+                sums + wide.sum((0, 2, 3)),
+                squares + np.einsum("nchw,nchw->c", wide, wide),
+            )
+        count, scale = x.size // x.shape[1], 255 if x.dtype == np.uint8 else 1
+        spread = np.sqrt(np.maximum(squares / count - (sums / count) ** 2, 0)) / scale
+        mean = (sums / count + first.ravel()) / scale
+        return mean[:, None, None], np.where(spread > 0, spread, 1.0)[:, None, None]
 
     @cached_property
     def feature_moments(self) -> tuple[np.ndarray, np.ndarray]:

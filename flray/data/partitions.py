@@ -5,9 +5,9 @@ from abc import abstractmethod
 from math import ceil
 
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
-from flray.component import Component
+from flray.component import Component, share_of
 from flray.errors import InputError
 
 MOST_PAIRS = 100_000_000
@@ -98,6 +98,50 @@ class LabelQuantity(Partition):
                     "labels",
                 )
             owners[rows] = holders[np.arange(len(rows)) % len(holders)]
+        return owners
+
+
+class Similarity(Partition):
+    """A `share` of the samples is dealt at random; the rest, sorted by label, is cut into runs."""
+
+    name = "similarity"
+    source = "Karimireddy et al. 2020"
+
+    share: float = Field(0.1, ge=0, le=1)
+    """1 is IID. At 0 each client holds one run of the sorted samples."""
+
+    def assign(self, labels: np.ndarray, clients: int, rng: np.random.Generator) -> np.ndarray:
+        dealt, rest = np.split(
+            rng.permutation(len(labels)), [int(share_of(self.share, len(labels)))]
+        )
+        owners = np.empty(len(labels), np.int64)
+        owners[dealt] = np.arange(len(dealt)) % clients
+        # The runs fill each client up to an equal size.
+        runs = np.sort(np.arange(len(dealt), len(labels)) % clients)
+        owners[rest[labels[rest].argsort(kind="stable")]] = runs
+        return owners
+
+
+class SortedShards(Partition):
+    """The samples, sorted by label, are cut into equal shards, and those are dealt at random."""
+
+    name = "shards"
+    source = "McMahan et al. 2017"
+
+    per_client: PositiveInt = 2
+    """Shards a client."""
+
+    def assign(self, labels: np.ndarray, clients: int, rng: np.random.Generator) -> np.ndarray:
+        if (shards := clients * self.per_client) > len(labels):
+            raise InputError(
+                f"{len(labels):,} samples cannot make {shards:,} shards. Lower this or "
+                "clients.count.",
+                "per_client",
+            )
+        owners = np.empty(len(labels), np.int64)
+        in_order = np.concatenate(_shuffled_classes(labels, rng))
+        shard_of_place = np.arange(len(labels)) * shards // len(labels)
+        owners[in_order] = (rng.permutation(shards) % clients)[shard_of_place]
         return owners
 
 

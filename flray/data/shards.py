@@ -1,12 +1,15 @@
 """Which training rows each client holds, and which are held out."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from flray.data.partitions import Partition
 from flray.errors import InputError
 from flray.randomness import stream
+
+MOST_LENT_ROWS = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Shards:
     def of(self, client: int) -> np.ndarray:
         return self.rows[self.starts[client] : self.starts[client + 1]]
 
-    @property
+    @cached_property
     def sizes(self) -> np.ndarray:
         return np.diff(self.starts)
 
@@ -61,3 +64,21 @@ def split(
     if not sizes.all():
         raise InputError(f"leaves client {sizes.argmin()} without a sample.", "partition")
     return Shards(rows[owners.argsort(kind="stable")], np.r_[0, sizes.cumsum()], held_out)
+
+
+def lend(shards: Shards, borrowers: np.ndarray, rng: np.random.Generator) -> Shards:
+    """With more clients at these ids, each with a mean share of rows drawn from all the others'."""
+    owners, size = len(shards.sizes), len(shards.rows) // len(shards.sizes)
+    if size * len(borrowers) > MOST_LENT_ROWS:
+        raise InputError(
+            f"{len(borrowers):,} attackers would borrow {size:,} samples each, over the limit of "
+            f"{MOST_LENT_ROWS:,} in all. Use fewer attackers, or more honest clients.",
+            "clients.attacker_data",
+        )
+    borrows = np.isin(np.arange(owners + len(borrowers)), borrowers)
+    sizes = np.full(len(borrows), size)
+    sizes[~borrows] = shards.sizes
+    is_lent, rows = np.repeat(borrows, sizes), np.empty(sizes.sum(), np.int64)
+    rows[~is_lent] = shards.rows
+    rows[is_lent] = np.concatenate([rng.choice(shards.rows, size, False) for _ in borrowers])
+    return Shards(rows, np.r_[0, sizes.cumsum()], shards.holdout)

@@ -28,7 +28,7 @@ class Report:
     client: int
     """The sender's id."""
     samples: int
-    """How many it holds."""
+    """How many it holds; 1 under `clients.weights: equal`."""
     cosine: float
     """Between the client's whole model and the global one."""
     norm: float
@@ -59,7 +59,7 @@ class DefenseContext(Context):
     clients: list[int]
     """The sender of each update or report."""
     samples: Tensor
-    """Each sender's sample count, in float64 on the CPU."""
+    """Each sender's reported sample count, in float64 on the CPU."""
     model: Tensor | None = None
     """The global model's trainable parameters. A selector gets None."""
     holdout: Holdout | None = None

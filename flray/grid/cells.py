@@ -88,7 +88,9 @@ class _Inspector:
     def inspect(self, variant: Variant, is_alone: bool) -> Cell:
         config = variant.config
         dataset, *_, adapted = self._fit(config)
-        split = f"{_key(config.data, config.partition)} {config.clients.count}"
+        clients = config.clients
+        borrowers = clients.attacker_count * (clients.attacker_data == "borrowed")
+        split = f"{_key(config.data, config.partition)} {clients.count} {borrowers}"
         if split not in self._splits:
             with _user_code("partition", nested=False):
                 shards_of(config, dataset)

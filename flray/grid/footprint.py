@@ -74,7 +74,7 @@ def _working_memory(config: Config, fit: Fit) -> int:
 def _round_memory(config: Config, fit: Fit) -> int:
     """Once in the object store, and once more as a matrix for a rule or for the attackers."""
     sampled = config.clients.sampled
-    attackers = min(config.clients.attackers, sampled) if config.is_attacked else 0
+    attackers = min(config.clients.attacker_count, sampled) if config.is_attacked else 0
     if config.updates_kind(sampled, bool(attackers)) is SummedUpdates:
         return 3 * attackers * fit.model_bytes
     copies = 1 + bool(config.rule) + config.attack.needs_honest

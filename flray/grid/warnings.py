@@ -14,9 +14,11 @@ def warnings_for(config: Config, job: Job) -> Iterator[str]:
     if config.obstacle():
         return
     clients = config.clients
-    swept_to_zero = not clients.malicious and "clients.malicious" in job.axes
-    if config.is_attacked and not clients.attackers and not swept_to_zero:
-        yield f"Nobody attacks: clients.malicious is {clients.malicious:g} of {clients.count}."
+    key = "malicious" if clients.attackers is None else "attackers"
+    swept_to_zero = not getattr(clients, key) and f"clients.{key}" in job.axes
+    if config.is_attacked and not clients.attacker_count and not swept_to_zero:
+        given = clients.malicious if key == "malicious" else 0
+        yield f"Nobody attacks: clients.{key} is {given:g} of {clients.count}."
     if config.attack.start > config.rounds:
         yield f"Nobody attacks: attack.start is after the last round, {config.rounds}."
     training, server = config.training, config.server

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import nll_loss
 
 from flray.models.network import Network
+from flray.models.scaling import Normalize
 
 
 class Layer(NamedTuple):
@@ -27,26 +28,32 @@ _ones = lru_cache(torch.ones)
 
 
 class DenseStack:
-    def __init__(self, layers: list[Layer], momentum: float) -> None:
-        self._layers, self._momentum = layers, momentum
+    def __init__(self, layers: list[Layer], momentum: float, scaling: Normalize | None) -> None:
+        self._layers, self._momentum, self._scaling = layers, momentum, scaling
 
     @classmethod
     def of(cls, network: Network, velocities: list[Tensor], momentum: float) -> Self | None:
         """None unless the network is exactly Flatten, Linear, (ReLU, Linear)..."""
-        kinds = [type(layer) for layer in network.module.children()]
+        module, scaling = network.module, next(network.module.children(), None)
+        if isinstance(scaling, Normalize):
+            _, module = module.children()
+        else:
+            scaling = None
+        kinds = [type(layer) for layer in module.children()]
         depth = len(kinds) // 2
         expected = [nn.Flatten, nn.Linear, *[nn.ReLU, nn.Linear] * (depth - 1)]
-        if type(network.module) is not nn.Sequential or kinds != expected:
+        if type(module) is not nn.Sequential or kinds != expected:
             return None
         if len(network.trainable) != 2 * depth:
             return None
         tensors = [tensor.detach() for tensor in network.trainable]
         parts = zip(tensors[::2], tensors[1::2], velocities[::2], velocities[1::2], strict=True)
-        return cls([Layer(weight, weight.T, *rest) for weight, *rest in parts], momentum)
+        layers = [Layer(weight, weight.T, *rest) for weight, *rest in parts]
+        return cls(layers, momentum, scaling)
 
     def accumulate(self, x: Tensor, y: Tensor) -> Tensor:
         """velocity = momentum x velocity + the mean cross-entropy's gradient. Returns the loss."""
-        inputs = [x.flatten(1)]
+        inputs = [(self._scaling.forward(x) if self._scaling else x).flatten(1)]
         for layer in self._layers[:-1]:
             inputs.append(torch.addmm(layer.bias, inputs[-1], layer.transposed).relu_())
         last = self._layers[-1]

@@ -1,25 +1,35 @@
+from itertools import pairwise
 from math import prod
+from typing import Annotated, Any
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt, field_validator
 from torch import nn
 
 from flray.data.dataset import DataShape
 from flray.models.base import Model
 
+MOST_HIDDEN_LAYERS = 1000
+
 
 class Mlp(Model):
-    """One hidden ReLU layer, for images or rows of features."""
+    """Hidden ReLU layers, for images or rows of features."""
 
     name = "mlp"
     static = True
 
-    hidden: PositiveInt = 200
-    """Units in the hidden layer."""
+    hidden: (
+        PositiveInt | Annotated[tuple[PositiveInt, ...], Field(max_length=MOST_HIDDEN_LAYERS)]
+    ) = 200
+    """Units in the hidden layer, or a list with those of each."""
+
+    @field_validator("hidden")
+    @classmethod
+    def _one_spelling(cls, hidden: Any) -> Any:
+        return hidden[0] if isinstance(hidden, tuple) and len(hidden) == 1 else hidden
 
     def build(self, data: DataShape) -> nn.Module:
-        return nn.Sequential(
-            nn.Flatten(),
-            nn.Linear(prod(data.sample), self.hidden),
-            nn.ReLU(),
-            nn.Linear(self.hidden, data.classes),
-        )
+        hidden = self.hidden if isinstance(self.hidden, tuple) else (self.hidden,)
+        layers: list[nn.Module] = [nn.Flatten()]
+        for inputs, outputs in pairwise((prod(data.sample), *hidden, data.classes)):
+            layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+        return nn.Sequential(*layers[:-1])

@@ -10,7 +10,7 @@ from flray.data.dataset import Dataset
 from flray.errors import InputError
 from flray.models.adapting import adapt, frozen_buffers, is_exported
 from flray.models.base import Model
-from flray.models.scaling import WIDE, Standardize, Widen
+from flray.models.scaling import WIDE, Normalize, Standardize, Widen
 
 CPU = torch.device("cpu")
 
@@ -102,6 +102,8 @@ def _behind_scaling(module: nn.Module, dataset: Dataset) -> nn.Module:
         return nn.Sequential(Widen(dataset.shift), module)
     if len(dataset.shape.sample) == 1 and not dataset.is_as_saved and "spread" not in inside:
         return nn.Sequential(Standardize(*dataset.feature_moments), module)
+    if dataset.normalized and "spread" not in inside:
+        return nn.Sequential(Normalize(*dataset.channel_moments), module)
     return module
 
 

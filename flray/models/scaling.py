@@ -1,4 +1,4 @@
-"""Layers that scale a table's columns inside the model, so that the saved model takes raw rows."""
+"""Layers that scale the inputs inside the model, so that the saved model takes them raw."""
 
 import numpy as np
 import torch
@@ -21,6 +21,10 @@ class Standardize(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean) / self.spread
+
+
+class Normalize(Standardize):
+    """The same for the channels of images."""
 
 
 class Narrow(nn.Module):

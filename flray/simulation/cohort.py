@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flray.config.schema import Clients
+from flray.config.clients import Clients
 from flray.randomness import stream
 
 
@@ -16,16 +16,22 @@ class Cohort(NamedTuple):
     """The sampled clients that attack in this round, each with its rank among all attackers."""
 
 
+def attackers_of(clients: Clients, seed: int) -> np.ndarray:
+    """Their ids, in order."""
+    if isinstance(clients.attackers, tuple):
+        return np.array(clients.attackers, np.int64)
+    # A prefix of one permutation: a larger share of attackers includes a smaller one's.
+    return np.sort(stream(seed, "attackers").permutation(clients.count)[: clients.attacker_count])
+
+
 class Population:
     """Depends on the seed and `clients` alone, so all cells of a seed meet the same clients."""
 
     def __init__(self, clients: Clients, seed: int) -> None:
         self._clients, self._seed = clients, seed
-        # A prefix of one permutation: a larger share of attackers includes a smaller one's.
-        order = stream(seed, "attackers").permutation(clients.count)
-        self.attackers = np.sort(order[: clients.attackers])
+        self.attackers = attackers_of(clients, seed)
         self._ranks = {client: rank for rank, client in enumerate(self.attackers.tolist())}
-        self._honest = np.sort(order[clients.attackers :])
+        self._honest = np.delete(np.arange(clients.count), self.attackers)
 
     def cohort(self, round: int, attacked: bool) -> Cohort:
         clients, rng = self._clients, stream(self._seed, "sampling", round)

@@ -66,8 +66,8 @@ def optimize(
 def _context(
     setup: Setup, server: Server, state: State, updates: Updates, decision: Decision
 ) -> ServerContext:
-    config, samples = setup.config, [report.samples for report in updates.reports]
-    steps = torch.tensor([config.training.step_count(n) for n in samples], dtype=torch.float64)
+    config, sizes = setup.config, setup.shards.sizes[updates.clients].tolist()
+    steps = torch.tensor([config.training.step_count(n) for n in sizes], dtype=torch.float64)
     weights = shares(torch.ones_like(steps) if decision.weights is None else decision.weights)
     return ServerContext(
         round=state.round,
@@ -78,7 +78,7 @@ def _context(
         clients=updates.clients,
         weights=weights,
         steps=steps,
-        sample_share=sum(samples) / len(setup.shards.rows),
+        sample_share=sum(report.samples for report in updates.reports) / setup.total,
         per_step=cache(
             partial(_per_step, config, server, state, updates, decision, weights, steps)
         ),

@@ -35,7 +35,7 @@ def run_round(federation: Federation, state: State) -> tuple[State, Record]:
         with remembering(config.attack, state.attack):
             config.attack.observe(change.parameters)
 
-    record = record_round(config, state, cohort, sent, updates, decision, change)
+    record = record_round(setup, state, cohort, sent, updates, decision, change)
     if state.round % config.evaluation.every == 0 or state.round == config.rounds:
         with phase("evaluate"):
             record.add_scores(*evaluate(setup, partial(clients.evaluate, state)))

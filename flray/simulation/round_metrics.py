@@ -14,6 +14,7 @@ from flray.defenses.kernels import shares
 from flray.simulation.aggregate import Decision
 from flray.simulation.cohort import Cohort
 from flray.simulation.optimize import Change
+from flray.simulation.setup import Setup
 from flray.simulation.state import State, bytes_in
 from flray.updates.base import Updates
 
@@ -34,7 +35,7 @@ class Record:
 
 
 def record_round(
-    config: Config,
+    setup: Setup,
     state: State,
     cohort: Cohort,
     sent: Sent,
@@ -42,13 +43,15 @@ def record_round(
     decision: Decision,
     change: Change,
 ) -> Record:
-    rows = _client_rows(cohort, sent, updates, decision)
-    metrics = _round_metrics(config, rows, sent, decision) | change.metrics
+    rows = _client_rows(setup.shards.sizes, cohort, sent, updates, decision)
+    metrics = _round_metrics(setup.config, rows, sent, decision) | change.metrics
     metrics |= updates.traffic(len(cohort.sampled), state.model.nbytes, bytes_in(state.algorithm))
     return Record(metrics, rows, nothing_finite=bool(updates.non_finite) and not updates.reports)
 
 
-def _client_rows(cohort: Cohort, sent: Sent, updates: Updates, decision: Decision) -> list[Row]:
+def _client_rows(
+    sizes: np.ndarray, cohort: Cohort, sent: Sent, updates: Updates, decision: Decision
+) -> list[Row]:
     present, non_finite = set(cohort.present), set(updates.non_finite)
     weights = {}
     if decision.weights is not None:
@@ -64,7 +67,7 @@ def _client_rows(cohort: Cohort, sent: Sent, updates: Updates, decision: Decisio
         else:
             weight, report = weights.get(client), outcome.report
             row["status"] = _status(weight, decision.skipped)
-            row |= {"weight": weight, "samples": report.samples, "loss": outcome.loss}
+            row |= {"weight": weight, "samples": int(sizes[client]), "loss": outcome.loss}
             row |= {"norm": report.norm, "cosine": report.cosine}
             row |= decision.context.notes.get(client, {}) | outcome.metrics | row
         rows.append(row)

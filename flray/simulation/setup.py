@@ -1,27 +1,35 @@
 """What a cell's config and data determine, the same in every process."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import torch
 
 from flray.config.schema import Config
 from flray.data.base import holdout_size
 from flray.data.dataset import Dataset
-from flray.data.shards import Shards, split
+from flray.data.shards import Shards, lend, split
 from flray.models.network import CPU, Network, build_network
 from flray.randomness import stream
+from flray.simulation.cohort import attackers_of
 from flray.training.trainer import Trainer
 
 
 def shards_of(config: Config, dataset: Dataset) -> Shards:
-    return split(
+    clients = config.clients
+    borrows = clients.attacker_data == "borrowed" and clients.attacker_count
+    shards = split(
         dataset.y_train,
         config.partition,
-        clients=config.clients.count,
+        clients=clients.count - (clients.attacker_count if borrows else 0),
         holdout=holdout_size(config.data, dataset),
         validation=dataset.validation,
         seed=config.seed,
     )
+    if borrows:
+        return lend(shards, attackers_of(clients, config.seed), stream(config.seed, "borrowing"))
+    return shards
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,17 @@ class Setup:
     config: Config
     dataset: Dataset
     shards: Shards
+
+    @cached_property
+    def counted(self) -> np.ndarray:
+        """The samples that each client reports, and so its weight."""
+        sizes = self.shards.sizes
+        return np.ones_like(sizes) if self.config.clients.weights == "equal" else sizes
+
+    @cached_property
+    def total(self) -> int:
+        """Of all clients' reported samples."""
+        return int(self.counted.sum())
 
     def network(self, device: torch.device = CPU) -> Network:
         """A network that holds the cell's first weights."""

@@ -6,7 +6,7 @@ from sklearn.metrics import precision_recall_fscore_support
 from flray import registry
 from flray.clients.dispatch import divide
 from flray.clients.reports import Reporter
-from flray.config.schema import Clients
+from flray.config.clients import Clients
 from flray.defenses.context import Report
 from flray.models.network import CPU
 from flray.randomness import stream

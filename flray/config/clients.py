@@ -1,0 +1,107 @@
+"""The config's `clients` section."""
+
+from decimal import ROUND_HALF_UP
+from math import ceil
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from flray.component import Settings, share_of
+from flray.errors import InputError
+from flray.validation import canonical
+
+MAX_CLIENTS = 1_000_000
+
+
+class Clients(Settings):
+    count: int = Field(10, ge=1, le=MAX_CLIENTS)
+    per_round: PositiveInt | None = None
+    """Clients sampled in each round; by default all."""
+    malicious: float = 0.0
+    """The fraction of all clients that attack, rounded to the nearest count."""
+    attackers: NonNegativeInt | tuple[NonNegativeInt, ...] | None = None
+    """In place of `malicious`: how many clients attack, or a list of their ids, from 0."""
+    attacker_data: Annotated[Literal["own", "borrowed"], BeforeValidator(canonical)] = "own"
+    """`borrowed`: the honest clients hold all the data, and each attacker gets a random draw from
+    all of it, as large as their mean share."""
+    weights: Annotated[Literal["samples", "equal"], BeforeValidator(canonical)] = "samples"
+    """`equal`: every client counts as holding one sample, wherever clients are weighed."""
+    malicious_per_round: NonNegativeInt | None = None
+    """A fixed number of attackers in each round, in place of leaving it to the sampling."""
+    dropout: float = 0.0
+    """The chance that a sampled client sends nothing."""
+
+    @field_validator("malicious", "dropout")
+    @classmethod
+    def _a_fraction(cls, value: float) -> float:
+        if not 0 <= value <= 1:
+            hint = f" For {value:g}% write {value / 100:g}." if 1 < value <= 100 else ""
+            raise ValueError(f"is a fraction from 0 to 1, but is {value:g}.{hint}")
+        return value
+
+    @field_validator("attackers", mode="before")
+    @classmethod
+    def _a_count_or_ids(cls, value: Any) -> Any:
+        if isinstance(value, float) and 0 < value < 1:
+            raise ValueError(f"is a count or a list of ids. For {value:g} use clients.malicious.")
+        return value
+
+    @model_validator(mode="after")
+    def _attackers_exist(self) -> Self:
+        if self.attackers is not None and self.malicious:
+            raise InputError("and clients.malicious both say who attacks. Remove one.", "attackers")
+        if isinstance(self.attackers, tuple):
+            self.__dict__["attackers"] = ids = tuple(sorted(self.attackers))
+            if len(set(ids)) < len(ids):
+                raise InputError("names a client twice.", "attackers")
+            if ids and ids[-1] >= self.count:
+                raise InputError(
+                    f"names client {ids[-1]}, but the ids are 0 to {self.count - 1}.", "attackers"
+                )
+        if self.attacker_count > self.count:
+            raise InputError(
+                f"is {self.attackers}, but clients.count, which includes them, is {self.count}.",
+                "attackers",
+            )
+        if self.attacker_data == "borrowed" and self.attacker_count == self.count:
+            raise InputError("needs an honest client to hold the data.", "attacker_data")
+        return self
+
+    @model_validator(mode="after")
+    def _enough_of_each(self) -> Self:
+        self.__dict__["per_round"] = sampled = self.sampled
+        if sampled > self.count:
+            raise InputError(f"is {sampled}, but there are {self.count} clients.", "per_round")
+        attackers = self.attacker_count
+        least, most = max(sampled - self.count + attackers, 0), min(sampled, attackers)
+        if self.malicious_per_round is not None and not least <= self.malicious_per_round <= most:
+            raise InputError(
+                f"must be from {least} to {most}, since a round takes {sampled} of {self.count} "
+                f"clients and {attackers} of them are attackers.",
+                "malicious_per_round",
+            )
+        return self
+
+    @property
+    def sampled(self) -> int:
+        return self.per_round or self.count
+
+    @property
+    def attacker_count(self) -> int:
+        if self.attackers is not None:
+            return len(self.attackers) if isinstance(self.attackers, tuple) else self.attackers
+        return int(share_of(self.malicious, self.count).to_integral(ROUND_HALF_UP))
+
+    @property
+    def assumed_attackers(self) -> int:
+        """A rule's default `f`: from the config alone, never from the true count."""
+        if self.attackers is not None:
+            return max(1, -(-self.attacker_count * self.sampled // self.count))
+        return max(1, ceil(share_of(self.malicious, self.sampled)))
