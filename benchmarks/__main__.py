@@ -6,9 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import peers, release, rounds, scale
+from benchmarks import grids, peers, release, rounds, scale
 
-PARTS = ["rounds", "release", "aggregation", "encryption", "driver", "scale"]
+PARTS = ["grids", "rounds", "release", "aggregation", "encryption", "driver", "scale"]
 
 
 def main() -> None:
@@ -21,10 +21,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for part in options.parts or PARTS:
             print(f"== {part}", flush=True)
-            if needs_peers := part in ("rounds", "aggregation", "cross_check"):
+            if needs_peers := part in ("grids", "rounds", "aggregation", "cross_check"):
                 peers.install()
             if part == "rounds":
                 rounds.main(options.mnist, Path(scratch), options.repeats, options.only)
+            elif part == "grids":
+                grids.main(options.mnist, Path(scratch), options.only)
             elif part == "release":
                 release.main(options.mnist, Path(scratch), options.only)
             elif part == "scale":

@@ -8,7 +8,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "flray"
 LAYERS = [
     "errors randomness home environment workers stopwatch",
-    "plugins validation component registry",
+    "arithmetic plugins validation component registry",
     "crypto data",
     "models",
     "training",

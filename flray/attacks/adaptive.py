@@ -3,10 +3,10 @@ from math import inf, isfinite
 from pydantic import NonNegativeInt, PositiveFloat
 from torch import Tensor
 
+from flray.arithmetic.kernels import norms
 from flray.attacks.base import Attack, CraftContext
 from flray.attacks.tools import Direction, honest_estimate, mean, perturbation
 from flray.component import Need, Sizes
-from flray.defenses.kernels import dots, norms
 
 RUNGS = 6
 RUNG_RATIO = 4.0
@@ -25,6 +25,7 @@ class Adaptive(Attack):
     name = "adaptive"
     source = "after Shejwalkar and Houmansadr 2021"
     needs_honest = True
+    enough_honest = 2
 
     direction: Direction = "unit"
     """p: against the honest mean (`unit`), against its signs (`sign`), or along each coordinate's
@@ -35,18 +36,19 @@ class Adaptive(Attack):
     """The steps of bisection. Each runs the defence once, as each of the first six tries does."""
 
     def memory_needed(self, sizes: Sizes) -> Need:
-        return Need(sizes.matrix)
+        return Need(2 * sizes.matrix)
 
     def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
         honest = honest_estimate(updates, context, at_least=2)
         centre = mean(honest)
         push = float(norms(honest).mean()) * perturbation(self.direction, honest)
+        line = context.line(centre, push)
 
         def score(strength: float) -> float:
-            result, weights = context.simulate((centre + strength * push).expand_as(updates))
-            if weights is not None and not weights[: len(updates)].any():
+            trial = line(strength)
+            if trial.weights is not None and not trial.weights[: len(updates)].any():
                 return -inf
-            moved = float(dots(result[None].to(push), push))
+            moved = trial.progress
             return moved if isfinite(moved) else -inf
 
         ladder = [self.limit / RUNG_RATIO**rung for rung in reversed(range(RUNGS))]

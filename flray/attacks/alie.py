@@ -3,7 +3,8 @@ from statistics import NormalDist
 from torch import Tensor
 
 from flray.attacks.base import Attack, CraftContext
-from flray.attacks.tools import honest_estimate, mean, spread
+from flray.attacks.line import Search, most_distant
+from flray.attacks.tools import honest_estimate, length, mean, spread
 from flray.component import Need, Sizes
 
 
@@ -25,16 +26,24 @@ class Alie(Attack):
     name = "alie"
     source = "Baruch, Baruch and Goldberg 2019"
     needs_honest = True
+    enough_honest = 2
 
-    z: float | None = None
+    z: float | Search | None = None
     """A fixed z of either sign, in place of the one from each round's n and m. Some libraries
-    use 1.5."""
+    use 1.5 on gradients, which is -1.5 on updates. `search` tries 20 values of that sign in each
+    round against a copy of the defence, and takes the one whose result lies farthest from the
+    honest mean."""
 
     def memory_needed(self, sizes: Sizes) -> Need:
-        return Need()
+        return Need(2 * sizes.matrix * (self.z == "search"))
 
     def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
         honest = honest_estimate(updates, context, at_least=2)
-        z = largest_z(context.participants, len(updates)) if self.z is None else self.z
+        centre = mean(honest)
+        deviation, z = spread(honest, centre), self.z
+        if isinstance(z, str):
+            z = -most_distant(context.line(centre, -deviation), length(centre))
+        elif z is None:
+            z = largest_z(context.participants, len(updates))
         context.log("z", z)
-        return mean(honest) + z * spread(honest)
+        return centre + z * deviation

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
+from flray.attacks.line import Line, simulated_line
 from flray.component import Component, Context
 from flray.data.dataset import DataShape, Samples
 from flray.defenses.base import Aggregate
@@ -52,6 +53,16 @@ class CraftContext(Context):
     Only for an attack that `needs_honest`."""
     layers: dict[str, slice] = field(default_factory=dict)
     """Each trainable parameter's name, and its columns in the updates."""
+    fast_line: Callable[[Tensor, Tensor], Line | None] | None = field(default=None, repr=False)
+    """For `line` alone."""
+
+    def line(self, origin: Tensor, direction: Tensor) -> Line:
+        """`line(origin, direction)(t)` simulates all attackers sending origin + t x direction.
+
+        Against most built-in defences a try then needs no pass over the updates.
+        """
+        fast = self.fast_line and self.fast_line(origin, direction)
+        return fast or simulated_line(self.simulate, self.honest, origin, direction)
 
 
 class Attack(Component):
@@ -65,6 +76,9 @@ class Attack(Component):
     """`craft` reads the honest updates. Under encryption that is a worst case."""
     trains: ClassVar[bool] = True
     """False skips local training, so that `craft` gets zero updates."""
+    enough_honest: ClassVar[int | None] = None
+    """With so many honest updates `craft` reads none of its own, so the attackers need not train.
+    It holds for the class that sets it, and is not inherited."""
 
     start: PositiveInt = 1
     """The first round of the attack. Before it the attackers are honest."""

@@ -6,11 +6,11 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from flray.arithmetic import kernels, ranks
+from flray.arithmetic.kernels import PAIRWISE
 from flray.attacks.base import Attack, CraftContext
 from flray.attacks.tools import honest_estimate
 from flray.component import Need, Sizes
-from flray.defenses import kernels
-from flray.defenses.kernels import PAIRWISE
 from flray.defenses.krum import krum_scores
 
 LEAST_LAMBDA = 1e-5
@@ -57,8 +57,8 @@ class Fang(Attack):
             f = min(attackers, max(count - 3, 0))
             return everyone[int(krum_scores(kernels.squared_distances(everyone), f).argmin())]
         if self.target == "median":
-            return kernels.median(everyone)
-        return kernels.trimmed_mean(everyone, min(attackers, (count - 1) // 2))
+            return ranks.median(everyone)
+        return ranks.trimmed_mean(everyone, min(attackers, (count - 1) // 2))
 
     def _lambda(self, honest: Tensor, signs: Tensor, f: int, context: CraftContext) -> float:
         among_honest, lengths = kernels.squared_distances(honest), kernels.norms(honest)

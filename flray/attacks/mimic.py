@@ -1,10 +1,10 @@
 from pydantic import PositiveInt
 from torch import Tensor
 
+from flray.arithmetic.kernels import combine, dots
 from flray.attacks.base import Attack, CraftContext
 from flray.attacks.tools import honest_estimate, mean, normal_like, unit
 from flray.component import Need, Sizes
-from flray.defenses.kernels import combine, dots
 
 
 class Mimic(Attack):
@@ -18,6 +18,7 @@ class Mimic(Attack):
     name = "mimic"
     source = "Karimireddy, He and Jaggi 2022"
     needs_honest = True
+    enough_honest = 1
 
     warmup: PositiveInt = 10
     """The rounds of attack in which z is learnt."""

@@ -4,10 +4,10 @@ from abc import abstractmethod
 
 from torch import Tensor
 
+from flray.arithmetic.kernels import PAIRWISE, dots, squared_distances
 from flray.attacks.base import Attack, CraftContext
 from flray.attacks.tools import Direction, honest_estimate, mean, perturbation
 from flray.component import Need, Sizes
-from flray.defenses.kernels import PAIRWISE, dots, squared_distances
 
 
 class _WithinScatter(Attack):
@@ -41,6 +41,7 @@ class MinMax(_WithinScatter):
     """
 
     name = "min_max"
+    enough_honest = 2
 
     def _gamma(self, honest: Tensor, p: Tensor) -> float:
         distances, along = squared_distances(honest), dots(honest, p)
@@ -59,6 +60,7 @@ class MinSum(_WithinScatter):
     """
 
     name = "min_sum"
+    enough_honest = 2
 
     def _gamma(self, honest: Tensor, p: Tensor) -> float:
         return float(_to_mean(squared_distances(honest)).max().sqrt())

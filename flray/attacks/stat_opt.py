@@ -1,10 +1,10 @@
 from pydantic import PositiveFloat
 from torch import Tensor
 
+from flray.arithmetic.kernels import norms
 from flray.attacks.base import Attack, CraftContext
 from flray.attacks.tools import honest_estimate, mean, unit
 from flray.component import Need, Sizes
-from flray.defenses.kernels import norms
 
 
 class StatOpt(Attack):
@@ -17,6 +17,7 @@ class StatOpt(Attack):
     name = "stat_opt"
     source = "Fang et al. 2020"
     needs_honest = True
+    enough_honest = 1
 
     scale: PositiveFloat = 3.0
     """The length of the vector, in mean honest norms."""

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flray.arithmetic import kernels
 from flray.attacks.base import CraftContext
 from flray.component import share_of
 from flray.data.dataset import DataShape
-from flray.defenses import kernels
 from flray.errors import InputError
 
 Direction = Literal["unit", "sign", "std"]
@@ -43,12 +43,9 @@ def mean(rows: Tensor) -> Tensor:
     return kernels.weighted_mean(rows, torch.ones(len(rows)))
 
 
-def spread(rows: Tensor) -> Tensor:
+def spread(rows: Tensor, centre: Tensor | None = None) -> Tensor:
     """Each coordinate's sample standard deviation (over n - 1); zero for a single row."""
-    centre = mean(rows).double()
-    squares = torch.zeros_like(centre)
-    for row in rows:
-        squares += (row - centre).square_()
+    squares = kernels.column_squares(rows, mean(rows) if centre is None else centre)
     return (squares / max(len(rows) - 1, 1)).sqrt_().to(rows.dtype)
 
 

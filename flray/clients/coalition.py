@@ -9,16 +9,18 @@ import torch
 from torch import Tensor
 
 from flray.attacks.base import CraftContext
+from flray.attacks.line import Line
 from flray.clients.messages import Crafted, CraftOrder
+from flray.clients.rehearsal import Rehearsal
 from flray.clients.reports import Reporter
-from flray.component import remembering
+from flray.component import checked_vector, remembering
 from flray.data.dataset import as_tensor
 from flray.defenses.base import Aggregate
 from flray.defenses.context import Report
 from flray.errors import CellError
 from flray.models.network import CPU
 from flray.randomness import stream
-from flray.simulation.aggregate import Server, rehearse
+from flray.simulation.aggregate import Server
 from flray.simulation.setup import Setup
 from flray.simulation.state import copy_to
 from flray.updates.held import Place
@@ -60,6 +62,7 @@ class Coalition:
             server_lr=self._config.server.lr,
             simulate=self._simulate,
             layers=dict(self._server.layers),
+            fast_line=self._line,
         )
         memory = copy_to(state.attack, self._model.device)
         if attack.overrides("craft"):
@@ -73,10 +76,10 @@ class Coalition:
     def _row(self, place: Place, width: int) -> Tensor:
         return as_tensor(self._matrices[place.matrix][place.row, :width])
 
-    def _gather(self, places: list[Place], width: int) -> Tensor:
+    def _gather(self, places: Sequence[Place | None], width: int) -> Tensor:
         matrix = self._model.new_empty(len(places), width)
         for row, place in zip(matrix, places, strict=True):
-            row.copy_(self._row(place, width))
+            row.copy_(self._row(place, width)) if place else row.zero_()
         return matrix
 
     def _as_rows(self, crafted: Tensor) -> Tensor:
@@ -110,24 +113,26 @@ class Coalition:
         return claims
 
     def _simulate(self, malicious: Tensor) -> Aggregate:
-        """The attackers know the defence and its state, but not the server's random draws."""
-        attack, order, device = self._config.attack, self._order, self._model.device
-        if not attack.needs_honest:
+        return self._rehearsal.simulate(self._as_rows(malicious).detach())
+
+    def _line(self, origin: Tensor, direction: Tensor) -> Line | None:
+        who = f"{self._config.attack.title}, for `line`,"
+        origin, direction = (checked_vector(v, self._model, who) for v in (origin, direction))
+        return self._rehearsal.line(origin, direction)
+
+    @property
+    def _rehearsal(self) -> Rehearsal:
+        if not (attack := self._config.attack).needs_honest:
             raise CellError(f"{attack.title} simulates the server: set `needs_honest = True`.")
-        malicious = self._as_rows(malicious).detach()
-        rng = stream(self._config.seed, "simulation", self._state.round)
-        reports = self._claims(self._truths(malicious), rng) + order.honest_reports
-        rows = dict(
-            zip([*order.attackers, *order.honest], [*malicious, *self._honest], strict=True)
+        return Rehearsal(
+            self._server,
+            self._state,
+            self._config.seed,
+            self._samples,
+            self._honest,
+            self._order.honest_reports,
+            lambda malicious, rng: self._claims(self._truths(malicious), rng),
         )
-        decision = rehearse(self._server, self._state, reports, rows, rng)
-        if decision.update is None:
-            return Aggregate(torch.zeros_like(self._model), torch.zeros(len(rows)).double())
-        if decision.weights is None:
-            return Aggregate(decision.update.to(device))
-        given = dict(zip(decision.context.clients, decision.weights.tolist(), strict=True))
-        weights = torch.tensor([given.get(client, 0.0) for client in rows], dtype=torch.float64)
-        return Aggregate(decision.update.to(device), weights)
 
     def _alignments(self, malicious: Tensor) -> dict[int, float]:
         order, width = self._order, len(self._model)

@@ -36,20 +36,42 @@ class Sent:
 
 
 class Dispatcher:
-    def __init__(self, setup: Setup, workers: Workers) -> None:
+    def __init__(self, setup: Setup, workers: Workers, has_buffers: bool) -> None:
         self._config, self._sizes, self._workers = setup.config, setup.shards.sizes, workers
         self._counted = setup.counted
+        # An attacker sends the buffers that it trained, and needs its state once the attack stops.
+        attack = setup.config.attack
+        must_train = has_buffers or (attack.stop and setup.config.algorithm.overrides("train"))
+        self._enough_honest = None if must_train else vars(type(attack)).get("enough_honest")
         self._model: np.ndarray | None = None
         self.reads: dict[Read, str] = {}
         """The files that plugins have opened on the workers."""
 
     def train(self, state: State, cohort: Cohort) -> tuple[Sent, State]:
-        """Every present client trains by the algorithm; an attacker on what it has poisoned."""
-        config, present, workers = self._config, cohort.present, self._workers.available()
+        """Clients train by the algorithm; an attacker on what it has poisoned, or if need be."""
+        config, present = self._config, cohort.present
         attacked = any(client in cohort.attackers for client in present)
         is_summed = config.updates_kind(len(present), attacked) is SummedUpdates
         sum_over = int(self._counted[present].sum()) if is_summed else None
         sent = Sent(HeldUpdates(self._workers), sum_over, np.zeros(len(state.model) * is_summed))
+        if not (attacked and (enough := self._enough_honest)):
+            self._train(present, state, cohort, sent)
+            return sent, state
+        self._train([c for c in present if c not in cohort.attackers], state, cohort, sent)
+        attackers = [client for client in present if client in cohort.attackers]
+        if sum(isfinite(report.norm) for report in sent.reports.values()) < enough:
+            self._train(attackers, state, cohort, sent)
+            return sent, state
+        for client in attackers:
+            sent.reports[client] = Report(client, int(self._counted[client]), 1.0, 0.0)
+            sent.outcomes[client] = Outcome(
+                sent.reports[client], client_state=state.clients.get(client, {})
+            )
+        return sent, state
+
+    def _train(self, present: list[int], state: State, cohort: Cohort, sent: Sent) -> None:
+        config, workers, sum_over = self._config, self._workers.available(), sent.sum_over
+        attacked = any(client in cohort.attackers for client in present)
         one_each = workers >= config.clients.count
         at_once = max(CALL_BYTES // state.model.nbytes, 1)
         if one_each or config.server.timeout:
@@ -74,7 +96,6 @@ class Dispatcher:
                     sent.held.where[client] = (reply.held, outcome.row)
                 if client in cohort.attackers:
                     state.keep_attacker(client, outcome.attacker_state)
-        return sent, state
 
     def craft(self, state: State, cohort: Cohort, sent: Sent) -> tuple[Sent, State]:
         """The attackers, together, replace their updates and perhaps their reports."""
@@ -83,10 +104,11 @@ class Dispatcher:
         others = (sent.reports[client] for client in senders if client not in cohort.attackers)
         honest = [report for report in others if isfinite(report.norm)]
         visible = [] if sent.sum_over else [report.client for report in honest]
-        matrices, places = sent.held.places(attackers + visible)
+        trained = [client for client in attackers if client in sent.held.where]
+        matrices, places = sent.held.places(trained + visible)
         order = CraftOrder(
             state.for_coalition(knows_server=attack.needs_honest),
-            attackers={client: places[client] for client in attackers},
+            attackers={client: places.get(client) for client in attackers},
             honest={client: places[client] for client in visible},
             honest_reports=honest,
         )

@@ -46,7 +46,8 @@ class Trained(NamedTuple):
 @dataclass(frozen=True)
 class CraftOrder:
     state: State
-    attackers: dict[int, Place]
+    attackers: dict[int, Place | None]
+    """None for one that has not trained."""
     honest: dict[int, Place]
     honest_reports: list[Report]
     """Of all honest clients, also those whose update went into a sum."""

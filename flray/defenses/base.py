@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -11,9 +10,10 @@ from pydantic import ValidationInfo, field_serializer, field_validator, model_va
 from torch import Tensor
 
 from flray import registry
-from flray.component import Component, Need, Sizes, checked_vector
+from flray.arithmetic.rows import Rows
+from flray.component import Component, Need, Sizes
 from flray.defenses.context import DefenseContext, Operation, Report
-from flray.defenses.steps.base import Step, checked_transform
+from flray.defenses.steps.base import Step
 from flray.errors import CellError
 
 
@@ -22,6 +22,13 @@ class Aggregate(NamedTuple):
     weights: Tensor | None = None
     """Each update's say in the result, at any scale; zero means left out. It scores detection
     and combines BatchNorm buffers. A coordinate-wise rule has none."""
+
+
+class Choice(NamedTuple):
+    """An `Aggregate` whose update, the one row of `result`, may not have been formed yet."""
+
+    result: Rows
+    weights: Tensor | None = None
 
 
 class Defense(Component):
@@ -113,42 +120,21 @@ class Rule(Defense):
 
     def apply(self, updates: Tensor, context: DefenseContext) -> Aggregate:
         """The steps and then the rule, with the weights traced back to the clients."""
-        mixings, contexts, is_traced = [], [], True
-        for step in self.steps:
-            contexts.append(context)
-            count = len(updates)
-            updates, mixing = checked_transform(step, updates, context)
-            if mixing is not None:
-                mixings.append(mixing)
-            if len(updates) != count or (mixing is not None and not step.keeps_senders):
-                if step.keeps_senders and (
-                    self.tracks_clients or any(s.tracks_clients for s in self.steps)
-                ):
-                    raise CellError(f"{step.title} changes the rows: set `keeps_senders = False`.")
-                is_traced &= mixing is not None
-                samples = torch.ones(len(updates), dtype=torch.float64)
-                if mixing is not None:
-                    samples = (mixing > 0).double() @ context.samples
-                groups = list(range(-len(updates), 0))
-                context = replace(context, clients=groups, samples=samples, notes={})
-        update, weights = self._checked(self.aggregate(updates, context), updates)
-        for step, step_context in zip(self.steps, contexts, strict=True):
-            update = checked_vector(
-                step.finish(update, step_context), update, f"{step.title}.finish"
-            )
-        if not is_traced:
-            return Aggregate(update)
-        if weights is not None:
-            for mixing in reversed(mixings):
-                weights = weights @ mixing
-        return Aggregate(update, weights)
+        from flray.defenses.chain import run_chain
 
-    def _checked(self, result: Tensor | Aggregate, updates: Tensor) -> Aggregate:
-        update, weights = result if isinstance(result, Aggregate) else (result, None)
-        update = checked_vector(update, updates[0], f"{self.title}.aggregate")
-        if weights is not None:
-            weights = checked_weights(self, weights, len(updates))
-        return Aggregate(update, weights)
+        result, weights = run_chain(self, Rows(updates), context)
+        return Aggregate(result.vector(), weights)
+
+
+class RowsRule(Rule):
+    """A rule that is written in the operations of `Rows`, and so runs on a span as well."""
+
+    @abstractmethod
+    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice: ...
+
+    def aggregate(self, updates: Tensor, context: DefenseContext) -> Tensor | Aggregate:
+        result, weights = self.on_rows(Rows(updates), context)
+        return result.vector() if weights is None else Aggregate(result.vector(), weights)
 
 
 def checked_weights(defense: Defense, weights: Any, count: int) -> Tensor:

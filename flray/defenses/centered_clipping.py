@@ -1,14 +1,13 @@
-import torch
 from pydantic import PositiveFloat, PositiveInt
-from torch import Tensor
 
+from flray.arithmetic.kernels import clip_factors
+from flray.arithmetic.rows import Rows
 from flray.component import Need, Sizes
-from flray.defenses.base import Aggregate, Rule
+from flray.defenses.base import Choice, RowsRule
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import clip_factors, combine, norms
 
 
-class CenteredClipping(Rule):
+class CenteredClipping(RowsRule):
     """The last round's result v plus the plain mean of each u - v, clipped to `radius`.
 
     v starts at zero. This is the paper's aggregator alone, without its momentum across rounds on
@@ -28,11 +27,12 @@ class CenteredClipping(Rule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need(kept=sizes.vector)
 
-    def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
-        centre = self.state.get("centre", torch.zeros(updates.shape[1])).to(updates)
+    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+        centre = rows.zeros()
+        centre = self.state.get("centre", centre).to(centre)
         for _ in range(self.iterations):
-            distances = norms(updates, centre)
-            weights = clip_factors(distances, self.radius or distances.quantile(0.5)) / len(updates)
-            centre = combine(updates, weights) + (1 - float(weights.sum())) * centre
+            distances = rows.norms(centre)
+            weights = clip_factors(distances, self.radius or distances.quantile(0.5)) / len(rows)
+            centre = rows.mixed(weights).vector() + (1 - float(weights.sum())) * centre
         self.state["centre"] = centre.to("cpu", copy=True)
-        return Aggregate(centre, weights)
+        return Choice(Rows(centre[None]), weights)

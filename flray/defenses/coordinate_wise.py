@@ -1,15 +1,14 @@
 """Rules that treat every coordinate on its own, and so accept or reject nobody."""
 
 from pydantic import NonNegativeInt
-from torch import Tensor
 
+from flray.arithmetic.rows import Rows
 from flray.component import Need, Sizes
-from flray.defenses import kernels
-from flray.defenses.base import Rule
+from flray.defenses.base import Choice, RowsRule
 from flray.defenses.context import DefenseContext
 
 
-class Median(Rule):
+class Median(RowsRule):
     """The median of each coordinate; of an even count, the mean of the middle two."""
 
     name = "median"
@@ -18,11 +17,11 @@ class Median(Rule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()
 
-    def aggregate(self, updates: Tensor, context: DefenseContext) -> Tensor:
-        return kernels.median(updates)
+    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+        return Choice(rows.trimmed_mean((len(rows) - 1) // 2))
 
 
-class TrimmedMean(Rule):
+class TrimmedMean(RowsRule):
     """The mean of each coordinate without its f largest and f smallest values; n > 2f."""
 
     name = "trimmed_mean"
@@ -37,5 +36,5 @@ class TrimmedMean(Rule):
     def minimum_updates(self) -> int:
         return 2 * self.f + 1
 
-    def aggregate(self, updates: Tensor, context: DefenseContext) -> Tensor:
-        return kernels.trimmed_mean(updates, self.f)
+    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+        return Choice(rows.trimmed_mean(self.f))

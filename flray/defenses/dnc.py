@@ -3,10 +3,11 @@ import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from flray.arithmetic.blocks import one_blas_thread
+from flray.arithmetic.kernels import PAIRWISE, gram, random_columns, weighted_mean
 from flray.component import Need, Sizes, share_of
 from flray.defenses.base import Aggregate, Rule
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import PAIRWISE, gram, one_blas_thread, random_columns, weighted_mean
 
 
 class DivideAndConquer(Rule):

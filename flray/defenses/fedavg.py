@@ -1,12 +1,10 @@
-from torch import Tensor
-
+from flray.arithmetic.rows import Rows
 from flray.component import Need, Sizes
-from flray.defenses.base import Aggregate, Rule, Selector
+from flray.defenses.base import Choice, RowsRule, Selector
 from flray.defenses.context import DefenseContext, Report
-from flray.defenses.kernels import weighted_mean
 
 
-class FedAvg(Selector, Rule):
+class FedAvg(Selector, RowsRule):
     """The mean weighted by sample count: no defence at all.
 
     Alone it is a selector and works under encryption; behind `steps` it is a rule.
@@ -25,5 +23,5 @@ class FedAvg(Selector, Rule):
     def select(self, reports: list[Report], context: DefenseContext) -> list[float]:
         return [report.samples for report in reports]
 
-    def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
-        return Aggregate(weighted_mean(updates, context.samples), context.samples)
+    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+        return Choice(rows.mean(context.samples), context.samples)

@@ -5,11 +5,11 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from flray.arithmetic import kernels
+from flray.arithmetic.kernels import PAIRWISE
 from flray.component import Need, Sizes
-from flray.defenses import kernels
 from flray.defenses.base import Aggregate, Rule
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import PAIRWISE
 from flray.errors import InputError
 
 

@@ -1,14 +1,14 @@
 import torch
-from torch import Tensor
 
+from flray.arithmetic.kernels import norms, shares
+from flray.arithmetic.rows import Rows
 from flray.component import Need, Sizes
-from flray.defenses.base import Aggregate, Rule
+from flray.defenses.base import Choice, RowsRule
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import combine, dots, norms, shares
 from flray.errors import InputError
 
 
-class FLTrust(Rule):
+class FLTrust(RowsRule):
     """The mean weighted by max(0, cosine with the server's own update), at that update's length.
 
     The server trains on the holdout, which is the paper's root data set. Each update is rescaled
@@ -23,12 +23,12 @@ class FLTrust(Rule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()
 
-    def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
+    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
         if context.holdout is None:
             raise InputError("must be above 0 for fltrust, which trains on it.", "data.holdout")
         root = context.holdout.train(context.rng)
-        lengths, root_length = norms(updates), norms(root[None])
+        lengths, root_length = rows.norms(), norms(root[None])
         # A zero update has no cosine, and neither has any under a diverged model.
-        trust = (dots(updates, root) / (lengths * root_length)).nan_to_num(0, 0, 0).clamp(min=0)
+        trust = (rows.dots(root) / (lengths * root_length)).nan_to_num(0, 0, 0).clamp(min=0)
         factors = torch.where(trust > 0, shares(trust) * root_length / lengths, 0.0)
-        return Aggregate(combine(updates, factors), trust)
+        return Choice(rows.mixed(factors), trust)

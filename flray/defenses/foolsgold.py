@@ -2,10 +2,10 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
+from flray.arithmetic.kernels import COSINE_ROUNDING, PAIRWISE, cosines, weighted_mean
 from flray.component import Need, Sizes
 from flray.defenses.base import Aggregate, Rule
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import COSINE_ROUNDING, PAIRWISE, cosines, weighted_mean
 
 
 class FoolsGold(Rule):

@@ -1,15 +1,18 @@
+from typing import Literal
+
 import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
-from torch import Tensor
 
+from flray.arithmetic.blocks import one_blas_thread
+from flray.arithmetic.kernels import PAIRWISE, shares
+from flray.arithmetic.rows import Rows
 from flray.component import Need, Sizes
-from flray.defenses.base import Aggregate, Rule
+from flray.defenses.base import Choice, RowsRule
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import PAIRWISE, combine, gram, norms, one_blas_thread, shares
 
 
-class GeometricMedian(Rule):
+class GeometricMedian(RowsRule):
     """The point with the least sample-weighted sum of distances to the updates.
 
     Smoothed Weiszfeld from the weighted mean. Every iterate is a mix of the updates, so the
@@ -25,23 +28,30 @@ class GeometricMedian(Rule):
     """Stop where the gradient of the mean distance, which is at most 1 long, is this short."""
     max_iterations: PositiveInt = 10_000
     """Stop after this many in any case; the metric `iterations` shows when that happens."""
+    start: Literal["mean", "zero"] = "mean"
+    """Where the iteration begins. That matters only if it is cut short, as other codes cut it."""
 
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need(PAIRWISE * sizes.pairs)
 
-    def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
+    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+        lengths, masses = rows.norms(), shares(context.samples).numpy()
         # Around a row of typical length, close updates do not cancel and huge ones stay apart.
-        centre = updates[int(norms(updates).median(dim=0).indices)]
-        products = gram(updates, centre).numpy()
+        products = rows.gram_around(int(lengths.median(dim=0).indices)).numpy()
+        mix, done = masses, 0
+        if self.start == "zero":
+            pull = masses / np.maximum(lengths.numpy(), self.smoothing)
+            mix, done = pull / pull.sum(), 1
         with one_blas_thread():
-            mix, iterations = self._weiszfeld(products, shares(context.samples).numpy())
+            mix, iterations = self._weiszfeld(products, masses, mix, done)
         context.log("iterations", iterations)
         weights = torch.from_numpy(mix)
-        return Aggregate(combine(updates, weights), weights)
+        return Choice(rows.mixed(weights), weights)
 
-    def _weiszfeld(self, products: np.ndarray, masses: np.ndarray) -> tuple[np.ndarray, int]:
-        mix = masses
-        for iteration in range(1, self.max_iterations + 1):
+    def _weiszfeld(
+        self, products: np.ndarray, masses: np.ndarray, mix: np.ndarray, done: int
+    ) -> tuple[np.ndarray, int]:
+        for iteration in range(done + 1, self.max_iterations + 1):
             pulled = products @ mix
             distances = np.sqrt(np.maximum(mix @ pulled - 2 * pulled + products.diagonal(), 0))
             pull = masses / np.maximum(distances, self.smoothing)

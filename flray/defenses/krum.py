@@ -2,10 +2,12 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
+from flray.arithmetic.kernels import PAIRWISE
+from flray.arithmetic.rough import distance_bounds, suits_rough_distances
+from flray.arithmetic.rows import Rows
 from flray.component import Need, Sizes
-from flray.defenses.base import Aggregate, Rule
+from flray.defenses.base import Choice, RowsRule
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import PAIRWISE, squared_distances, weighted_mean
 
 
 def krum_scores(distances: Tensor, f: int) -> Tensor:
@@ -14,7 +16,7 @@ def krum_scores(distances: Tensor, f: int) -> Tensor:
     return distances.sort(dim=1).values[:, 1 : neighbours + 1].sum(dim=1)
 
 
-class Krum(Rule):
+class Krum(RowsRule):
     """The update with the least sum of squared distances to its n - f - 2 nearest; n >= 2f + 3.
 
     A tie goes to the earlier update.
@@ -32,9 +34,29 @@ class Krum(Rule):
     def minimum_updates(self) -> int:
         return 2 * self.f + 3
 
-    def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
-        best = int(krum_scores(squared_distances(updates), self.f).argmin())
-        return Aggregate(updates[best].clone(), torch.arange(len(updates)) == best)
+    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+        best = self._least_scored(rows, 1)
+        return Choice(rows.row(int(best.nonzero())), best)
+
+    def _least_scored(self, rows: Rows, keep: int) -> Tensor:
+        """Which `keep` rows have the least scores."""
+        if suits_rough_distances(rows) and (kept := self._roughly(rows.matrix(), keep)) is not None:
+            return kept
+        return krum_scores(rows.squared_distances(), self.f).argsort(stable=True).argsort() < keep
+
+    def _roughly(self, updates: Tensor, keep: int) -> Tensor | None:
+        """The same from float32 products, or None where their errors could change the choice."""
+        lower, upper = (krum_scores(bound, self.f) for bound in distance_bounds(updates))
+        if not upper.isfinite().all():
+            return None
+        kept = upper.argsort(stable=True).argsort() < keep
+        if kept.all() or upper[kept].max() < lower[~kept].min():
+            return kept
+        is_open = torch.where(kept, upper >= lower[~kept].min(), lower <= upper[kept].max())
+        first, *others = is_open.nonzero().flatten().tolist()
+        if not all(torch.equal(updates[first], updates[other]) for other in others):
+            return None
+        return torch.where(is_open, is_open.cumsum(0) <= (kept & is_open).sum(), kept)
 
 
 class MultiKrum(Krum):
@@ -51,7 +73,6 @@ class MultiKrum(Krum):
     def minimum_updates(self) -> int:
         return max(super().minimum_updates(), self.keep or 0)
 
-    def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
-        ranking = krum_scores(squared_distances(updates), self.f).argsort(stable=True)
-        kept = ranking.argsort() < (self.keep or len(updates) - self.f)
-        return Aggregate(weighted_mean(updates, kept), kept)
+    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+        kept = self._least_scored(rows, self.keep or len(rows) - self.f)
+        return Choice(rows.mean(kept), kept)

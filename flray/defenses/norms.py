@@ -2,15 +2,15 @@
 
 import torch
 from pydantic import PositiveFloat
-from torch import Tensor
 
+from flray.arithmetic.kernels import clip_factors
+from flray.arithmetic.rows import Rows
 from flray.component import Need, Sizes
-from flray.defenses.base import Aggregate, Rule
+from flray.defenses.base import Choice, RowsRule
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import clip_factors, combine, norms
 
 
-class NormClip(Rule):
+class NormClip(RowsRule):
     """The plain mean of u / max(1, |u| / bound)."""
 
     name = "norm_clip"
@@ -22,13 +22,13 @@ class NormClip(Rule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()
 
-    def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
-        lengths = norms(updates)
-        weights = clip_factors(lengths, self.bound or lengths.quantile(0.5)) / len(updates)
-        return Aggregate(combine(updates, weights), weights)
+    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+        lengths = rows.norms()
+        weights = clip_factors(lengths, self.bound or lengths.quantile(0.5)) / len(rows)
+        return Choice(rows.mixed(weights), weights)
 
 
-class FedEqual(Rule):
+class FedEqual(RowsRule):
     """The plain mean of the updates, each rescaled to the median norm.
 
     This is flray's interpretation of equalising the updates' weight, not the paper's exact rule.
@@ -40,8 +40,8 @@ class FedEqual(Rule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()
 
-    def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
-        lengths = norms(updates)
+    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+        lengths = rows.norms()
         factors = torch.where(lengths > 0, lengths.quantile(0.5) / lengths, 0.0)
         # The say is equal: by its factor, a tiny update would outweigh all the others' buffers.
-        return Aggregate(combine(updates, factors / len(updates)), lengths > 0)
+        return Choice(rows.mixed(factors / len(rows)), lengths > 0)

@@ -2,10 +2,10 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
+from flray.arithmetic.kernels import sign_sums, weighted_mean
 from flray.component import Need, Sizes
 from flray.defenses.base import Rule
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import sign_sums, weighted_mean
 
 
 class RobustLearningRate(Rule):

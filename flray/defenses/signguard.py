@@ -7,10 +7,10 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor
 
+from flray.arithmetic.kernels import clip_factors, combine, norms, random_columns, shares
 from flray.component import Need, Sizes, share_of
 from flray.defenses.base import Aggregate, Rule
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import clip_factors, combine, norms, random_columns, shares
 
 # Where most updates have the same signs the estimate is zero, which mean shift cannot take.
 LEAST_BANDWIDTH = 1e-5

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from flray import registry
+from flray.arithmetic.kernels import finite_rows
 from flray.data.dataset import as_tensor
 from flray.defenses.base import Rule
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import finite_rows
 from flray.errors import InputError
 from flray.randomness import stream
 

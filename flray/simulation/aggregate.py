@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import sqrt
 from typing import Self
 
@@ -10,16 +11,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flray.arithmetic import kernels, ranks
+from flray.arithmetic.rows import Rows
 from flray.component import remembering
-from flray.defenses import kernels
+from flray.data.dataset import as_tensor
 from flray.defenses.base import Defense, Rule, Selector, checked_weights
-from flray.defenses.context import DefenseContext, Report
+from flray.defenses.chain import apply_rule
+from flray.defenses.context import DefenseContext
 from flray.models.network import Network
 from flray.simulation.holdout import ServerHoldout
 from flray.simulation.setup import Setup
 from flray.simulation.state import State
 from flray.updates.base import Updates
-from flray.updates.plain import PlainUpdates
+
+NO_BUFFERS = torch.empty(0)
 
 
 @dataclass(frozen=True)
@@ -39,20 +44,41 @@ class Server:
         rounding = config.cipher.precision * sqrt(count) if config.cipher else 0.0
         return cls(config.defense, ServerHoldout(setup), network.layers, count, rounding)
 
+    @cached_property
+    def is_built_in(self) -> bool:
+        """Then the defence writes to nothing but its state."""
+        parts = (self.defense, *(self.defense.steps if isinstance(self.defense, Rule) else ()))
+        return all(type(part).__module__.startswith("flray.") for part in parts)
+
 
 @dataclass
 class Decision:
     context: DefenseContext
-    """With the finite updates' senders, and whatever the defence logged."""
-    update: Tensor | None = None
-    """The defence's result on the CPU, parameters and then buffers. None in a skipped round."""
+    result: Rows | None = None
+    """The defence's, for the parameters. It is formed only if somebody reads it."""
+    buffers: Tensor = NO_BUFFERS
     skipped: str = ""
-    """Why it is, if it is."""
+    """Why the round is, if it is."""
     weights: Tensor | None = None
     """Each sender's say, at any scale; None where the defence has no such thing."""
     is_a_sum: bool = False
     """The result is the updates' mean by those weights."""
-    length: float | None = None
+    rounding: float = 0.0
+
+    @cached_property
+    def update(self) -> Tensor | None:
+        """On the CPU, parameters and then buffers. None in a skipped round."""
+        if self.skipped or self.result is None:
+            return None
+        return torch.cat([self.result.vector(), self.buffers.to(self.result.vector())]).cpu()
+
+    @cached_property
+    def length(self) -> float | None:
+        """Less what rounding could have added, so that an audit can trust it."""
+        if self.result is None:
+            return None
+        wide = self.result.vector().cpu().double()
+        return max(sqrt(wide @ wide) - self.rounding, 0.0)
 
 
 def decide(server: Server, state: State, updates: Updates, rng: np.random.Generator) -> Decision:
@@ -71,37 +97,30 @@ def decide(server: Server, state: State, updates: Updates, rng: np.random.Genera
         return _by_selector(defense, server, updates, context)
 
 
-def rehearse(
-    server: Server,
-    state: State,
-    reports: list[Report],
-    rows: dict[int, Tensor],
-    rng: np.random.Generator,
-) -> Decision:
-    """The decision on these clients' parameters, by a copy of the defence: it leaves no trace."""
-    device = next(iter(rows.values())).device
-    updates = PlainUpdates(reports, lambda ids: [rows[c] for c in ids], server.parameters, device)
-    twin = replace(server, defense=deepcopy(server.defense))
-    return decide(twin, state.with_defense_copied(), updates, rng)
+def rehearse(server: Server, state: State, updates: Updates, rng: np.random.Generator) -> Decision:
+    """The decision of a copy of the defence, which leaves no trace."""
+    if not server.is_built_in:  # a plugin may write to its private attributes
+        server = replace(server, defense=deepcopy(server.defense))
+    return decide(server, state.with_defense_copied(), updates, rng)
 
 
 def _by_rule(
     rule: Rule, server: Server, state: State, updates: Updates, context: DefenseContext
 ) -> Decision:
-    matrix, buffers = updates.matrix(), updates.buffers()
-    context.model = torch.tensor(state.model[: server.parameters], device=matrix.device)
+    rows, buffers = updates.rows(), updates.buffers()
+    model = as_tensor(state.model[: server.parameters])
+    context.model = model.to(buffers.device, copy=not server.is_built_in)
     context.holdout = server.holdout.at(state)
-    update, weights = rule.apply(matrix, context)
+    result, weights = apply_rule(rule, rows, context)
     if weights is not None and not weights.any():
         return Decision(context, skipped="nobody_selected", weights=weights)
     if not buffers.numel():
-        mixed = buffers[0]
+        mixed = NO_BUFFERS
     elif weights is None:
-        mixed = kernels.median(buffers)
+        mixed = ranks.median(buffers)
     else:
         mixed = kernels.weighted_mean(buffers, weights)
-    update = torch.cat([update, mixed]).detach().cpu()
-    return Decision(context, update, weights=weights, length=_length(update, server))
+    return Decision(context, result, mixed, weights=weights)
 
 
 def _by_selector(
@@ -112,15 +131,10 @@ def _by_selector(
     weights = checked_weights(selector, selector.select(list(reports), context), len(reports))
     if not weights.any():
         return Decision(context, skipped="nobody_selected", weights=weights)
-    update = updates.weighted_sum(kernels.shares(weights))
-    length = _length(update, server)
+    total, buffers = updates.weighted_sum(kernels.shares(weights)).tensor_split([server.parameters])
+    decision = Decision(context, Rows(total[None]), buffers, "", weights, True, server.rounding)
     selected = [report for report, weight in zip(reports, weights.tolist(), strict=True) if weight]
-    if not selector.accept(length, selected, context):
-        return Decision(context, skipped="discarded", weights=weights, length=length)
-    return Decision(context, update, weights=weights, is_a_sum=True, length=length)
-
-
-def _length(update: Tensor, server: Server) -> float:
-    """Less what rounding could have added, so that an audit can trust it."""
-    wide = update[: server.parameters].double()
-    return max(sqrt(wide @ wide) - server.rounding, 0.0)
+    assert decision.length is not None
+    if not selector.accept(decision.length, selected, context):
+        decision.skipped = "discarded"
+    return decision

@@ -24,7 +24,7 @@ class Federation:
         self.setup, self.watch = setup, Stopwatch()
         self.first_model = network.vector.numpy()
         self.population = Population(config.clients, config.seed)
-        self.clients = Dispatcher(setup, workers)
+        self.clients = Dispatcher(setup, workers, len(network.vector) > len(network.parameters))
         self.server = Server.of(setup, network)
         self._rule_device, self._keys = rule_device, None
         if config.cipher:

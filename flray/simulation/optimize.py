@@ -11,16 +11,17 @@ import torch
 from torch import Tensor
 
 from flray.algorithms.context import ServerContext
+from flray.arithmetic.kernels import scale_rows, shares
 from flray.clients.dispatch import Sent
 from flray.component import checked_vector, remembering
 from flray.config.schema import Config
 from flray.data.dataset import as_tensor
-from flray.defenses.kernels import scale_rows, shares
 from flray.randomness import stream
 from flray.simulation.aggregate import Decision, Server, rehearse
 from flray.simulation.setup import Setup
 from flray.simulation.state import State
 from flray.updates.base import Updates
+from flray.updates.plain import PlainUpdates
 
 
 class Change(NamedTuple):
@@ -103,8 +104,7 @@ def _per_step(
         # A rule's weights do not say how it clipped or trimmed, so a sum by them would get round
         # it. It decides again, on the updates as if all had taken the usual number of steps.
         rows = dict(zip(updates.clients, scale_rows(updates.matrix(), usual / steps), strict=True))
-        again = rehearse(
-            server, state, updates.reports, rows, stream(config.seed, "defense", state.round)
-        )
+        rng = stream(config.seed, "defense", state.round)
+        again = rehearse(server, state, PlainUpdates.of(updates.reports, rows), rng)
         result = result if again.update is None else again.update
     return result[: server.parameters] / usual

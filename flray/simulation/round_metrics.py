@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from flray.arithmetic.kernels import shares
 from flray.clients.dispatch import Sent
 from flray.config.schema import Config
-from flray.defenses.kernels import shares
 from flray.simulation.aggregate import Decision
 from flray.simulation.cohort import Cohort
 from flray.simulation.optimize import Change

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from flray.arithmetic.rows import Rows
 from flray.defenses.context import Operation, Report
 
 
@@ -44,6 +45,10 @@ class Updates(ABC):
     def matrix(self) -> Tensor:
         """The parameters, an update a row."""
         raise self._hidden(Operation.MATRIX)
+
+    def rows(self) -> Rows:
+        """The same, as a rule works on them."""
+        return Rows(self.matrix())
 
     def buffers(self) -> Tensor:
         """BatchNorm's buffers, an update a row. They come with the matrix."""

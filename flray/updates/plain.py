@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from flray.defenses import kernels
+from flray.arithmetic import kernels
 from flray.defenses.context import Operation, Report
 from flray.models.network import CPU
 from flray.updates.base import Updates
@@ -27,6 +28,12 @@ class PlainUpdates(Updates):
         super().__init__(reports)
         self._read, self._parameters = read, parameters
         self._device = device if len(self.clients) * parameters >= WORTH_A_GPU else CPU
+
+    @classmethod
+    def of(cls, reports: Iterable[Report], rows: dict[int, Tensor]) -> Self:
+        """From each client's parameters, with no buffers."""
+        first = next(iter(rows.values()))
+        return cls(reports, lambda clients: [rows[c] for c in clients], len(first), first.device)
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
         terms = {c: w for c, w in zip(self.clients, weights.tolist(), strict=True) if w}

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from flray.arithmetic.kernels import median, squared_distances
 from flray.attacks.alie import largest_z
 from flray.defenses.base import Aggregate
-from flray.defenses.kernels import median, squared_distances
 from flray.defenses.krum import krum_scores
 from tests.attacks.helpers import attack, craft, craft_context, matrix, random_matrix
 

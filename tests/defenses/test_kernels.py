@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from flray.defenses import kernels
+from flray.arithmetic import blocks, kernels, ranks
 from tests.defenses.helpers import exact_squared_distances, matrix, normal
 
 
 def test_blocks_add_up_to_the_whole(monkeypatch):
-    monkeypatch.setattr(kernels, "CPU_BLOCK_VALUES", 1)
+    monkeypatch.setattr(blocks, "CPU_BLOCK_VALUES", 1)
     updates, vector, mixing = normal(8, 9001), normal(9001, seed=1), normal(3, 8, seed=2)
     close = torch.testing.assert_close
     close(kernels.norms(updates, vector), (updates - vector).norm(dim=1))
@@ -15,8 +15,8 @@ def test_blocks_add_up_to_the_whole(monkeypatch):
     close(kernels.combine(updates, mixing), mixing @ updates)
     close(kernels.scale_rows(updates, mixing[0]), mixing[0, :, None] * updates)
     close(kernels.gram(updates, vector), (updates - vector) @ (updates - vector).T)
-    close(kernels.median(updates), updates.quantile(0.5, dim=0))
-    close(kernels.trimmed_mean(updates, 2), updates.sort(dim=0).values[2:6].mean(dim=0))
+    close(ranks.median(updates), updates.quantile(0.5, dim=0))
+    close(ranks.trimmed_mean(updates, 2), updates.sort(dim=0).values[2:6].mean(dim=0))
     close(kernels.sign_sums(updates), updates.sign().sum(dim=0))
 
 
@@ -35,7 +35,7 @@ def test_mean_around_median_takes_the_nearest(count, keep):
     updates = normal(count + 1, 200)
     values = updates[1:].numpy()
     nearest = np.abs(values - np.median(values, axis=0)).argsort(axis=0)[:keep]
-    found = kernels.mean_around_median(updates, list(range(1, count + 1)), keep)
+    found = ranks.mean_around_median(updates, list(range(1, count + 1)), keep)
     np.testing.assert_allclose(found, np.take_along_axis(values, nearest, 0).mean(axis=0))
 
 
@@ -45,5 +45,5 @@ def test_a_sum_that_overflows_does_not_condemn_a_finite_row():
 
 
 def test_a_model_without_buffers_gives_rows_of_no_values():
-    assert kernels.median(torch.empty(3, 0)).shape == (0,)
+    assert ranks.median(torch.empty(3, 0)).shape == (0,)
     assert kernels.weighted_mean(torch.empty(3, 0), torch.ones(3)).shape == (0,)

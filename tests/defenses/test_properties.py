@@ -7,7 +7,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from flray import registry
-from flray.defenses import kernels
+from flray.arithmetic import blocks
 from flray.defenses.base import Rule
 from tests.defenses.helpers import apply, normal, rule
 
@@ -118,10 +118,10 @@ def test_all_memory_is_in_the_state(case):
 
 @every_case
 def test_the_thread_count_changes_no_bit(case, monkeypatch):
-    monkeypatch.setattr(kernels, "CPU_BLOCK_VALUES", 1 << 15)
+    monkeypatch.setattr(blocks, "CPU_BLOCK_VALUES", 1 << 15)
     results, before = [], torch.get_num_threads()
     for threads in (1, 3):
-        monkeypatch.setattr(kernels, "THREADS", threads)
+        monkeypatch.setattr(blocks, "threads", ContextVar("threads", default=threads))
         torch.set_num_threads(threads)
         try:
             with threadpool_limits(threads, "blas"):
@@ -134,8 +134,9 @@ def test_the_thread_count_changes_no_bit(case, monkeypatch):
 @every_case
 def test_the_code_for_gpus_gives_the_same_on_the_cpu(case, monkeypatch):
     wanted = two_rounds(case)
-    monkeypatch.setattr(kernels, "_uses_numpy", lambda updates: False)
-    monkeypatch.setattr(kernels, "GPU_BLOCK_VALUES", 1)
+    for module in ("blocks", "ranks", "span", "rough"):
+        monkeypatch.setattr(f"flray.arithmetic.{module}.uses_numpy", lambda updates: False)
+    monkeypatch.setattr(blocks, "GPU_BLOCK_VALUES", 1)
     assert_close(two_rounds(case), wanted)
 
 
@@ -143,7 +144,7 @@ def test_the_code_for_gpus_gives_the_same_on_the_cpu(case, monkeypatch):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 @every_case
 def test_cuda_gives_the_same(case, monkeypatch):
-    monkeypatch.setattr(kernels, "GPU_BLOCK_VALUES", 1 << 16)
+    monkeypatch.setattr(blocks, "GPU_BLOCK_VALUES", 1 << 16)
     found = two_rounds(case, "cuda", 20_000)
     assert found.update.is_cuda
     assert_close(found, two_rounds(case, "cpu", 20_000))

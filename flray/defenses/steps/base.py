@@ -6,6 +6,8 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from flray.arithmetic.kernels import add_noise
+from flray.arithmetic.rows import Rows
 from flray.component import Component
 from flray.defenses.context import DefenseContext
 from flray.errors import CellError
@@ -39,6 +41,28 @@ class Step(Component):
     def finish(self, update: Tensor, context: DefenseContext) -> Tensor:
         """A last word on the rule's result, such as added noise."""
         return update
+
+
+class RowsStep(Step):
+    """A step that is written in the operations of `Rows`, and so runs on a span as well."""
+
+    mixes: ClassVar[bool] = True
+
+    @property
+    def noise_deviation(self) -> float:
+        """Of the Gaussian noise that it adds to the rule's result."""
+        return 0.0
+
+    @abstractmethod
+    def on_rows(self, rows: Rows, context: DefenseContext) -> tuple[Rows, Tensor | None]:
+        """The new rows, and their mixing."""
+
+    def transform(self, updates: Tensor, context: DefenseContext) -> Mixed:
+        rows, mixing = self.on_rows(Rows(updates), context)
+        return Mixed(rows.matrix(), mixing)
+
+    def finish(self, update: Tensor, context: DefenseContext) -> Tensor:
+        return add_noise(update, self.noise_deviation, context.rng)
 
 
 def checked_transform(step: Step, updates: Tensor, context: DefenseContext) -> Mixed:

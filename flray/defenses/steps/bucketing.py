@@ -2,13 +2,13 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
+from flray.arithmetic.rows import Rows
 from flray.component import Need, Sizes
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import combine
-from flray.defenses.steps.base import Mixed, Step
+from flray.defenses.steps.base import RowsStep
 
 
-class Bucketing(Step):
+class Bucketing(RowsStep):
     """Shuffles the updates into ceil(n / size) buckets and passes on each bucket's plain mean.
 
     The last bucket may be smaller. f attackers can spoil f buckets, so the rule's f stays as it is.
@@ -27,9 +27,9 @@ class Bucketing(Step):
     def minimum_inputs(self, outputs: int) -> int:
         return (outputs - 1) * self.size + 1
 
-    def transform(self, updates: Tensor, context: DefenseContext) -> Mixed:
-        buckets = torch.from_numpy(context.rng.permutation(len(updates))).split(self.size)
-        mixing = torch.zeros(len(buckets), len(updates), dtype=torch.float64)
+    def on_rows(self, rows: Rows, context: DefenseContext) -> tuple[Rows, Tensor | None]:
+        buckets = torch.from_numpy(context.rng.permutation(len(rows))).split(self.size)
+        mixing = torch.zeros(len(buckets), len(rows), dtype=torch.float64)
         for row, members in zip(mixing, buckets, strict=True):
             row[members] = 1 / len(members)
-        return Mixed(combine(updates, mixing), mixing)
+        return rows.mixed(mixing), mixing

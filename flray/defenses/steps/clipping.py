@@ -1,13 +1,14 @@
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
+from flray.arithmetic.kernels import clip_factors
+from flray.arithmetic.rows import Rows
 from flray.component import Need, Sizes
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import add_noise, clip_factors, norms, scale_rows
-from flray.defenses.steps.base import Mixed, Step
+from flray.defenses.steps.base import RowsStep
 
 
-class Clipping(Step):
+class Clipping(RowsStep):
     """Replaces each update by u / max(1, |u| / bound), and can add noise to the rule's result.
 
     With noise this is the paper's weak differential privacy, which guarantees no privacy.
@@ -15,6 +16,7 @@ class Clipping(Step):
 
     name = "clipping"
     source = "Sun et al. 2019"
+    mixes = False
 
     bound: PositiveFloat | None = None
     """By default, the round's median norm."""
@@ -24,11 +26,10 @@ class Clipping(Step):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need(sizes.matrix)
 
-    def transform(self, updates: Tensor, context: DefenseContext) -> Mixed:
-        lengths = norms(updates)
-        return Mixed(
-            scale_rows(updates, clip_factors(lengths, self.bound or lengths.quantile(0.5)))
-        )
+    def on_rows(self, rows: Rows, context: DefenseContext) -> tuple[Rows, Tensor | None]:
+        lengths = rows.norms()
+        return rows.scaled(clip_factors(lengths, self.bound or lengths.quantile(0.5))), None
 
-    def finish(self, update: Tensor, context: DefenseContext) -> Tensor:
-        return add_noise(update, self.noise, context.rng)
+    @property
+    def noise_deviation(self) -> float:
+        return self.noise

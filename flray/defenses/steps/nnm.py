@@ -2,13 +2,14 @@ import torch
 from pydantic import NonNegativeInt
 from torch import Tensor
 
+from flray.arithmetic.kernels import PAIRWISE
+from flray.arithmetic.rows import Rows
 from flray.component import Need, Sizes
 from flray.defenses.context import DefenseContext
-from flray.defenses.kernels import PAIRWISE, combine, squared_distances
-from flray.defenses.steps.base import Mixed, Step
+from flray.defenses.steps.base import RowsStep
 
 
-class NearestNeighbourMixing(Step):
+class NearestNeighbourMixing(RowsStep):
     """Replaces each update by the mean of its n - f nearest, itself included; n > 2f."""
 
     name = "nnm"
@@ -23,9 +24,9 @@ class NearestNeighbourMixing(Step):
     def minimum_inputs(self, outputs: int) -> int:
         return max(outputs, 2 * self.f + 1)
 
-    def transform(self, updates: Tensor, context: DefenseContext) -> Mixed:
-        count = len(updates) - self.f
-        distances = squared_distances(updates).fill_diagonal_(-1)  # itself before its copies
+    def on_rows(self, rows: Rows, context: DefenseContext) -> tuple[Rows, Tensor | None]:
+        count = len(rows) - self.f
+        distances = rows.squared_distances().fill_diagonal_(-1)  # itself before its copies
         nearest = distances.argsort(dim=1, stable=True)[:, :count]
         mixing = torch.zeros_like(distances).scatter_(1, nearest, 1 / count)
-        return Mixed(combine(updates, mixing), mixing)
+        return rows.mixed(mixing), mixing

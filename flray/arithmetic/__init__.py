@@ -1,0 +1,1 @@
+"""Fast arithmetic on a round's updates, for rules and attacks."""

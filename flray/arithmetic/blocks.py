@@ -1,0 +1,110 @@
+"""Works through a matrix in blocks of columns, so that no thread count changes a result.
+
+On the CPU, blocks that fit the cache go to a few threads, as NumPy arrays. The blocks depend on
+the matrix's shape alone and are combined in order, and BLAS may not split them further. On a GPU
+the blocks are tensors.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from threading import RLock
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import ThreadpoolController
+from torch import Tensor
+
+Block = Any  # an array or a tensor: work on it uses only what both can do
+
+CPU_BLOCK_VALUES = 1 << 18
+GPU_BLOCK_VALUES = 1 << 24
+LEAST_BLOCK_WIDTH = 256
+BLOCKS_PER_TASK = 2
+LEAST_THREADED_TASKS = 3
+MOST_THREADS = 8
+
+threads = ContextVar("threads", default=os.cpu_count() or 1)
+"""How many this cell may keep busy: one, where other cells have the other CPUs."""
+
+_blas_lock = RLock()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """NumPy's products inside round alike on any core count, and do not fight our threads."""
+    with _blas_lock:  # the limit is process-wide
+        if all(library.num_threads == 1 for library in _blas().lib_controllers):
+            yield
+            return
+        with _blas().limit(limits=1):
+            yield
+
+
+def sum_blocks(updates: Tensor, work: Callable[[Block, slice], Block]) -> Tensor:
+    """The sum of `work(block, its columns)` over all blocks of columns, on the CPU."""
+    matrix, (count, length) = beside(updates, updates), updates.shape
+    values = CPU_BLOCK_VALUES if uses_numpy(updates) else GPU_BLOCK_VALUES
+    width = max(values // max(count, 1), LEAST_BLOCK_WIDTH)
+    blocks = [slice(start, start + width) for start in range(0, length, width)]
+    tasks = [blocks[at : at + BLOCKS_PER_TASK] for at in range(0, len(blocks), BLOCKS_PER_TASK)]
+
+    def run(task: list[slice]) -> Block:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return sum(work(matrix[:, columns], columns) for columns in task)
+
+    threaded = uses_numpy(updates) and threads.get() > 1 and len(tasks) >= LEAST_THREADED_TASKS
+    with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
+        return torch.as_tensor(sum(_in_threads(run, tasks) if threaded else map(run, tasks))).cpu()
+
+
+def _in_threads(run: Callable[[Any], Block], tasks: list[Any]) -> Iterator[Block]:
+    """As `map`, with few results held at a time."""
+    count = min(threads.get(), MOST_THREADS)
+    with ThreadPoolExecutor(count) as pool:
+        running: deque[Future[Block]] = deque()
+        for task in tasks:
+            running.append(pool.submit(run, task))
+            if len(running) > 2 * count:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+def join_blocks(updates: Tensor, work: Callable[[Block], Block], *rows: int) -> Tensor:
+    """`work` on each block of columns, side by side, in the updates' type and on their device."""
+    joined = updates.new_empty(*rows, updates.shape[1])
+    target = beside(joined, updates)
+
+    def fill(block: Block, columns: slice) -> int:
+        target[..., columns] = work(block)
+        return 0
+
+    sum_blocks(updates, fill)
+    return joined
+
+
+def uses_numpy(updates: Tensor) -> bool:
+    return updates.is_cpu
+
+
+def beside(values: Tensor, updates: Tensor) -> Block:
+    """`values` in the form that the blocks of `updates` have."""
+    moved = values.detach().to(updates.device)
+    return moved.numpy() if uses_numpy(updates) else moved
+
+
+def wide(block: Block) -> Block:
+    """A float64 copy."""
+    if isinstance(block, Tensor):
+        return block.to(torch.float64, copy=True)
+    return block.astype(np.float64)

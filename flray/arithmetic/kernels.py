@@ -1,0 +1,164 @@
+"""Lengths, products and sums of a matrix's rows: in float64, and in a fixed order."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flray.arithmetic.blocks import Block, beside, join_blocks, sum_blocks, wide
+from flray.errors import InputError
+
+# The n-by-n matrices that exist at once while distances or cosines are formed and ranked.
+PAIRWISE = 6
+# A squared distance below this share of the squared norms has lost too many of its digits.
+CANCELLATION = 1e-6
+# Cosines that differ by less than this differ by rounding alone.
+COSINE_ROUNDING = 1e-12
+
+
+def _row_dots(block: Block, other: Block) -> Block:
+    return (block * other).sum(1) if isinstance(block, Tensor) else np.vecdot(block, other)
+
+
+def _in_range(squares: Tensor, updates: Tensor) -> Tensor:
+    # The squares of float32 values always fit.
+    if updates.dtype == torch.float64 and squares.isinf().any():
+        raise InputError("are too large to square in float64. Scale them down.", "updates")
+    return squares
+
+
+def finite_rows(updates: Tensor) -> Tensor:
+    """Which rows hold neither NaN nor infinity, on the CPU."""
+    finite = updates.sum(dim=1).isfinite().cpu()
+    for row in (~finite).nonzero().flatten().tolist():  # the sum may merely have overflowed
+        finite[row] = bool(updates[row].isfinite().all())
+    return finite
+
+
+def norms(updates: Tensor, centre: Tensor | None = None) -> Tensor:
+    """Each row's length, or its distance from the vector `centre`, in float64 on the CPU."""
+    origin = None if centre is None else beside(centre, updates)
+
+    def squares(block: Block, columns: slice) -> Block:
+        copy = wide(block)
+        if origin is not None:
+            copy -= origin[columns]
+        return _row_dots(copy, copy)
+
+    return _in_range(sum_blocks(updates, squares), updates).sqrt()
+
+
+def column_squares(updates: Tensor, centre: Tensor) -> Tensor:
+    """Each column's sum of squared differences from `centre`, in float64 on the updates' device."""
+    squares = updates.new_empty(updates.shape[1], dtype=torch.float64)
+    origin, target = beside(centre.double(), updates), beside(squares, updates)
+
+    def fill(block: Block, columns: slice) -> int:
+        copy = wide(block)
+        copy -= origin[columns]
+        copy *= copy
+        target[columns] = copy.sum(0)
+        return 0
+
+    sum_blocks(updates, fill)
+    return squares
+
+
+def dots(updates: Tensor, vector: Tensor) -> Tensor:
+    """Each row's inner product with `vector`, in float64 on the CPU."""
+    other = beside(vector.double(), updates)
+    return sum_blocks(updates, lambda block, columns: wide(block) @ other[columns])
+
+
+def combine(updates: Tensor, coefficients: Tensor) -> Tensor:
+    """`coefficients @ updates` in float64, for a vector or a matrix of coefficients."""
+    left = beside(coefficients.double(), updates)
+    return join_blocks(updates, lambda block: left @ wide(block), *coefficients.shape[:-1])
+
+
+def weighted_mean(updates: Tensor, weights: Tensor) -> Tensor:
+    """The mean of nobody, where all weights are zero, is the zero update."""
+    return combine(updates, shares(weights))
+
+
+def shares(weights: Tensor) -> Tensor:
+    """`weights` in float64 with a sum of 1, unless all are zero."""
+    return weights.double() / (weights.double().sum() if weights.any() else 1)
+
+
+def scale_rows(updates: Tensor, factors: Tensor) -> Tensor:
+    """Each row times its factor, which may be too small for float32."""
+    column = beside(factors.double()[:, None], updates)
+    return join_blocks(updates, lambda block: column * block, len(updates))
+
+
+def gram(updates: Tensor, centre: Tensor | None = None) -> Tensor:
+    """The inner products of the rows, each less the vector `centre`, in float64 on the CPU."""
+    return _in_range(_gram(updates, centre), updates)
+
+
+def _gram(updates: Tensor, centre: Tensor | None = None, rows: list[int] | None = None) -> Tensor:
+    origin = None if centre is None else beside(centre, updates)
+
+    def product(block: Block, columns: slice) -> Block:
+        copy = wide(block if rows is None else block[rows])
+        if origin is not None:
+            copy -= origin[columns]
+        return copy @ copy.T  # NumPy sees the symmetry and computes one half
+
+    return sum_blocks(updates, product)
+
+
+def cosines(updates: Tensor, centre: Tensor | None = None) -> Tensor:
+    """All pairwise cosines as seen from `centre`, in float64 on the CPU; 0 with a zero row."""
+    products = gram(updates, centre)
+    lengths = products.diagonal().sqrt()
+    scale = lengths[:, None] * lengths
+    return torch.where(scale > 0, products / scale, 0.0).clamp_(-1, 1)
+
+
+def squared_distances(updates: Tensor) -> Tensor:
+    """All pairwise squared distances, in float64 on the CPU.
+
+    A Gram matrix gives them fast, but cancels where two rows are close for their length. Such
+    pairs are computed again around one of their own, until none is left.
+    """
+    distances, doubtful = _distances_from(_gram(updates))
+    while doubtful.any():
+        centre = int(doubtful.sum(dim=1).argmax())
+        rows = torch.cat([torch.tensor([centre]), doubtful[centre].nonzero().flatten()])
+        again, still = _distances_from(_gram(updates, updates[centre], rows.tolist()))
+        pairs = (rows[:, None], rows)
+        distances[pairs] = torch.where(doubtful[pairs], again, distances[pairs])
+        doubtful[pairs] &= still
+    return distances
+
+
+def _distances_from(products: Tensor) -> tuple[Tensor, Tensor]:
+    lengths = products.diagonal()[:, None] + products.diagonal()
+    distances = (lengths - products - products.T).nan_to_num_(torch.inf, torch.inf, torch.inf)
+    distances = torch.minimum(distances, distances.T).clamp_(min=0).fill_diagonal_(0)
+    doubtful = (distances < CANCELLATION * lengths) & lengths.isfinite()
+    return distances, doubtful.fill_diagonal_(False)
+
+
+def sign_sums(updates: Tensor) -> Tensor:
+    """Per coordinate, the number of positive values less the number of negative ones."""
+    return join_blocks(updates, lambda block: (block > 0).sum(0) - (block < 0).sum(0))
+
+
+def clip_factors(lengths: Tensor, bound: Tensor | float) -> Tensor:
+    """What to multiply each row by so that none is longer than `bound`."""
+    return torch.where(lengths > bound, bound / lengths, 1.0)
+
+
+def random_columns(updates: Tensor, count: int, rng: np.random.Generator) -> np.ndarray:
+    """A copy of `count` columns drawn without replacement, or of all if there are fewer."""
+    drawn = np.sort(rng.choice(updates.shape[1], min(count, updates.shape[1]), replace=False))
+    return updates[:, torch.from_numpy(drawn).to(updates.device)].cpu().numpy()
+
+
+def add_noise(update: Tensor, deviation: float, rng: np.random.Generator) -> Tensor:
+    """`update` plus Gaussian noise, drawn on the CPU so that every device gets the same."""
+    if not deviation:
+        return update
+    return update + torch.from_numpy(rng.normal(0, deviation, len(update))).to(update)

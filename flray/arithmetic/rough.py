@@ -1,0 +1,43 @@
+"""Bounds on the distances between many long rows, from float32 products: twice as fast."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flray.arithmetic.blocks import sum_blocks, uses_numpy
+from flray.arithmetic.rows import Rows
+
+LEAST_ROWS = 32  # fewer are limited by the memory, and not by the products
+LEAST_VALUES = 1 << 22
+SAMPLED_COLUMNS = 256
+# Of the two squared lengths. BLAS adds some hundred products in a run, and each addition may lose
+# 6e-8; the blocks are then added in float64. Random rows lose a hundredth of this.
+ERROR = 3e-5
+UNDERFLOW = 1e-37  # for each product
+
+
+def suits_rough_distances(rows: Rows) -> bool:
+    if type(rows) is not Rows:
+        return False
+    matrix = rows.matrix()
+    is_large = len(matrix) >= LEAST_ROWS and matrix.numel() >= LEAST_VALUES
+    return is_large and matrix.dtype == torch.float32 and uses_numpy(matrix)
+
+
+def distance_bounds(updates: Tensor) -> tuple[Tensor, Tensor]:
+    """Below and above each pair's squared distance. Where a product overflows, not finite."""
+    sample = updates[:, :: max(updates.shape[1] // SAMPLED_COLUMNS, 1)].double()
+    offsets = (sample - sample.median(dim=0).values).square().sum(dim=1)
+    central = int(offsets.argmin())
+    # Rows that lie close together for their length would cancel, so they are centred first.
+    is_centred = bool(sample.square().sum(dim=1).median() > 2 * offsets.median())
+
+    def product(block: np.ndarray, columns: slice) -> np.ndarray:
+        rows = block - block[central] if is_centred else block
+        return (rows @ rows.T).astype(np.float64)
+
+    products = sum_blocks(updates, product)
+    squares = products.diagonal()[:, None] + products.diagonal()
+    distances, error = squares - 2 * products, ERROR * squares + UNDERFLOW * updates.shape[1]
+    lower, upper = (distances - error).clamp_(min=0), distances + error
+    return lower.fill_diagonal_(0), upper.fill_diagonal_(0)

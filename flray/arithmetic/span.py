@@ -1,0 +1,178 @@
+"""Rows that are kept as coefficients of a few stored vectors.
+
+Scaling and mixing them multiplies small matrices, and their distances follow from one Gram matrix.
+So a chain of steps copies no update, and an attack tries another strength with no pass over them.
+Wherever that would lose too many digits, the rows are formed, and `Rows` answers.
+"""
+
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flray.arithmetic import kernels, ranks
+from flray.arithmetic.blocks import uses_numpy
+from flray.arithmetic.rows import Rows
+
+MOST_ROWS = 1000
+LEAST_WIDTH = 8  # columns for each row: below that, the coefficients are no smaller than the rows
+CHEAP_GRAM_ROWS = 32  # up to here a Gram matrix costs no more than the norms alone
+SAMPLED_COLUMNS = 64
+# A square below this share of its terms' has fewer digits left than float32 would give.
+CANCELLATION = 1e-9
+FLOAT32_FACTORS = 1e-20, 1e20
+
+
+def suits_a_span(matrix: Tensor) -> bool:
+    count, width = matrix.shape
+    return matrix.dtype == torch.float32 and count <= min(MOST_ROWS, width // LEAST_WIDTH)
+
+
+class Basis:
+    """The stored vectors. Of equal ones only the first is used, so that they stay exactly equal."""
+
+    def __init__(self, matrix: Tensor) -> None:
+        self.matrix = matrix
+        sample = matrix[:, :: max(matrix.shape[1] // SAMPLED_COLUMNS, 1)].cpu().numpy()
+        firsts, groups = _groups(row.tobytes() for row in sample)
+        places = firsts[groups]
+        for row in np.flatnonzero(places != np.arange(len(matrix))):
+            if not torch.equal(matrix[row], matrix[places[row]]):
+                places[row] = row
+        self.units = np.eye(len(matrix))[places]
+        """Each stored vector's coefficients."""
+
+    @cached_property
+    def gram(self) -> np.ndarray:
+        return kernels.gram(self.matrix).numpy()
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        if len(self.matrix) <= CHEAP_GRAM_ROWS:
+            return np.sqrt(self.gram.diagonal())
+        return kernels.norms(self.matrix).numpy()
+
+
+class Span(Rows):
+    def __init__(self, basis: Basis, coefficients: np.ndarray) -> None:
+        super().__init__(basis.matrix)
+        self.basis, self.coefficients = basis, coefficients
+
+    @classmethod
+    def of(cls, matrix: Tensor) -> "Span":
+        basis = Basis(matrix)
+        return cls(basis, basis.units)
+
+    def __len__(self) -> int:
+        return len(self.coefficients)
+
+    def matrix(self) -> Tensor:
+        return self._formed
+
+    def norms(self, centre: Tensor | None = None) -> Tensor:
+        distinct, copies = self._distinct
+        terms = np.abs(distinct) @ self.basis.lengths
+        if centre is None and self._is_unmixed:
+            return torch.from_numpy(terms[copies])
+        squares = np.vecdot(distinct @ self.basis.gram, distinct)
+        if centre is not None:
+            length = float(kernels.norms(centre[None]))
+            squares += length**2 - 2 * distinct @ kernels.dots(self.basis.matrix, centre).numpy()
+            terms += length
+        if (squares < CANCELLATION * terms**2).any():
+            return super().norms(centre)
+        return torch.from_numpy(np.sqrt(squares)[copies])
+
+    def dots(self, vector: Tensor) -> Tensor:
+        distinct, copies = self._distinct
+        products = kernels.dots(self.basis.matrix, vector).numpy()
+        return torch.from_numpy((distinct @ products)[copies])
+
+    def gram_around(self, row: int) -> Tensor:
+        distinct, copies = self._distinct
+        products, terms = self._products(distinct - self.coefficients[row])
+        if (products.diagonal() < CANCELLATION * terms).any():
+            return super().gram_around(row)
+        return torch.from_numpy(products[copies[:, None], copies])
+
+    def squared_distances(self) -> Tensor:
+        distinct, copies = self._distinct
+        products, terms = self._products(distinct)
+        squares = products.diagonal()
+        distances = squares[:, None] + squares - (products + products.T)
+        is_doubtful = distances < CANCELLATION * (terms[:, None] + terms)
+        if np.count_nonzero(is_doubtful) > np.count_nonzero(is_doubtful.diagonal()):
+            return super().squared_distances()
+        return torch.from_numpy(distances[copies[:, None], copies])
+
+    def row(self, index: int) -> Rows:
+        return Span(self.basis, self.coefficients[index, None])
+
+    def scaled(self, factors: Tensor) -> Rows:
+        return Span(self.basis, factors.numpy()[:, None] * self.coefficients)
+
+    def mixed(self, mixing: Tensor) -> Rows:
+        return Span(self.basis, np.atleast_2d(mixing.numpy()) @ self.coefficients)
+
+    def trimmed_mean(self, cut: int) -> Rows:
+        distinct, copies = self._distinct
+        counts = np.bincount(copies)
+        if counts.max() >= len(self) - cut:  # wherever its copies rank, they fill the middle
+            return Span(self.basis, distinct[counts.argmax(), None])
+        sizes = np.abs(distinct[distinct != 0])
+        fits = ((FLOAT32_FACTORS[0] < sizes) & (sizes < FLOAT32_FACTORS[1])).all()
+        if not (fits and uses_numpy(self.basis.matrix)):
+            return super().trimmed_mean(cut)
+        is_mix = (np.count_nonzero(distinct, axis=1) != 1) | (distinct.max(axis=1) != 1)
+        places = np.where(is_mix, distinct.shape[1] + is_mix.cumsum() - 1, distinct.argmax(axis=1))
+        mixes = ranks.Mixes(distinct[is_mix].astype(np.float32), places[copies])
+        return Rows(ranks.trimmed_mean(self.basis.matrix, cut, mixes)[None])
+
+    def _products(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """These rows' Gram matrix, and the squares that they would have if nothing cancelled."""
+        products = coefficients @ self.basis.gram @ coefficients.T
+        return products, (np.abs(coefficients) @ np.sqrt(self.basis.gram.diagonal())) ** 2
+
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """The different rows of coefficients, and which of them each row is."""
+        firsts, copies = _groups(row.tobytes() for row in self.coefficients)
+        return self.coefficients[firsts], copies
+
+    @property
+    def _is_unmixed(self) -> bool:
+        return bool((np.count_nonzero(self.coefficients, axis=1) <= 1).all())
+
+    @cached_property
+    def _formed(self) -> Tensor:
+        distinct, copies = self._distinct
+        stored, is_mix = self.basis.matrix, np.count_nonzero(distinct, axis=1) > 1
+        if is_mix.any():
+            mixes = kernels.combine(stored, torch.from_numpy(distinct[is_mix]))
+        if is_mix.all() and len(distinct) == len(self):
+            return mixes
+        formed, places = stored.new_empty(len(self), stored.shape[1]), is_mix.cumsum() - 1
+        for row, copy in zip(formed, copies, strict=True):
+            source = int(np.abs(distinct[copy]).argmax())
+            if is_mix[copy]:
+                row.copy_(mixes[places[copy]])
+            elif (factor := distinct[copy, source]) == 1:
+                row.copy_(stored[source])
+            else:
+                row.copy_(stored[source].double().mul_(factor))
+        return formed
+
+
+def _groups(keys: Iterable[Hashable]) -> tuple[np.ndarray, np.ndarray]:
+    """Where each different key first stands, and each key's number among the different ones."""
+    numbers: dict[Hashable, int] = {}
+    firsts: list[int] = []
+    groups = []
+    for place, key in enumerate(keys):
+        if key not in numbers:
+            numbers[key] = len(firsts)
+            firsts.append(place)
+        groups.append(numbers[key])
+    return np.array(firsts), np.array(groups)

@@ -1,0 +1,93 @@
+"""Runs a rule behind its steps, and traces its weights back to the clients."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from flray.arithmetic.rows import Rows
+from flray.arithmetic.span import Span, suits_a_span
+from flray.component import checked_vector
+from flray.defenses.base import Aggregate, Choice, RowsRule, Rule, checked_weights
+from flray.defenses.context import DefenseContext
+from flray.defenses.steps.base import RowsStep, Step, checked_transform
+from flray.errors import CellError
+
+
+def apply_rule(rule: Rule, rows: Rows, context: DefenseContext) -> Choice:
+    """As `rule.apply`, but what the rule does not read is never formed."""
+    if type(rule).apply is Rule.apply:
+        return run_chain(rule, rows, context)
+    update, weights = rule.apply(rows.matrix(), context)
+    return Choice(Rows(update[None]), weights)
+
+
+def run_chain(rule: Rule, rows: Rows, context: DefenseContext) -> Choice:
+    mixings, contexts, is_traced = [], [], True
+    for place, step in enumerate(rule.steps):
+        contexts.append(context)
+        count = len(rows)
+        rows, mixing = _transform(step, _fastest(rows, rule.steps[place:]), context)
+        if mixing is not None:
+            mixings.append(mixing)
+        if len(rows) != count or (mixing is not None and not step.keeps_senders):
+            is_tracked = rule.tracks_clients or any(each.tracks_clients for each in rule.steps)
+            if step.keeps_senders and is_tracked:
+                raise CellError(f"{step.title} changes the rows: set `keeps_senders = False`.")
+            is_traced &= mixing is not None
+            context = _of_groups(context, len(rows), mixing)
+    result, weights = _choose(rule, rows, context)
+    for step, step_context in zip(rule.steps, contexts, strict=True):
+        if _finishes(step):
+            update = result.vector()
+            update = checked_vector(
+                step.finish(update, step_context), update, f"{step.title}.finish"
+            )
+            result = Rows(update[None])
+    if weights is None or not is_traced:
+        return Choice(result)
+    for mixing in reversed(mixings):
+        weights = weights @ mixing
+    return Choice(result, weights)
+
+
+def _fastest(rows: Rows, steps: tuple[Step, ...]) -> Rows:
+    """A span pays where a step will mix the rows before any reads them."""
+    if isinstance(rows, Span) or not suits_a_span(rows.matrix()):
+        return rows
+    for step in steps:
+        if type(step).transform is not RowsStep.transform:
+            break
+        if isinstance(step, RowsStep) and step.mixes:
+            return Span.of(rows.matrix())
+    return rows
+
+
+def _transform(step: Step, rows: Rows, context: DefenseContext) -> tuple[Rows, Tensor | None]:
+    if isinstance(step, RowsStep) and type(step).transform is RowsStep.transform:
+        return step.on_rows(rows, context)
+    updates, mixing = checked_transform(step, rows.matrix(), context)
+    return Rows(updates), mixing
+
+
+def _choose(rule: Rule, rows: Rows, context: DefenseContext) -> Choice:
+    if isinstance(rule, RowsRule) and type(rule).aggregate is RowsRule.aggregate:
+        result, weights = rule.on_rows(rows, context)
+    else:
+        found = rule.aggregate(rows.matrix(), context)
+        update, weights = found if isinstance(found, Aggregate) else (found, None)
+        result = Rows(checked_vector(update, rows.matrix()[0], f"{rule.title}.aggregate")[None])
+    return Choice(result, None if weights is None else checked_weights(rule, weights, len(rows)))
+
+
+def _finishes(step: Step) -> bool:
+    if type(step).finish is RowsStep.finish:
+        return isinstance(step, RowsStep) and bool(step.noise_deviation)
+    return type(step).finish is not Step.finish
+
+
+def _of_groups(context: DefenseContext, count: int, mixing: Tensor | None) -> DefenseContext:
+    samples = torch.ones(count, dtype=torch.float64)
+    if mixing is not None:
+        samples = (mixing > 0).double() @ context.samples
+    return replace(context, clients=list(range(-count, 0)), samples=samples, notes={})
