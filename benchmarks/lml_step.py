@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from flray.actors.client_actor import _keep_freed_memory
+from flray.actors.client_actor import keep_freed_memory
 from flray.attacks import laplace
 from flray.attacks.base import ClientContext
 from flray.attacks.lml import Lml
@@ -181,7 +181,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=[*MODELS, "resnet18"])
     options = parser.parse_args()
     torch.set_num_threads(1)
-    _keep_freed_memory()  # as in a worker
+    keep_freed_memory()  # as in a worker
     digits = source("mnist", options.mnist, 10, 60_000)
     letters = source("emnist_letters", options.letters, 26, 39_000)
     for name in options.only or [*MODELS, "resnet18"]:

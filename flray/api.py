@@ -12,14 +12,14 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from flray.actors import startup
-from flray.actors.scaling import Scaler, local_plan
+from flray.actors.scaling import local_plan
 from flray.config.job import load_job
 from flray.errors import InputError
 from flray.grid.cells import Grid, prepare
 from flray.grid.display import Display, messages_on_stderr
 from flray.home import flray_home
 from flray.results import Results
-from flray.tracking.store import open_store, quiet_mlflow
+from flray.tracking.store import has_store, open_store, quiet_mlflow
 from flray.tracking.tracker import Tracker
 
 
@@ -46,20 +46,31 @@ def _run_grid(grid: Grid, display: Display, address: str | None, fresh: bool) ->
     from flray.actors.by_value import sent_by_value
     from flray.actors.scheduler import Scheduler
 
-    wanted = grid.cells[0].config.resources
+    is_embedded = not address and not startup.is_connected()
     try:
-        if not address and not startup.is_connected():
-            local_plan(wanted, grid.demand)
+        if is_embedded:
+            local_plan(grid.cells[0].config.resources, grid.demand)
         with ExitStack() as stack:
             # Opening MLflow takes as long as starting Ray and the actors, so the two overlap.
-            opener = stack.enter_context(ThreadPoolExecutor(1))
-            store = opener.submit(open_store, flray_home())
-            stack.enter_context(startup.connect(address))
-            stack.enter_context(display.progress)  # after Ray's first lines, which would tear it
-            stack.enter_context(_stop_like_ctrl_c())
+            will_run = fresh or not has_store(flray_home())
+            store = stack.enter_context(ThreadPoolExecutor(1)).submit(open_store, flray_home())
+            ray_stack = stack.enter_context(ExitStack())
+
+            def connect() -> None:
+                with display.paused():  # Ray's first lines would tear the bars
+                    ray_stack.enter_context(startup.connect(address))
+                ray_stack.enter_context(_stop_like_ctrl_c())  # Ray has set a handler of its own
+
+            stack.callback(display.progress.stop)
+            ray_stack.enter_context(_stop_like_ctrl_c())
+            if not is_embedded:
+                connect()
             stack.enter_context(sent_by_value(grid.job.components()))
-            scheduler = Scheduler(grid, Scaler(wanted, grid.demand), display)
+            scheduler = Scheduler(grid, display, connect if is_embedded else None)
             stack.enter_context(closing(scheduler))
+            if will_run:
+                scheduler.warm_up()
+            display.progress.start()
             with Tracker(store.result(), grid, fresh, on_abort=scheduler.interrupt) as tracker:
                 scheduler.run(tracker)
                 return tracker.finish()

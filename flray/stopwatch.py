@@ -26,6 +26,15 @@ class Stopwatch:
             if self._running:
                 self._seconds[self._running[-1]] -= spent
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Time in here counts for nothing."""
+        start = perf_counter()
+        with self.phase(""):
+            yield
+        del self._seconds[""]
+        self._lap_start += perf_counter() - start
+
     def lap(self) -> dict[str, float]:
         """The phases since the last lap, and as `round` all the time since then."""
         now = perf_counter()

@@ -18,8 +18,16 @@ from flray.grid.plan import ActorSize, Staffing
 
 try:
     from flray.actors.lane import Lane as CellRunner
+
+    def parcel(dataset: object) -> object:
+        return [ray.put(dataset)]
+
 except ImportError:
     from flray.actors.cell_runner import CellRunner
+    from flray.actors.pool import Parcel
+
+    def parcel(dataset: object) -> object:
+        return Parcel(dataset)
 
 
 def main() -> None:
@@ -30,7 +38,7 @@ def main() -> None:
         for line in sys.stdin:
             if line.strip():
                 (cell,) = prepare(load_job(json.loads(line))).cells
-                rounds = runner.run(cell.config, [ray.put(cell.dataset)], None)
+                rounds = runner.run(cell.config, parcel(cell.dataset), None)
             start = perf_counter()
             next(rounds)
             print("took", perf_counter() - start, flush=True)

@@ -2,23 +2,29 @@
 
 import threading
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import ray
 import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from flray import plugins
 from flray.actors import telemetry
-from flray.actors.client_actor import ClientActor, prepare_worker
+from flray.actors.client_actor import ClientActor, keep_freed_memory, prepare_worker
 from flray.actors.crypto_actor import CryptoActor
-from flray.actors.pool import ActorPool, translated_errors
+from flray.actors.pool import POLL_SECONDS, ActorPool, Parcel, no_worker_within, translated_errors
+from flray.arithmetic import blocks
+from flray.clients.worker import ClientWorker
 from flray.config.schema import Config
 from flray.data.dataset import Dataset
 from flray.grid.plan import ActorSize, Staffing
+from flray.models.network import CPU
 from flray.simulation.failures import blame
 from flray.simulation.loop import Progress, Simulation
 from flray.simulation.setup import Setup, shards_of
+from flray.tracking import model_files
 
 TOKEN_MEMORY = 1024
 """Ray puts an actor that reserves nothing on a random node, despite a soft affinity."""
@@ -36,44 +42,76 @@ class CellRunner:
     def __init__(
         self, number: int, staffing: Staffing, sources: Sequence[plugins.Source], wait: float
     ) -> None:
-        self._sources, self._stop = sources, threading.Event()
-        self._clients = ActorPool(self._spawn_client, stop=self._stop, wait=wait)
-        queue = telemetry.crypto_queue(number).set
-        self._crypto = ActorPool(_spawn_crypto, stop=self._stop, wait=wait, depth=2, on_queue=queue)
+        self._sources, self._stop, self._trains = sources, threading.Event(), staffing.trains
+        own = None
+        if self._trains:
+            keep_freed_memory()
+            own = ClientWorker(CPU, between=lambda: self._clients.check_stop())
+        self._clients = ActorPool(self._spawn_client, stop=self._stop, wait=wait, own=own)
+        queue = cache(partial(telemetry.crypto_queue, number))
+        self._crypto = ActorPool(
+            _spawn_crypto, stop=self._stop, wait=wait, depth=2, on_queue=lambda n: queue().set(n)
+        )
+        self.ray_is_up = threading.Event()
+        """Cleared while the runner trains a first round and the Ray for its actors starts."""
+        self.ray_is_up.set()
         self.staff(staffing)
         self._clients.hire()
 
     def staff(self, staffing: Staffing) -> None:
         """Takes effect from the next round."""
-        self._on_gpus = bool(staffing.size.gpus)
-        self._clients.posts = [staffing.size] * staffing.actors
+        self._on_gpus, self._threads = bool(staffing.size.gpus), staffing.threads
+        self._clients.posts = [staffing.size] * (staffing.actors - self._trains)
         self._crypto.posts = staffing.crypto_nodes
 
-    def run(self, config: Config, data: list[Any], checkpoint: bytes | None) -> Iterator[Progress]:
-        """`data` holds the data set's reference, in a list so that Ray leaves it a reference."""
-        dataset: Dataset = self._clients.fetch(data[0])
+    def is_ready(self) -> bool:
+        return True
+
+    def run(self, config: Config, data: Parcel, checkpoint: bytes | None) -> Iterator[Progress]:
+        with torch.random.fork_rng(devices=[]):  # the driver's generator is the caller's too
+            yield from self._run(config, data, checkpoint)
+
+    def export(self, config: Config, data: Parcel, weights: np.ndarray) -> dict[str, bytes]:
+        """Between cells, since tracing a model patches torch for its whole process."""
+        with blame("saving the model"):
+            return model_files.export(config, data.value, weights)
+
+    def _run(self, config: Config, data: Parcel, checkpoint: bytes | None) -> Iterator[Progress]:
+        expects_actors = not self.ray_is_up.is_set()
         with blame("the set-up"):
-            setup = Setup(config, dataset, shards_of(config, dataset))
+            setup = Setup(config, data.value, shards_of(config, data.value))
         if config.cipher:
             self._crypto.load()
-        self._clients.load(config, data[0], ray.put(setup.shards))
+        self._clients.load(config, data, Parcel(setup.shards))
         device = torch.device("cuda" if self._on_gpus and torch.cuda.is_available() else "cpu")
         with blame("the set-up"):
             simulation = Simulation(setup, self._clients, self._crypto, device)
-        here = ray.get_runtime_context().get_node_id()
+        blocks.threads.set(self._threads)
         for progress in simulation.run(checkpoint):
             if self._on_gpus and "cpu" in self._clients.devices:
                 progress.record[NO_CUDA] = True
             if final := progress.record.get("final"):
+                is_up = self.ray_is_up.is_set() and ray.is_initialized()
                 final["placement"] = {
                     "devices": ", ".join(sorted(self._clients.devices)),
                     "actors": str(self._clients.available()),
-                    "server_node": here,
+                    "server_node": ray.get_runtime_context().get_node_id() if is_up else "",
                     "crypto_nodes": ", ".join(sorted(self._crypto.devices))
                     if config.cipher
                     else "",
                 }
             yield progress
+            blocks.threads.set(self._threads)
+            if expects_actors and not final:
+                with simulation.federation.watch.paused():
+                    self._await_actors()
+                expects_actors = False
+
+    def _await_actors(self) -> None:
+        """Rounds beside starting processes would be slow, and would delay those."""
+        while not self.ray_is_up.wait(POLL_SECONDS):
+            self._clients.check_stop()
+        self._clients.gather(everyone=True)
 
     def interrupt(self) -> None:
         self._stop.set()
@@ -94,14 +132,26 @@ def _spawn_crypto(node: str) -> Any:
     return _RemoteCrypto.options(**near(node)).remote()
 
 
-class CellRunnerActor(CellRunner):
+class CellRunnerActor:
     """It owns its workers, so they end with it."""
 
     def __init__(
         self, number: int, staffing: Staffing, sources: Sequence[plugins.Source], wait: float
     ) -> None:
         prepare_worker(sources)
-        super().__init__(number, staffing, sources, wait)
+        self._runner = CellRunner(number, staffing, sources, wait)
+
+    def staff(self, staffing: Staffing) -> None:
+        self._runner.staff(staffing)
+
+    def run(self, config: Config, data: list[Any], checkpoint: bytes | None) -> Iterator[Progress]:
+        """`data` holds the data set's reference, in a list so that Ray leaves it a reference."""
+        with translated_errors():
+            parcel = Parcel(ray.get(data[0]), data[0])
+        yield from self._runner.run(config, parcel, checkpoint)
+
+    def export(self, config: Config, dataset: Dataset, weights: np.ndarray) -> dict[str, bytes]:
+        return self._runner.export(config, Parcel(dataset), weights)
 
 
 class RemoteCellRunner:
@@ -110,20 +160,33 @@ class RemoteCellRunner:
     def __init__(
         self, number: int, staffing: Staffing, sources: Sequence[plugins.Source], wait: float
     ) -> None:
-        self._staffing = staffing
-        self._actor = _RemoteRunner.options(max_concurrency=2, **near(staffing.server_node)).remote(
+        self._staffing, self._wait = staffing, wait
+        place = near(staffing.server_node)
+        if staffing.trains and staffing.size.cpus:  # on whichever node has one free
+            place = {"num_cpus": staffing.size.cpus, "memory": TOKEN_MEMORY}
+        self._actor = _RemoteRunner.options(max_concurrency=2, **place).remote(
             number, staffing, sources, wait
         )
+        self._started = self._actor.staff.remote(staffing)
+
+    def is_ready(self, patience: float = 0) -> bool:
+        return bool(ray.wait([self._started], timeout=patience)[0])
 
     def staff(self, staffing: Staffing) -> None:
         if staffing != self._staffing:
             self._staffing = staffing
             self._actor.staff.remote(staffing)
 
-    def run(self, config: Config, data: list[Any], checkpoint: bytes | None) -> Iterator[Progress]:
+    def run(self, config: Config, data: Parcel, checkpoint: bytes | None) -> Iterator[Progress]:
+        if not self.is_ready(self._wait):
+            raise no_worker_within(self._wait)
         with translated_errors():
-            for progress in self._actor.run.remote(config, data, checkpoint):
+            for progress in self._actor.run.remote(config, [data.reference], checkpoint):
                 yield ray.get(progress)
+
+    def export(self, config: Config, data: Parcel, weights: np.ndarray) -> dict[str, bytes]:
+        with translated_errors():
+            return ray.get(self._actor.export.remote(config, data.reference, weights))
 
     def close(self) -> None:
         ray.kill(self._actor)

@@ -23,7 +23,7 @@ def prepare_worker(sources: Sequence[plugins.Source]) -> None:
     plugins.install(sources)
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc would give each step's activations back to the kernel, and fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
@@ -34,7 +34,7 @@ def _keep_freed_memory() -> None:
 class ClientActor(ClientWorker):
     def __init__(self, sources: Sequence[plugins.Source]) -> None:
         prepare_worker(sources)
-        _keep_freed_memory()
+        keep_freed_memory()
         # An actor that asked for no GPU still sees them all; a cluster's may be only logical.
         on_gpu = bool(ray.get_gpu_ids()) and torch.cuda.is_available()
         super().__init__(torch.device("cuda" if on_gpu else "cpu"))

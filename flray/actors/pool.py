@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
 START_SECONDS = 90  # a runner's first cell waits this long for all its actors, once it has one
+OWN_START_SECONDS = 20  # and this long if it can do without them
 MOST_FAILED_STARTS = 3
 
 
@@ -42,6 +43,13 @@ def translated_errors() -> Iterator[None]:
         raise WorkerLost(_first_line(error)) from None
 
 
+def no_worker_within(seconds: float) -> CellError:
+    return CellError(
+        f"no worker started within {seconds:g} s: the cluster is busy or did not grow. Free it, or "
+        "raise resources.wait."
+    )
+
+
 def _first_line(error: Exception) -> str:
     lines = str(error).strip().splitlines() or [type(error).__name__]
     return lines[-1] if "creation task" in lines[0] else lines[0]
@@ -58,6 +66,23 @@ class Member:
     failed_starts: int = 0
 
 
+class Parcel:
+    """A value that goes into Ray's store once, and only if another process needs it."""
+
+    def __init__(self, value: Any, reference: Any = None) -> None:
+        self.value, self._reference = value, reference
+
+    @property
+    def reference(self) -> Any:
+        if self._reference is None:
+            self._reference = ray.put(self.value)
+        return self._reference
+
+
+def _for_an_actor(arguments: Iterable[Any]) -> list[Any]:
+    return [each.reference if isinstance(each, Parcel) else each for each in arguments]
+
+
 class Running(NamedTuple):
     call: int
     member: Member
@@ -68,6 +93,7 @@ class Running(NamedTuple):
 class ActorPool:
     """Uses the members that are ready, and replaces those that die.
 
+    An `own` worker, in this process, takes calls beside them, and needs no Ray.
     `posts` may be set from any thread and takes effect between calls; all else is for one thread.
     """
 
@@ -78,12 +104,13 @@ class ActorPool:
         stop: threading.Event,
         wait: float,
         depth: int = 1,
+        own: object = None,
         on_queue: Callable[[int], None] = lambda waiting: None,
     ) -> None:
         self.posts: Sequence[Hashable] = ()
         self.devices: set[str] = set()
         self._spawn, self._stop, self._wait = spawn, stop, wait
-        self._depth, self._on_queue = depth, on_queue
+        self._depth, self._on_queue, self._own = depth, on_queue, own
         self._members: list[Member] = []
         self._cell: tuple[Any, ...] | None = None
 
@@ -103,21 +130,29 @@ class ActorPool:
         first, self._cell = self._cell is None, cell
         self.devices = set()
         for member in self._members:
-            member.loading = member.actor.load.remote(*cell)
+            member.loading = member.actor.load.remote(*_for_an_actor(cell))
+        if self._own:
+            self.devices.add(self._call_own("load", cell))
+        self.gather(everyone=first)
+
+    def gather(self, everyone: bool) -> None:
+        """Wait a while for the members that are warm, or for all."""
         self._ready()
-        patience = time.monotonic() + START_SECONDS
+        patience = time.monotonic() + (OWN_START_SECONDS if self._own else START_SECONDS)
         while time.monotonic() < patience and any(
-            member.loading and (first or member.warm) for member in self._members
+            member.loading and (everyone or member.warm) for member in self._members
         ):
             self._poll(POLL_SECONDS)
 
     def available(self) -> int:
-        return len(self._ready())
+        return len(self._ready()) + bool(self._own)
 
     def share(self, value: Any) -> Handle:
-        return ray.put(value)
+        return Parcel(value)
 
     def fetch(self, handle: Handle) -> Any:
+        if isinstance(handle, Parcel):
+            return handle.value
         with translated_errors():
             return ray.get(handle)
 
@@ -136,7 +171,8 @@ class ActorPool:
         def feed(member: Member) -> None:
             if not waiting:
                 return
-            (call, arguments), remote = waiting.popleft(), getattr(member.actor, method)
+            (call, given), remote = waiting.popleft(), getattr(member.actor, method)
+            arguments = _for_an_actor(given)
             if hold:
                 reply, held = remote.options(num_returns=2).remote(*arguments)
             else:
@@ -145,16 +181,27 @@ class ActorPool:
 
         try:
             while waiting or running:
+                own = waiting.popleft() if self._own and waiting else None
                 if not running:
                     members = self._ready()
                     at_home = homes and len(homes) == len(waiting) and max(homes) < len(members)
-                    for member in (
-                        [members[h] for h in homes or ()] if at_home else members * self._depth
-                    ):
+                    # While this process computes it can feed nobody, so each gets a call ahead.
+                    depth = 2 if own and len(waiting) > 2 * len(members) else self._depth
+                    for member in [members[h] for h in homes or ()] if at_home else members * depth:
                         feed(member)
                 self._on_queue(len(waiting) + len(running))
-                self._check_stop()
-                for reply in ray.wait(list(running), timeout=POLL_SECONDS)[0]:
+                self.check_stop()
+                if own:
+                    result = self._call_own(method, own[1])
+                    yield (
+                        Reply(own[0], result[0], Parcel(result[1]))
+                        if hold
+                        else Reply(own[0], result)
+                    )
+                if not running:
+                    continue
+                wanted, patience = (len(running), 0) if own else (1, POLL_SECONDS)
+                for reply in ray.wait(list(running), num_returns=wanted, timeout=patience)[0]:
                     call, member, held, _ = running.pop(reply)
                     feed(member)
                     yield Reply(call, self.fetch(reply), held)
@@ -163,6 +210,11 @@ class ActorPool:
         finally:
             self._on_queue(0)
             self._abandon(running.values(), may_hang=timeout is not None)
+
+    def _call_own(self, method: str, arguments: Iterable[Any]) -> Any:
+        handles = Parcel | ray.ObjectRef
+        values = [self.fetch(each) if isinstance(each, handles) else each for each in arguments]
+        return getattr(self._own, method)(*values)
 
     def _cut_off(self, running: dict[Any, Running]) -> Iterator[Reply]:
         for reply, late in list(running.items()):
@@ -186,12 +238,11 @@ class ActorPool:
         self._poll(0)
         start, reminder = time.monotonic(), 60.0
         while not (ready := [member for member in self._members if not member.loading]):
+            if self._own:
+                break
             waited = time.monotonic() - start
             if waited > self._wait:
-                raise CellError(
-                    f"no worker started within {self._wait:g} s: the cluster is busy or did not "
-                    "grow. Free it, or raise resources.wait."
-                )
+                raise no_worker_within(self._wait)
             if waited > reminder:
                 log.info(
                     "Waiting for a worker to start; the cluster may be busy (%.0f s so far).",
@@ -203,7 +254,7 @@ class ActorPool:
         return ready
 
     def _poll(self, seconds: float) -> None:
-        self._check_stop()
+        self.check_stop()
         loading = {member.loading: member for member in self._members if member.loading}
         if not loading:
             return
@@ -222,7 +273,7 @@ class ActorPool:
     def _add(self, post: Hashable) -> Member:
         member = Member(post, self._spawn(post))
         if self._cell is not None:
-            member.loading = member.actor.load.remote(*self._cell)
+            member.loading = member.actor.load.remote(*_for_an_actor(self._cell))
         self._members.append(member)
         return member
 
@@ -230,6 +281,6 @@ class ActorPool:
         self._members.remove(member)
         ray.kill(member.actor)
 
-    def _check_stop(self) -> None:
+    def check_stop(self) -> None:
         if self._stop.is_set():
             raise Stopped

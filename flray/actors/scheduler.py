@@ -4,20 +4,20 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, islice
-from typing import Any
-
-import ray
+from math import inf
 
 from flray.actors.cell_runner import NO_CUDA, CellRunner, RemoteCellRunner
-from flray.actors.exporter import Exporter
+from flray.actors.pool import Parcel
 from flray.actors.scaling import Scaler
 from flray.actors.telemetry import GridTelemetry
 from flray.errors import CellError, WorkerLost
 from flray.grid.cells import Cell, Grid
 from flray.grid.display import Display
+from flray.grid.pace import Pace
 from flray.grid.plan import Staffing
 from flray.results import Result
 from flray.tracking.tracker import Tracker
@@ -27,7 +27,10 @@ log = logging.getLogger(__name__)
 
 MOST_LOSSES_AT_ONE_ROUND = 4
 MOST_RUNNERS = 1024
-LONG_RUN_SECONDS = 60
+POLL_SECONDS = 0.25
+WORTH_RAY_SECONDS = 10  # of work left: Ray and a second runner take about half that to start
+
+ModelFiles = dict[str, bytes] | None
 
 
 @dataclass(eq=False)
@@ -40,39 +43,54 @@ class Claim:
 
 
 class Scheduler:
-    def __init__(self, grid: Grid, scaler: Scaler, display: Display) -> None:
-        self._grid, self._scaler, self._display = grid, scaler, display
+    """`start_ray` is None on a cluster. Otherwise it is called if and when the work needs Ray."""
+
+    def __init__(self, grid: Grid, display: Display, start_ray: Callable[[], None] | None) -> None:
+        self._grid, self._display, self._start_ray = grid, display, start_ray
+        self._wanted, work = grid.cells[0].config.resources, grid.demand.work
+        # On a cluster the driver has no CPU of its own.
+        self._driver_trains = bool(start_ray) and work.suits_driver
+        self._scaler = Scaler(self._wanted, grid.demand, is_connected=not start_ray)
         self._sources = grid.job.plugin_sources()
-        self._wait = grid.cells[0].config.resources.wait
-        self._exporter, self._telemetry = Exporter(self._sources), GridTelemetry(grid.job.name)
+        self._telemetry = None if start_ray else GridTelemetry(grid.job.name)
+        self._pace = Pace((cell.label, cell.config.rounds) for cell in grid.cells)
         self._threads = ThreadPoolExecutor(MOST_RUNNERS, "runner")
         self._runners: dict[int, CellRunner | RemoteCellRunner] = {}
-        self._running: dict[int, tuple[Claim, Future[None]]] = {}
+        self._running: dict[int, tuple[Claim, Future[ModelFiles]]] = {}
         self._unclaimed = deque(grid.cells)
         self._claimed: deque[Claim] = deque()
-        self._data: dict[int, Any] = {}
+        self._data = {id(cell.dataset): Parcel(cell.dataset) for cell in grid.cells}
         self._elsewhere: set[str] = set()
         self._unwarned = threading.Lock()
-        if grid.demand.cells:  # the first actors start while MLflow opens
-            self._open(0, scaler.runners(grid.demand.cells)[0])
+
+    def warm_up(self) -> None:
+        """Start what the first cell cannot do without, for a caller who knows that it will run."""
+        if cells := self._grid.demand.cells:
+            if self._start_ray and not self._can_begin_alone(self._scaler.runners(cells)):
+                self._connect()
+            if not self._start_ray:
+                self._open(0, self._scaler.runners(cells)[0])
 
     def run(self, tracker: Tracker) -> None:
         """Returns when every cell has ended; the tracker may still be uploading."""
-        started = time.monotonic()
         self._unclaimed = deque(cell for cell in self._unclaimed if not self._settle(cell, tracker))
         while left := len(self._unclaimed) + len(self._claimed) + len(self._running):
             tracker.raise_if_broken()
-            self._assign(self._scaler.runners(left, len(self._running)), tracker)
+            plan = self._scaler.runners(left, len(self._running))
+            if self._start_ray:
+                self._begin_alone(plan, tracker)
+            else:
+                self._assign(plan, tracker)
             futures = [future for _, future in self._running.values()]
             if not futures:
-                time.sleep(0.5)
-            wait(futures, timeout=0.5, return_when=FIRST_COMPLETED)
+                time.sleep(POLL_SECONDS)
+            wait(futures, timeout=POLL_SECONDS, return_when=FIRST_COMPLETED)
             for number, (claim, future) in list(self._running.items()):
                 if future.done():
                     del self._running[number]
-                    self._conclude(number, claim, future.exception())
-            if time.monotonic() - started > LONG_RUN_SECONDS and self._saves_models:
-                self._exporter.start()
+                    self._conclude(number, claim, future)
+            if seconds := self._pace.seconds_left(len(plan)):
+                self._display.forecast(seconds)
         self._close_runners()
 
     def interrupt(self) -> None:
@@ -83,11 +101,40 @@ class Scheduler:
         self.interrupt()
         self._threads.shutdown()
         self._close_runners()
-        self._exporter.close()
 
-    @property
-    def _saves_models(self) -> bool:
-        return self._grid.cells[0].config.tracking.save_model
+    def _can_begin_alone(self, plan: list[Staffing]) -> bool:
+        """A plugin may call Ray itself, and must not see the environment that Ray starts in."""
+        is_chosen = self._wanted.parallel_cells == "auto" or len(plan) == 1
+        has_plugins = self._grid.demand.work.has_plugins
+        return plan[0].trains and self._driver_trains and is_chosen and not has_plugins
+
+    def _begin_alone(self, plan: list[Staffing], tracker: Tracker) -> None:
+        """The driver trains at once. Ray follows for actors, or for a grid that proves long."""
+        if not self._can_begin_alone(plan):
+            self._connect()
+            return
+        alone = replace(plan[0], actors=1, threads=sum(each.threads for each in plan))
+        if len(plan) == 1 and plan[0].actors > 1 and not self._pace.first_start:
+            runner = self._open(0, alone)
+            assert isinstance(runner, CellRunner)
+            runner.ray_is_up.clear()
+            self._assign([alone], tracker)
+            self._connect()
+            runner.staff(self._scaler.runners(1, len(self._running))[0])
+            runner.ray_is_up.set()
+            return
+        self._assign([alone], tracker)
+        seconds = self._pace.seconds_left(1)
+        if seconds is None:  # rounds so slow that too few have been timed
+            seconds = 4 * (time.monotonic() - (self._pace.first_start or inf))
+        if len(plan) * plan[0].actors > 1 and seconds > WORTH_RAY_SECONDS:
+            self._connect()
+
+    def _connect(self) -> None:
+        assert self._start_ray
+        self._start_ray()
+        self._scaler.connect()
+        self._start_ray, self._telemetry = None, GridTelemetry(self._grid.job.name)
 
     def _settle(self, cell: Cell, tracker: Tracker) -> bool:
         """End a cell that needs no runner."""
@@ -96,22 +143,36 @@ class Scheduler:
         elif cell.obstacle and (upload := tracker.claim(cell)):
             result = upload.end("not_applicable", cell.obstacle)
             self._display.end(cell.label, result)
+        if result:
+            self._pace.end(cell.label)
         return result is not None
 
     def _assign(self, plan: list[Staffing], tracker: Tracker) -> None:
         # A busy runner keeps its number when the plan shrinks, and still gets its share of it.
         free = (number for number in count() if number not in self._running)
         numbers = sorted([*self._running, *islice(free, len(plan) - len(self._running))])
+        starting = set()
         for number, staffing in zip(numbers, plan, strict=True):
             if number in self._runners:
                 self._runners[number].staff(staffing)
-            if number not in self._running and (claim := self._next_claim(tracker)):
+            if number in self._running or not (self._claimed or self._unclaimed):
+                continue
+            # A runner that needs a CPU may be long in coming, and a cell must not wait for it.
+            if number and staffing.trains and self._wanted.parallel_cells == "auto":
                 runner = self._runners.get(number) or self._open(number, staffing)
-                data = self._share(claim.upload.cell)
-                future = self._threads.submit(self._train, runner, claim.upload, data)
-                self._running[number] = claim, future
+                if not runner.is_ready():
+                    starting.add(number)
+                    continue
+            if claim := self._next_claim(tracker):
+                runner = self._runners.get(number) or self._open(number, staffing)
+                self._running[number] = (
+                    claim,
+                    self._threads.submit(self._train, runner, claim.upload),
+                )
+            elif number and staffing.trains:
+                starting.add(number)  # other processes have the rest, and may yet drop them
         # An idle runner gives its actors back: another cell, or another process, may need them.
-        for number in self._runners.keys() - self._running.keys():
+        for number in self._runners.keys() - self._running.keys() - starting:
             self._runners.pop(number).close()
 
     def _next_claim(self, tracker: Tracker) -> Claim | None:
@@ -131,22 +192,21 @@ class Scheduler:
 
     def _open(self, number: int, staffing: Staffing) -> CellRunner | RemoteCellRunner:
         kind = RemoteCellRunner if number else CellRunner
-        self._runners[number] = runner = kind(number, staffing, self._sources, self._wait)
+        if not (number or self._driver_trains):
+            staffing = replace(staffing, trains=False)
+        self._runners[number] = runner = kind(number, staffing, self._sources, self._wanted.wait)
         return runner
 
-    def _share(self, cell: Cell) -> Any:
-        if id(cell.dataset) not in self._data:
-            self._data[id(cell.dataset)] = ray.put(cell.dataset)
-        return self._data[id(cell.dataset)]
-
-    def _train(self, runner: CellRunner | RemoteCellRunner, upload: Upload, data: Any) -> None:
+    def _train(self, runner: CellRunner | RemoteCellRunner, upload: Upload) -> ModelFiles:
         cell, spool = upload.cell, upload.spool
+        config, data = cell.config, self._data[id(cell.dataset)]
         checkpoint = spool.rewind()
         self._display.start(cell.label, spool.round, cell.config.rounds)
-        if spool.round == cell.config.rounds:
-            return
+        self._pace.start(cell.label, config.rounds - spool.round)
         records = []
-        for record, state in runner.run(cell.config, [data], checkpoint):
+        for record, state in (
+            runner.run(config, data, checkpoint) if spool.round < config.rounds else ()
+        ):
             if record.pop(NO_CUDA, False) and self._unwarned.acquire(blocking=False):
                 log.warning(
                     "Client actors hold a share of a GPU but train on the CPU: torch finds no CUDA "
@@ -157,10 +217,13 @@ class Scheduler:
                 upload.commit(records, state)
                 records = []
             self._display.advance(cell.label, record["round"], record["metrics"])
-            self._telemetry.count_round(record["metrics"])
+            self._pace.advance(cell.label, record["metrics"]["seconds/round"])
+            if self._telemetry:
+                self._telemetry.count_round(record["metrics"])
+        return runner.export(config, data, spool.model()) if config.tracking.save_model else None
 
-    def _conclude(self, number: int, claim: Claim, error: BaseException | None) -> None:
-        upload, cell = claim.upload, claim.upload.cell
+    def _conclude(self, number: int, claim: Claim, future: Future[ModelFiles]) -> None:
+        upload, cell, error = claim.upload, claim.upload.cell, future.exception()
         result: Result
         if isinstance(error, WorkerLost):
             if number:  # the loss may have been the server itself
@@ -169,7 +232,8 @@ class Scheduler:
             claim.lost_after = upload.spool.round
             if claim.losses < MOST_LOSSES_AT_ONE_ROUND:
                 log.warning("%s: lost a worker (%s)", cell.label, error)
-                self._telemetry.count_restart()
+                if self._telemetry:
+                    self._telemetry.count_restart()
                 self._claimed.append(claim)
                 return
             error = CellError(f"workers keep dying after round {claim.lost_after}: {error}")
@@ -178,10 +242,8 @@ class Scheduler:
         elif error:
             raise error
         else:
-            export = None
-            if self._saves_models:
-                export = self._exporter.export(cell.config, self._share(cell), upload.spool.model())
-            result = upload.end("finished", model=export)
+            result = upload.end("finished", model=future.result())
+        self._pace.end(cell.label)
         self._display.end(cell.label, result)
 
     def _close_runners(self) -> None:

@@ -1,5 +1,7 @@
 """Starts a private Ray that talks to nobody, or joins a cluster."""
 
+import atexit
+import gc
 import logging
 import os
 import site
@@ -18,6 +20,7 @@ from flray.errors import InputError, ServiceError
 log = logging.getLogger(__name__)
 
 USER_HOME = "FLRAY_USER_HOME"
+YOUNG_OBJECTS = 50_000
 START_ATTEMPTS = 3  # Ray gives its own agents only 15 s
 
 # Under `uv run`, Ray would upload the current folder and install everything again in each
@@ -40,6 +43,9 @@ def private_environment(folder: Path) -> dict[str, str]:
     return {
         "HOME": str(folder),
         USER_HOME: str(Path.home()),
+        # Other threads go on while Ray starts, and matplotlib must find its cache.
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+        "XDG_CONFIG_HOME": os.environ.get("XDG_CONFIG_HOME") or str(Path.home() / ".config"),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -72,6 +78,12 @@ def restore_home() -> None:
     """In a worker or a job of such a Ray, give the user's code its own home back."""
     if home := os.environ.get(USER_HOME):
         os.environ["HOME"] = home
+
+
+def collect_garbage_rarely() -> None:
+    """For a process of flray's own: walking the libraries' objects is a fifth of its start."""
+    gc.set_threshold(YOUNG_OBJECTS)
+    atexit.register(gc.freeze)
 
 
 def cluster_address(address: str | None) -> str | None:

@@ -3,14 +3,14 @@
 import json
 import signal
 import sys
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import flray
-from flray.actors.startup import restore_home
+from flray.actors.startup import collect_garbage_rarely, restore_home
 from flray.errors import InputError, ServiceError, StorageError
 
 FAILED, BAD_INPUT = 1, 2
@@ -58,9 +58,15 @@ def run(
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
 ) -> None:
     """Run a config and wait. Finished cells are skipped, and broken ones resumed."""
-    from flray.cli.tables import print_results
+    from flray.home import flray_home
+    from flray.tracking import blank_store
+    from flray.tracking.store import has_store, quiet_mlflow
 
-    with redirect_stdout(sys.stderr):  # whatever plugins and workers print
+    head_start = nullcontext() if has_store(flray_home()) else blank_store.made_meanwhile()
+    # Whatever plugins and workers print goes to stderr.
+    with quiet_mlflow(), head_start, redirect_stdout(sys.stderr):
+        from flray.cli.tables import print_results
+
         results = flray.run(file, overrides or (), address=address, fresh=fresh)
     if as_json:
         typer.echo(json.dumps([result.as_json() for result in results]))
@@ -155,6 +161,7 @@ def list_components(
 
 def main() -> None:
     restore_home()
+    collect_garbage_rarely()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="flray")

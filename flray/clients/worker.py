@@ -1,5 +1,6 @@
 """Plays any of a cell's clients on one device: what a client actor does, without Ray."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from math import isfinite
 
@@ -30,10 +31,12 @@ from flray.simulation.state import copy_to
 class ClientWorker:
     """Every call brings all the state it needs, so a worker can be lost or added at any time."""
 
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
+    def __init__(self, device: torch.device, between: Callable[[], None] = lambda: None) -> None:
+        """`between` is called before each client, and may raise to stop the work."""
+        self._device, self._between = device, between
         self._fingerprint = ""
-        torch.backends.cudnn.deterministic = True
+        if device.type == "cuda":
+            torch.backends.cudnn.deterministic = True
 
     def load(self, config: Config, dataset: Dataset, shards: Shards) -> str:
         """Get ready for a cell. Returns the name of the device."""
@@ -56,6 +59,7 @@ class ClientWorker:
         reporter = Reporter(model, parameters, for_log_only=bool(order.sum_over))
         outbox, outcomes = Outbox(len(order.clients), len(model), parameters, order.sum_over), []
         for client in order.clients:
+            self._between()
             with blame(f"client {client} in round {order.state.round}"):
                 outcome, update = self._play(client, order, model, reporter)
             outcome.row = outbox.put(update, outcome.report, is_final=client not in order.attackers)

@@ -1,5 +1,6 @@
 """Data sets that need no file."""
 
+from importlib.metadata import distribution
 from math import prod
 from typing import Literal
 
@@ -10,6 +11,8 @@ from flray.data.arrays import MAX_CLASSES, check_fits_in_memory
 from flray.data.base import Arrays, DataSource, split_off_test
 from flray.randomness import stream
 
+DIGITS_FILE = "sklearn/datasets/data/digits.csv.gz"
+
 
 class Digits(DataSource):
     """The 1,797 8x8 digits that ship with scikit-learn; a fifth is the test set."""
@@ -18,10 +21,11 @@ class Digits(DataSource):
     source = "Alpaydin and Kaynak 1998"
 
     def load(self, rng: np.random.Generator) -> Arrays:
-        from sklearn.datasets import load_digits
-
-        digits = load_digits()
-        return split_off_test(digits.images / 16, digits.target, 0.2, rng)
+        # Importing scikit-learn for `load_digits` would take longer than most runs on them.
+        package = distribution("scikit-learn")
+        table = np.loadtxt(str(package.locate_file(DIGITS_FILE)), delimiter=",")
+        images, labels = table[:, :-1].reshape(-1, 8, 8), table[:, -1].astype(int)
+        return split_off_test(images / 16, labels, 0.2, rng)
 
 
 class Synthetic(DataSource):

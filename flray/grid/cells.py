@@ -87,7 +87,7 @@ class _Inspector:
 
     def inspect(self, variant: Variant, is_alone: bool) -> Cell:
         config = variant.config
-        dataset, *_, adapted = self._fit(config)
+        dataset, adapted = self._fit(config).dataset, self._fit(config).adapted
         clients = config.clients
         borrowers = clients.attacker_count * (clients.attacker_data == "borrowed")
         split = f"{_key(config.data, config.partition)} {clients.count} {borrowers}"

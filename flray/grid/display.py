@@ -16,6 +16,8 @@ from flray.results import Result
 log = logging.getLogger(__name__)
 
 LINE_SECONDS = 10
+LEAST_FORECAST_SECONDS = 10
+FORECAST_DRIFT = 0.3  # of the time left
 
 
 class _ConsoleHandler(logging.Handler):
@@ -71,6 +73,22 @@ class Display:
         self._cells, self._ended = cells, 0
         self._grid = self.progress.add_task("grid", total=cells, unit="cell", accuracy="")
         self._bars: dict[str, _Bar] = {}
+        self._forecast_end = self._forecast_due = 0.0
+
+    def forecast(self, seconds_left: float) -> None:
+        """Said once, and again whenever it has proved wrong."""
+        now = time.monotonic()
+        drift = abs(now + seconds_left - self._forecast_end)
+        is_news = drift > max(FORECAST_DRIFT * seconds_left, LEAST_FORECAST_SECONDS)
+        if is_news and seconds_left >= LEAST_FORECAST_SECONDS and now >= self._forecast_due:
+            self._forecast_end, self._forecast_due = now + seconds_left, now + 3 * LINE_SECONDS
+            log.info("The grid will take about %s more.", timedelta(0, round(seconds_left)))
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.progress.stop()
+        yield
+        self.progress.start()
 
     def start(self, label: str, done: int, rounds: int) -> None:
         self._remove(label)

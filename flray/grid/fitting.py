@@ -36,6 +36,9 @@ class Fit(NamedTuple):
     activation_bytes: int
     """Of one sample."""
     adapted: list[str]
+    products: int
+    """Multiplications for one sample, roughly."""
+    layers: int
 
 
 class ReadsIds(InputError):
@@ -78,7 +81,7 @@ def _readings(load: Loader, errors: list[Exception]) -> Iterator[Reading | None]
 
 
 def _try(model: Model, dataset: Dataset, is_settled: bool) -> Fit:
-    outputs: list[int] = []
+    calls: list[_Call] = []
     if model.static:
         with torch.device("meta"):
             empty = model.build(dataset.shape)
@@ -87,11 +90,11 @@ def _try(model: Model, dataset: Dataset, is_settled: bool) -> Fit:
         is_large = count > LARGE_MODEL or prod(dataset.shape.sample) > LARGE_SAMPLE
         if is_large and type(model).__module__.startswith("flray."):
             # A built-in needs no proof, and the plan may yet refuse what a trial would allocate.
-            _count_outputs(empty, outputs)
+            _count_calls(empty, calls)
             empty.eval()(torch.empty(2, *dataset.shape.sample, device="meta"))
-            return Fit(dataset, 4 * count, sum(outputs) // 2, [])
+            return _measured(dataset, 4 * count, calls, [])
     network = build_network(model, dataset, stream(0, "weights"))
-    _count_outputs(network.module, outputs)
+    _count_calls(network.module, calls)
     network.module.eval()
     x = dataset.train(CPU).take(slice(2)).x.clone()
     if is_settled or dataset.reading == "ids" or dataset.scaling == "unchanged":
@@ -108,12 +111,27 @@ def _try(model: Model, dataset: Dataset, is_settled: bool) -> Fit:
             "Remove its last softmax or sigmoid.",
             model.title,
         )
-    return Fit(dataset, network.vector.nbytes, sum(outputs) // 2, network.adapted)
+    return _measured(dataset, network.vector.nbytes, calls, network.adapted)
 
 
-def _count_outputs(module: nn.Module, sizes: list[int]) -> None:
+class _Call(NamedTuple):
+    """Of a layer, on two samples."""
+
+    output_bytes: int
+    products: int
+
+
+def _measured(dataset: Dataset, model_bytes: int, calls: list[_Call], adapted: list[str]) -> Fit:
+    output_bytes, products = (sum(each) // 2 for each in zip(_Call(0, 0), *calls, strict=True))
+    return Fit(dataset, model_bytes, output_bytes, adapted, products, len(calls))
+
+
+def _count_calls(module: nn.Module, calls: list[_Call]) -> None:
     def count(layer: nn.Module, inputs: Any, output: Any) -> None:
-        sizes.append(output.nbytes if isinstance(output, Tensor) else 0)
+        if isinstance(output, Tensor):
+            is_weighted = isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d)
+            terms = prod(layer.weight.shape[1:]) if is_weighted else 1  # type: ignore[index]
+            calls.append(_Call(output.nbytes, terms * output.numel()))
 
     for layer in module.modules():
         layer.register_forward_hook(count)

@@ -13,6 +13,7 @@ from flray.config.schema import Config
 from flray.data.dataset import Dataset
 from flray.grid.fitting import Fit
 from flray.grid.plan import GB, Demand, Share
+from flray.grid.work import work_of
 from flray.models.network import CPU, build_network
 from flray.randomness import stream
 from flray.simulation import evaluation
@@ -61,6 +62,7 @@ def demand_of(cells: Sequence[tuple[Config, Footprint]]) -> Demand:
         gpu_memory=CUDA_MEMORY + 2 * working + data,
         round_memory=max((_round_memory(config, size.fit) for config, size in cells), default=0),
         shares=max(shares, key=lambda each: sum(share.memory for share in each), default=()),
+        work=work_of([(config, size.fit, size.client_state) for config, size in cells]),
     )
 
 

@@ -37,6 +37,18 @@ class Share(NamedTuple):
     """In all: what it keeps, the checkpoints of that, and what it works with."""
 
 
+class Work(NamedTuple):
+    """What a grid's rounds are like."""
+
+    needs_actors: bool = True
+    """Otherwise a runner on CPUs may play clients in its own process."""
+    useful_workers: int = 1
+    """More would spend as long on calls as they save."""
+    suits_driver: bool = False
+    """The driver may be such a runner."""
+    has_plugins: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class Demand:
     """The most that any cell of a grid needs."""
@@ -50,6 +62,7 @@ class Demand:
     round_memory: float
     """For the updates that a round holds at once."""
     shares: tuple[Share, ...] = ()
+    work: Work = Work()
 
     @property
     def runner_memory(self) -> float:
@@ -69,6 +82,10 @@ class Staffing:
     actors: int
     size: ActorSize
     crypto_nodes: tuple[str, ...]
+    trains: bool = False
+    """The runner is one of those actors itself, where it may be."""
+    threads: int = 1
+    """For its rules."""
 
 
 def actor_size(wanted: Resources, demand: Demand, nodes: Sequence[Node]) -> ActorSize:
@@ -171,13 +188,18 @@ def staff(
     # On a cluster that has yet to grow, or has shrunk, one runner must not take another's room.
     room = _slots(size, demand, nodes)
     runners = wanted.parallel_cells
+    trains = wanted.actors == "auto" and not size.gpus and not demand.work.needs_actors
     if runners == "auto":
         runner_memory = demand.runner_memory + SERVER_MEMORY
         width = demand.per_round if wanted.actors == "auto" else min(wanted.actors, demand.clients)
+        # Cells share nothing, so a CPU does more with a cell of its own than as one more actor.
+        width = 1 if trains else width
         runners = int(min(slots // width, sum(node.memory / 2 // runner_memory for node in nodes)))
     runners = max(min(runners, demand.cells, room), running, 1)
-    if wanted.actors == "auto":
-        share = max(slots // runners, 1)
+    share = max(slots // runners, 1)
+    if trains:
+        actors = min(share, demand.per_round, demand.work.useful_workers)
+    elif wanted.actors == "auto":
         actors = demand.clients if share >= demand.clients else min(share, demand.per_round)
     else:
         actors = min(wanted.actors, max(room // runners, 1))
@@ -195,6 +217,8 @@ def staff(
             min(actors, demand.clients),
             size,
             tuple(crypto[(runner * pool + worker) % len(crypto)] for worker in range(pool)),
+            trains,
+            max(int(sum(node.cpus for node in nodes) // runners), 1),
         )
         for runner in range(runners)
     ]
@@ -228,9 +252,12 @@ def describe(runners: Sequence[Staffing], demand: Demand, nodes: Sequence[Node])
     )
     kept = sum(share.kept for share in demand.shares)
     state = f" A cell keeps up to {_size(kept)} of state between rounds." if kept else ""
+    clients = f"{_count(runner.actors, 'client actor')} ({device}, {hosting})"
+    if runner.trains:
+        clients = f"{_count(runner.actors, 'CPU')} for {demand.clients:,} clients"
     return (
         f"Plan: {_count(demand.cells, 'cell')}, {len(runners)} at a time, each with "
-        f"{_count(runner.actors, 'client actor')} ({device}, {hosting}){pool}. "
+        f"{clients}{pool}. "
         f"Cluster: {_count(len(nodes), 'node')} with {describe_nodes(nodes)}."
         f"{state}"
     )

@@ -2,7 +2,6 @@
 
 import tempfile
 import warnings
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +18,6 @@ from flray.randomness import stream
 from flray.tracking.store import quiet_mlflow
 
 NOT_EXPORTED = "model/not_exported.txt"
-
-
-def import_libraries() -> None:
-    with quiet_mlflow():
-        import_module("mlflow.pytorch")
-        import_module("torch._dynamo")
 
 
 def export(config: Config, dataset: Dataset, weights: np.ndarray) -> dict[str, bytes]:

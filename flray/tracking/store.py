@@ -13,11 +13,13 @@ from filelock import FileLock
 
 from flray.environment import environment
 from flray.errors import InputError, StorageError
+from flray.tracking import blank_store
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Experiment, Run
 
+EMBEDDED = "mlflow.db"
 LOCK = "mlflow.lock"
 
 # flray retries by itself, and never in a round.
@@ -39,11 +41,16 @@ def quiet_mlflow() -> Iterator[None]:
 
 
 def embedded_uri(home: Path) -> str:
-    return f"sqlite:///{home / 'mlflow.db'}"
+    return f"sqlite:///{home / EMBEDDED}"
 
 
 def tracking_uri(home: Path) -> str:
     return os.environ.get("MLFLOW_TRACKING_URI", "").rstrip("/") or embedded_uri(home)
+
+
+def has_store(home: Path) -> bool:
+    """False only if no run can have been stored."""
+    return tracking_uri(home) != embedded_uri(home) or (home / EMBEDDED).exists()
 
 
 def is_server(uri: str) -> bool:
@@ -117,6 +124,8 @@ def open_store(home: Path, uri: str | None = None) -> Store:
     try:
         home.mkdir(parents=True, exist_ok=True)
         with FileLock(home / LOCK):
+            if uri == embedded_uri(home):
+                blank_store.put_at(home / EMBEDDED)
             client = MlflowClient(uri)
             client.search_experiments(max_results=1)
     except Exception as error:

@@ -4,7 +4,6 @@ import json
 import logging
 import tempfile
 import time
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from math import isfinite, nan
 from pathlib import Path
@@ -43,7 +42,7 @@ class Ending:
     result: Result
     detail: str
     summary: Summary | None
-    model: Future[dict[str, bytes]] | None
+    model: dict[str, bytes] | None
 
 
 class Upload:
@@ -71,7 +70,7 @@ class Upload:
         self.spool.commit(records, checkpoint)
 
     def end(
-        self, status: Status, detail: str = "", model: Future[dict[str, bytes]] | None = None
+        self, status: Status, detail: str = "", model: dict[str, bytes] | None = None
     ) -> Result:
         """`detail` is the reason in one line, and then perhaps a traceback."""
         reason = detail.partition("\n")[0] or None
@@ -109,8 +108,6 @@ class Upload:
             self._mirror(self.run_id)
             return None
         ending = self.ending
-        if ending.model and not ending.model.done():
-            return None
         if ending.summary:
             self._send_artifacts(self.run_id, ending.summary, ending.model)
         if ending.result.status == "failed":
@@ -177,11 +174,11 @@ class Upload:
         self._client.set_terminated(run_id, RUN_STATUS[result.status])
 
     def _send_artifacts(
-        self, run_id: str, summary: Summary, model: Future[dict[str, bytes]] | None
+        self, run_id: str, summary: Summary, model: dict[str, bytes] | None
     ) -> None:
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-        files = model.result() if model else {}
+        files = model or {}
         if NOT_EXPORTED in files:
             cause = files[NOT_EXPORTED].decode()
             log.warning("%s: the model is saved as a state dict only: %s", self.cell.label, cause)

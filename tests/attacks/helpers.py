@@ -114,7 +114,15 @@ VARIANTS = {
     "badnets": [{}, {"replace": True}],
     "fang": [{}, {"target": "trimmed_mean"}, {"target": "median"}],
     "free_rider": [{}, {"noise": 0.1}],
-    "lml": [{}, {"layers": "all"}, {"mode": "evidence"}, {"mode": "evidence", "layers": "all"}],
+    "lml": [
+        {},
+        {"layers": "all"},
+        {"mode": "evidence"},
+        {"mode": "evidence", "layers": "all"},
+        {"layers": "all", "probes": 1},
+    ],
+    "alie": [{}, {"z": "search"}],
+    "ipm": [{}, {"epsilon": "search"}],
     "targeted_label_flip": [{"target": 3}],
 }
 EVERY_ATTACK = [

@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from flray.arithmetic.kernels import median, squared_distances
+from flray.arithmetic.kernels import squared_distances
+from flray.arithmetic.ranks import median
 from flray.attacks.alie import largest_z
 from flray.defenses.base import Aggregate
 from flray.defenses.krum import krum_scores

@@ -1,6 +1,7 @@
 """What every rule in the registry promises, alone and behind each step."""
 
 import copy
+from contextvars import ContextVar
 
 import pytest
 import torch
