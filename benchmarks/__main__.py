@@ -6,14 +6,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import grids, peers, release, rounds, scale
+from benchmarks import grids, peers, release, rounds, scale, start
 
-PARTS = ["grids", "rounds", "release", "aggregation", "encryption", "driver", "scale"]
+PARTS = ["grids", "rounds", "start", "release", "aggregation", "encryption", "driver", "scale"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)}, or cross_check or gpu")
+    parser.add_argument(
+        "parts", nargs="*", help=f"{', '.join(PARTS)}, cross_check, lml_step or gpu"
+    )
     parser.add_argument("--mnist", type=Path, help="the folder that holds MNIST/raw")
     parser.add_argument("--repeats", type=int, default=3, help="of each run in `rounds`")
     parser.add_argument("--only", nargs="+", default=[], help="such as cnn-100 flray Flower")
@@ -27,6 +29,8 @@ def main() -> None:
                 rounds.main(options.mnist, Path(scratch), options.repeats, options.only)
             elif part == "grids":
                 grids.main(options.mnist, Path(scratch), options.only)
+            elif part == "start":
+                start.main(Path(scratch), options.repeats)
             elif part == "release":
                 release.main(options.mnist, Path(scratch), options.only)
             elif part == "scale":

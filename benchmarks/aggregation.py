@@ -18,6 +18,7 @@ import numpy as np
 import torch
 
 import flray
+from flray.arithmetic.kernels import gram
 
 RULES = ["krum", "median", "trimmed_mean", "geometric_median"]
 # A peer this many times slower than the fastest peer is timed only once.
@@ -111,6 +112,23 @@ def main(arguments: Sequence[str] | None = None) -> None:
         )
         for name, taken in seconds.items():
             print(f"    {name:<14}{taken:8.3f} s", flush=True)
+    bulyan_growth(options.repeats)
+
+
+def bulyan_growth(repeats: int) -> None:
+    """Ten times the clients, beside what that does to their Gram matrix."""
+    for values in (1_000, 100_000):
+        seconds = []
+        for count in (100, 1000):
+            updates = torch.randn(count, values, generator=torch.Generator().manual_seed(0))
+            calls = {"flray": partial(flray.aggregate, "bulyan", updates, f=count // 5)}
+            calls["gram"] = partial(gram, updates)
+            seconds.append(median_seconds(calls, repeats))
+        few, many = seconds
+        print(
+            f"bulyan, {values:,} values: {few['flray']:.3f} s for 100 and {many['flray']:.3f} s for "
+            f"1,000, {many['flray'] / few['flray']:.0f} x; Gram {many['gram'] / few['gram']:.0f} x"
+        )
 
 
 if __name__ == "__main__":

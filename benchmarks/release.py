@@ -34,10 +34,16 @@ def ask(side: subprocess.Popen[str], line: str = "") -> float:
     return float(next(answer for answer in side.stdout if answer.startswith("took "))[5:])
 
 
-def main(root: Path | None, scratch: Path, only: list[str]) -> None:
-    (release := scratch / RELEASE).mkdir()
+def checkout(scratch: Path) -> Path:
+    """Of the release."""
+    (release := scratch / RELEASE).mkdir(exist_ok=True)
     archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
     subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
+    return release
+
+
+def main(root: Path | None, scratch: Path, only: list[str]) -> None:
+    release = checkout(scratch)
     data = {"name": "mnist", "root": str(root.resolve()) if root else None}
     command = [sys.executable, ROOT / "benchmarks" / "contenders" / "round_by_round.py"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

@@ -48,13 +48,18 @@ class Timed:
         return median(rounds[WARM_UP_ROUNDS:-1] or rounds)
 
 
-def run(command: Sequence[Any], environment: Mapping[str, str], watch: Path | None = None) -> Timed:
+def run(
+    command: Sequence[Any],
+    environment: Mapping[str, str],
+    watch: Path | None = None,
+    cwd: Path = ROOT,
+) -> Timed:
     """With `watch`, a FLRAY_HOME, it samples memory and disk every second."""
     timed, start = Timed(), perf_counter()
     with tempfile.TemporaryFile("w+") as output:
         process = psutil.Popen(
             list(map(str, command)),
-            cwd=ROOT,
+            cwd=cwd,
             env=os.environ | dict(environment),
             stdout=output,
             stderr=subprocess.PIPE,

@@ -9,7 +9,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from flray import plugins
-from flray.actors.startup import restore_home
+from flray.actors.startup import collect_garbage_rarely, restore_home
 from flray.clients.worker import ClientWorker
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -18,6 +18,7 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 def prepare_worker(sources: Sequence[plugins.Source]) -> None:
     """One thread for each process: with more, a sum's order would depend on the machine."""
     restore_home()
+    collect_garbage_rarely()
     torch.set_num_threads(1)
     threadpool_limits(1)
     plugins.install(sources)

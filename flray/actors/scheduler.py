@@ -8,7 +8,6 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from itertools import count, islice
-from math import inf
 
 from flray.actors.cell_runner import NO_CUDA, CellRunner, RemoteCellRunner
 from flray.actors.pool import Parcel
@@ -114,8 +113,8 @@ class Scheduler:
             self._connect()
             return
         alone = replace(plan[0], actors=1, threads=sum(each.threads for each in plan))
-        if len(plan) == 1 and plan[0].actors > 1 and not self._pace.first_start:
-            runner = self._open(0, alone)
+        if len(plan) == 1 and plan[0].actors > 1 and not self._running:
+            runner = self._runners.get(0) or self._open(0, alone)
             assert isinstance(runner, CellRunner)
             runner.ray_is_up.clear()
             self._assign([alone], tracker)
@@ -124,9 +123,7 @@ class Scheduler:
             runner.ray_is_up.set()
             return
         self._assign([alone], tracker)
-        seconds = self._pace.seconds_left(1)
-        if seconds is None:  # rounds so slow that too few have been timed
-            seconds = 4 * (time.monotonic() - (self._pace.first_start or inf))
+        seconds = self._pace.seconds_left(1) or 5 * self._pace.longest_round_so_far()
         if len(plan) * plan[0].actors > 1 and seconds > WORTH_RAY_SECONDS:
             self._connect()
 

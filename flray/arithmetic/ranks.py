@@ -1,6 +1,6 @@
 """Medians and trimmed means of each column of a matrix."""
 
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,43 +10,50 @@ from flray.arithmetic.blocks import Block, beside, join_blocks, uses_numpy, wide
 
 WORTH_COMPILING = 1 << 19  # values
 MOST_COMPILED_ROWS = 128  # compiling for more would take longer than it saves
+MOST_COMPILED_PRODUCTS = 400  # of a mixing; beyond that BLAS is as fast
 
 
-class Mixes(NamedTuple):
-    coefficients: np.ndarray
-    """A row for each mix of the updates, in their type."""
-    rows: np.ndarray
-    """Which to take, as places among the updates and then the mixes."""
-
-
-def trimmed_mean(updates: Tensor, cut: int, mixes: Mixes | None = None) -> Tensor:
+def trimmed_mean(updates: Tensor, cut: int, mixing: np.ndarray | None = None) -> Tensor:
     """Per coordinate, the mean of what is left without the `cut` largest and smallest.
 
-    With `mixes` that is of the rows that they make, block by block, and for the CPU only.
+    With a float32 `mixing` that is of `mixing @ updates`, which is never formed whole. For the CPU.
     """
-    count = len(mixes.rows if mixes else updates)
+    count = len(updates if mixing is None else mixing)
+    is_large = count * updates.shape[1] >= WORTH_COMPILING and count <= MOST_COMPILED_ROWS
     is_compiled = (
-        uses_numpy(updates)
+        is_large
+        and uses_numpy(updates)
         and updates.dtype == torch.float32
         and updates.stride(1) == 1
-        and count * updates.shape[1] >= WORTH_COMPILING
-        and count <= MOST_COMPILED_ROWS
     )
-    if is_compiled:
-        from flray.arithmetic import sorting_network
+    if not is_compiled:
+        return join_blocks(updates, partial(_by_sorting, cut=cut, mixing=mixing))
+    from flray.arithmetic import sorting_network
 
-        network = sorting_network.trimmed_mean(count, cut)
-    rows = mixes.rows if mixes else np.arange(count)
+    if mixing is not None and mixing.size <= MOST_COMPILED_PRODUCTS:
+        network = sorting_network.trimmed_mean(count, cut, len(updates))
+        stored, mixing = updates.detach().numpy(), np.ascontiguousarray(mixing)
+        return torch.from_numpy(network(_addresses(stored), stored.shape[1], mixing))
+    network, rows = sorting_network.trimmed_mean(count, cut, 0), np.arange(count)
+    mixes = np.empty((0, len(updates)), np.float32)
+    if mixing is not None:  # a row that is a plain copy is read where it lies
+        is_copy = (np.count_nonzero(mixing, axis=1) == 1) & (mixing.max(axis=1) == 1)
+        mixes, places = np.unique(mixing[~is_copy], axis=0, return_inverse=True)
+        rows = mixing.argmax(axis=1)
+        rows[~is_copy] = len(updates) + places
 
-    def work(block: Block) -> Block:
-        mixed = mixes.coefficients @ block if mixes else block[:0]
-        if is_compiled and block.shape[1] >= sorting_network.WIDTH:
-            addresses = np.concatenate([_addresses(block), _addresses(mixed)])
-            return network(addresses[rows], block.shape[1])
-        chosen = np.concatenate([block, mixed])[rows] if mixes else block
-        return _middle_mean(_sorted_columns(chosen), cut)
+    def work(block: np.ndarray) -> np.ndarray:
+        if block.shape[1] < sorting_network.WIDTH:
+            return _by_sorting(block, cut, mixing)
+        mixed = mixes @ block
+        addresses = np.concatenate([_addresses(block), _addresses(mixed)])
+        return network(addresses[rows], block.shape[1], mixes[:0])
 
     return join_blocks(updates, work)
+
+
+def _by_sorting(block: Block, cut: int, mixing: np.ndarray | None) -> Block:
+    return _middle_mean(_sorted_columns(block if mixing is None else mixing @ block), cut)
 
 
 def _addresses(rows: np.ndarray) -> np.ndarray:

@@ -6,8 +6,8 @@ in registers and sorts 16 columns in each instruction.
 """
 
 import ctypes
-from collections.abc import Iterator
-from functools import lru_cache, reduce
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache, partial, reduce
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -20,7 +20,7 @@ READ_AHEAD = 64  # values: the processor cannot foresee reads from a hundred row
 INDEX, WHOLE, FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
 FLOATS, DOUBLES = ir.VectorType(FLOAT, WIDTH), ir.VectorType(ir.DoubleType(), WIDTH)
 ADDRESS = ir.PointerType()
-SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64)
 
 
 def comparisons(count: int) -> Iterator[tuple[int, int]]:
@@ -46,35 +46,40 @@ def _merge(rows: list[int]) -> Iterator[tuple[int, int]]:
 
 
 class TrimmedMean:
-    """Of `count` float32 rows without NaN, less each column's `cut` largest and smallest."""
+    """Of `count` finite float32 rows, less each column's `cut` largest and smallest.
 
-    def __init__(self, count: int, cut: int) -> None:
+    With `sources`, the rows are mixes of so many others, and are formed in the registers.
+    """
+
+    def __init__(self, count: int, cut: int, sources: int) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
             llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=1, jit=True
         )
-        code = llvm.parse_assembly(str(_module(count, cut)))
+        code = llvm.parse_assembly(str(_module(count, cut, sources)))
         self._engine = llvm.create_mcjit_compiler(code, machine)  # it owns the machine code
         self._engine.finalize_object()
-        self._count, self._run = count, SIGNATURE(self._engine.get_function_address("run"))
+        self._run = SIGNATURE(self._engine.get_function_address("run"))
+        self._sizes = sources or count, count * sources
 
-    def __call__(self, addresses: np.ndarray, width: int) -> np.ndarray:
-        """`addresses` say where each row's `width` values start."""
-        assert addresses.dtype == np.int64 and len(addresses) == self._count and width >= WIDTH
+    def __call__(self, addresses: np.ndarray, width: int, mixing: np.ndarray) -> np.ndarray:
+        """`addresses` say where each stored row's `width` values start."""
+        assert (len(addresses), mixing.size) == self._sizes and width >= WIDTH
+        assert addresses.dtype == np.int64 and mixing.dtype == np.float32
         result = np.empty(width, np.float32)
-        self._run(addresses.ctypes.data, result.ctypes.data, width)
+        self._run(addresses.ctypes.data, mixing.ctypes.data, result.ctypes.data, width)
         return result
 
 
 trimmed_mean = lru_cache(256)(TrimmedMean)
 
 
-def _module(count: int, cut: int) -> ir.Module:
+def _module(count: int, cut: int, sources: int) -> ir.Module:
     module = ir.Module()
-    run = ir.Function(module, ir.FunctionType(ir.VoidType(), [ADDRESS, ADDRESS, INDEX]), "run")
+    run = ir.Function(module, ir.FunctionType(ir.VoidType(), [*[ADDRESS] * 3, INDEX]), "run")
     run.attributes.add("nounwind")
-    addresses, result, width = run.args
+    addresses, mixing, result, width = run.args
     entry, loop, end = (run.append_basic_block() for _ in range(3))
     ir.IRBuilder(entry).branch(loop)
     ir.IRBuilder(end).ret_void()
@@ -83,7 +88,9 @@ def _module(count: int, cut: int) -> ir.Module:
     start, last = builder.phi(INDEX), builder.sub(width, INDEX(WIDTH))
     is_last = builder.icmp_signed(">=", start, last)
     column = builder.select(is_last, last, start)  # the last 16 overlap the ones before
-    mean = _middle_mean(builder, addresses, column, count, cut)
+    stored = cache(partial(_load, builder, addresses, column))
+    row = partial(_mix, builder, stored, mixing, sources) if sources else stored
+    mean = _middle_mean(builder, row, count, cut)
     builder.store(mean, builder.gep(result, [column], source_etype=FLOAT), align=4)
     start.add_incoming(INDEX(0), entry)
     start.add_incoming(builder.add(start, INDEX(WIDTH)), loop)
@@ -91,28 +98,43 @@ def _module(count: int, cut: int) -> ir.Module:
     return module
 
 
-def _middle_mean(builder: Any, addresses: Any, column: Any, count: int, cut: int) -> Any:
-    def declare(name: str, result: ir.Type, *arguments: ir.Type) -> ir.Function:
-        return ir.Function(builder.module, ir.FunctionType(result, arguments), f"llvm.{name}")
+def _call(builder: Any, name: str, result: ir.Type, *arguments: Any, **options: Any) -> Any:
+    name, kind = f"llvm.{name}", ir.FunctionType(result, [each.type for each in arguments])
+    function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+    return builder.call(function, arguments, **options)
 
-    picks = [declare(f"{name}.v{WIDTH}f32", *[FLOATS] * 3) for name in ("minnum", "maxnum")]
-    prefetch = declare("prefetch.p0", ir.VoidType(), ADDRESS, WHOLE, WHOLE, WHOLE)
+
+def _load(builder: Any, addresses: Any, column: Any, row: int) -> Any:
+    entry = builder.gep(addresses, [INDEX(row)], source_etype=ADDRESS)
+    place = builder.gep(builder.load(entry, typ=ADDRESS), [column], source_etype=FLOAT)
+    ahead = builder.gep(place, [INDEX(READ_AHEAD)], source_etype=FLOAT)
+    # To read, into the second cache.
+    _call(builder, "prefetch.p0", ir.VoidType(), ahead, WHOLE(0), WHOLE(2), WHOLE(1))
+    return builder.load(place, align=4, typ=FLOATS)
+
+
+def _mix(builder: Any, stored: Callable[[int], Any], mixing: Any, sources: int, row: int) -> Any:
+    total, everywhere = FLOATS(None), ir.VectorType(WHOLE, WIDTH)(None)
+    for source in range(sources):
+        entry = builder.gep(mixing, [INDEX(row * sources + source)], source_etype=FLOAT)
+        first = builder.insert_element(FLOATS(None), builder.load(entry, typ=FLOAT), WHOLE(0))
+        factor = builder.shuffle_vector(first, first, everywhere)
+        total = _call(builder, f"fmuladd.v{WIDTH}f32", FLOATS, factor, stored(source), total)
+    return total
+
+
+def _middle_mean(builder: Any, unsorted: Callable[[int], Any], count: int, cut: int) -> Any:
     rows: dict[int, Any] = {}
 
     def value(row: int) -> Any:
-        """Loaded when it is first needed, so that it takes no register before."""
-        if row not in rows:
-            entry = builder.gep(addresses, [INDEX(row)], source_etype=ADDRESS)
-            place = builder.gep(builder.load(entry, typ=ADDRESS), [column], source_etype=FLOAT)
-            ahead = builder.gep(place, [INDEX(READ_AHEAD)], source_etype=FLOAT)
-            builder.call(prefetch, [ahead, WHOLE(0), WHOLE(2), WHOLE(1)])  # to read, in cache 2
-            rows[row] = builder.load(place, align=4, typ=FLOATS)
-        return rows[row]
+        """Made when it is first needed, so that it takes no register before."""
+        return rows[row] if row in rows else unsorted(row)
 
     for low, high in comparisons(count):
         pair = value(low), value(high)
         rows[low], rows[high] = (
-            builder.call(pick, pair, fastmath=("nnan", "nsz")) for pick in picks
+            _call(builder, f"{pick}.v{WIDTH}f32", FLOATS, *pair, fastmath=("nnan", "nsz"))
+            for pick in ("minnum", "maxnum")
         )
     kept = [builder.fpext(value(row), DOUBLES) for row in range(cut, count - cut)]
     mean = builder.fdiv(reduce(builder.fadd, kept), DOUBLES([float(len(kept))] * WIDTH))

@@ -59,6 +59,9 @@ class Span(Rows):
     def __init__(self, basis: Basis, coefficients: np.ndarray) -> None:
         super().__init__(basis.matrix)
         self.basis, self.coefficients = basis, coefficients
+        # Rows that cancel are what rounding leaves of them. A rule that has measured them so must
+        # get the same rows when it scales them up.
+        self._cancels = False
 
     @classmethod
     def of(cls, matrix: Tensor) -> "Span":
@@ -82,10 +85,13 @@ class Span(Rows):
             squares += length**2 - 2 * distinct @ kernels.dots(self.basis.matrix, centre).numpy()
             terms += length
         if (squares < CANCELLATION * terms**2).any():
+            self._cancels = True
             return super().norms(centre)
         return torch.from_numpy(np.sqrt(squares)[copies])
 
     def dots(self, vector: Tensor) -> Tensor:
+        if self._cancels:
+            return super().dots(vector)
         distinct, copies = self._distinct
         products = kernels.dots(self.basis.matrix, vector).numpy()
         return torch.from_numpy((distinct @ products)[copies])
@@ -94,6 +100,7 @@ class Span(Rows):
         distinct, copies = self._distinct
         products, terms = self._products(distinct - self.coefficients[row])
         if (products.diagonal() < CANCELLATION * terms).any():
+            self._cancels = True
             return super().gram_around(row)
         return torch.from_numpy(products[copies[:, None], copies])
 
@@ -104,6 +111,7 @@ class Span(Rows):
         distances = squares[:, None] + squares - (products + products.T)
         is_doubtful = distances < CANCELLATION * (terms[:, None] + terms)
         if np.count_nonzero(is_doubtful) > np.count_nonzero(is_doubtful.diagonal()):
+            self._cancels = True
             return super().squared_distances()
         return torch.from_numpy(distances[copies[:, None], copies])
 
@@ -111,9 +119,13 @@ class Span(Rows):
         return Span(self.basis, self.coefficients[index, None])
 
     def scaled(self, factors: Tensor) -> Rows:
+        if self._cancels:
+            return super().scaled(factors)
         return Span(self.basis, factors.numpy()[:, None] * self.coefficients)
 
     def mixed(self, mixing: Tensor) -> Rows:
+        if self._cancels:
+            return super().mixed(mixing)
         return Span(self.basis, np.atleast_2d(mixing.numpy()) @ self.coefficients)
 
     def trimmed_mean(self, cut: int) -> Rows:
@@ -125,10 +137,8 @@ class Span(Rows):
         fits = ((FLOAT32_FACTORS[0] < sizes) & (sizes < FLOAT32_FACTORS[1])).all()
         if not (fits and uses_numpy(self.basis.matrix)):
             return super().trimmed_mean(cut)
-        is_mix = (np.count_nonzero(distinct, axis=1) != 1) | (distinct.max(axis=1) != 1)
-        places = np.where(is_mix, distinct.shape[1] + is_mix.cumsum() - 1, distinct.argmax(axis=1))
-        mixes = ranks.Mixes(distinct[is_mix].astype(np.float32), places[copies])
-        return Rows(ranks.trimmed_mean(self.basis.matrix, cut, mixes)[None])
+        mixing = self.coefficients.astype(np.float32)
+        return Rows(ranks.trimmed_mean(self.basis.matrix, cut, mixing)[None])
 
     def _products(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """These rows' Gram matrix, and the squares that they would have if nothing cancelled."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import PositiveInt, model_validator
@@ -53,16 +54,13 @@ class CraftContext(Context):
     Only for an attack that `needs_honest`."""
     layers: dict[str, slice] = field(default_factory=dict)
     """Each trainable parameter's name, and its columns in the updates."""
-    fast_line: Callable[[Tensor, Tensor], Line | None] | None = field(default=None, repr=False)
-    """For `line` alone."""
+    line: Callable[[Tensor, Tensor], Line] = None  # type: ignore[assignment]
+    """`line(origin, direction)(t)` simulates all attackers sending origin + t x direction. Against
+    most built-in rules a try then needs no pass over the updates."""
 
-    def line(self, origin: Tensor, direction: Tensor) -> Line:
-        """`line(origin, direction)(t)` simulates all attackers sending origin + t x direction.
-
-        Against most built-in defences a try then needs no pass over the updates.
-        """
-        fast = self.fast_line and self.fast_line(origin, direction)
-        return fast or simulated_line(self.simulate, self.honest, origin, direction)
+    def __post_init__(self) -> None:
+        if self.line is None:
+            self.line = partial(simulated_line, self.simulate, self.honest)
 
 
 class Attack(Component):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from math import inf, isfinite
+from math import inf, isfinite, sqrt
 from typing import Annotated, Literal, Protocol
 
 import torch
@@ -57,7 +57,9 @@ class Measured:
 
     @property
     def distance(self) -> float:
-        return float(kernels.norms(self.update[None], self.honest_mean()))
+        offset = self.update - self.honest_mean()
+        square = float(offset.square().sum())  # float32 is much faster, and torch sums it well
+        return sqrt(square) if 1e-30 < square < inf else float(kernels.norms(offset[None]))
 
     @property
     def progress(self) -> float:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from flray.attacks.base import CraftContext
-from flray.attacks.line import Line
+from flray.attacks.line import Line, simulated_line
 from flray.clients.messages import Crafted, CraftOrder
 from flray.clients.rehearsal import Rehearsal
 from flray.clients.reports import Reporter
@@ -62,7 +62,7 @@ class Coalition:
             server_lr=self._config.server.lr,
             simulate=self._simulate,
             layers=dict(self._server.layers),
-            fast_line=self._line,
+            line=self._line,
         )
         memory = copy_to(state.attack, self._model.device)
         if attack.overrides("craft"):
@@ -115,10 +115,11 @@ class Coalition:
     def _simulate(self, malicious: Tensor) -> Aggregate:
         return self._rehearsal.simulate(self._as_rows(malicious).detach())
 
-    def _line(self, origin: Tensor, direction: Tensor) -> Line | None:
+    def _line(self, origin: Tensor, direction: Tensor) -> Line:
         who = f"{self._config.attack.title}, for `line`,"
         origin, direction = (checked_vector(v, self._model, who) for v in (origin, direction))
-        return self._rehearsal.line(origin, direction)
+        fast = self._rehearsal.line(origin, direction)
+        return fast or simulated_line(self._simulate, self._honest, origin, direction)
 
     @property
     def _rehearsal(self) -> Rehearsal:

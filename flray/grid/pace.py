@@ -2,8 +2,10 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from statistics import median_low
 
 LEAST_TIMED = 3
 
@@ -13,6 +15,8 @@ class _Running:
     left: int
     seconds: float = 0.0
     timed: int = -1  # a cell's first round also loads and compiles
+    since: float = field(default_factory=time.monotonic)
+    """The end of its last round."""
 
 
 class Pace:
@@ -23,19 +27,18 @@ class Pace:
         self._waiting_rounds = sum(self._waiting.values())
         self._running: dict[str, _Running] = {}
         self._seconds, self._timed = 0.0, 0
+        self._endings: deque[float] = deque(maxlen=5)
         self._lock = threading.Lock()
-        self.first_start: float | None = None
 
     def start(self, label: str, rounds_left: int) -> None:
         with self._lock:
-            self.first_start = self.first_start or time.monotonic()
             self._waiting_rounds -= self._waiting.pop(label, 0)
-            self._running[label] = _Running(rounds_left)
+            self._running[label] = _Running(rounds_left, timed=-(rounds_left > 1))
 
     def advance(self, label: str, seconds: float) -> None:
         with self._lock:
             cell = self._running[label]
-            cell.left, cell.timed = cell.left - 1, cell.timed + 1
+            cell.left, cell.timed, cell.since = cell.left - 1, cell.timed + 1, time.monotonic()
             if cell.timed:
                 cell.seconds += seconds
                 self._seconds, self._timed = self._seconds + seconds, self._timed + 1
@@ -43,7 +46,14 @@ class Pace:
     def end(self, label: str) -> None:
         with self._lock:
             self._waiting_rounds -= self._waiting.pop(label, 0)
-            self._running.pop(label, None)
+            if (cell := self._running.pop(label, None)) and not cell.left:
+                self._endings.append(time.monotonic() - cell.since)
+
+    def longest_round_so_far(self) -> float:
+        """Of those under way."""
+        with self._lock:
+            starts = [cell.since for cell in self._running.values() if cell.left]
+            return time.monotonic() - min(starts) if starts else 0.0
 
     def seconds_left(self, runners: int) -> float | None:
         """None until a few rounds have been timed."""
@@ -55,4 +65,7 @@ class Pace:
                 cell.left * (cell.seconds / cell.timed if cell.timed > 0 else usual)
                 for cell in self._running.values()
             ]
-            return max([(sum(each) + self._waiting_rounds * usual) / runners, *each])
+            # Saving a runner's first model takes seconds more.
+            ending = median_low(self._endings) if len(self._endings) > 1 else 0
+            waiting = self._waiting_rounds * usual + len(self._waiting) * ending
+            return max([(sum(each) + waiting) / runners, *each])

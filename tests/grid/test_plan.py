@@ -5,10 +5,14 @@ from dataclasses import replace
 import pytest
 
 from flray.actors.cluster import bundles_for, launchable_nodes
+from flray.config.job import load_job
 from flray.config.schema import Resources
 from flray.errors import InputError
 from flray.grid import plan
+from flray.grid.cells import prepare
+from flray.grid.pace import Pace
 from flray.grid.plan import GB, ActorSize, Demand, Node
+from tests.local import PLUGINS, SMALL
 
 DEMAND = Demand(
     cells=1,
@@ -67,6 +71,55 @@ def test_eight_cpus_are_shared_out(wanted, demand, actors):
 )
 def test_what_an_actor_reserves(node, wanted, demand, size):
     assert plan.actor_size(Resources(**wanted), replace(DEMAND, **demand), [node]) == size
+
+
+@pytest.mark.parametrize(
+    ("wanted", "cells", "useful", "workers"),
+    [
+        ({}, 1, 1, [1]),
+        ({}, 1, 99, [4]),
+        ({}, 3, 99, [2, 2, 2]),
+        ({}, 30, 99, [1] * 8),
+        ({"parallel_cells": 2}, 30, 3, [3, 3]),
+    ],
+)
+def test_cells_come_before_actors_and_a_short_round_gets_none(wanted, cells, useful, workers):
+    planned = runners([LAPTOP], wanted, cells=cells, work=plan.Work(False, useful))
+    assert [(each.actors, each.trains) for each in planned] == [(n, True) for n in workers]
+
+
+def test_actors_that_are_asked_for_or_on_gpus_are_processes_of_their_own():
+    work = plan.Work(needs_actors=False)
+    assert not runners([LAPTOP], {"actors": 1}, work=work)[0].trains
+    assert not runners([GPU_A], work=work)[0].trains
+
+
+@pytest.mark.parametrize(
+    ("values", "needs_actors", "is_shared", "suits_driver"),
+    [
+        ({}, False, False, True),
+        ({"training": {"steps": 200}}, False, True, True),
+        ({"training": {"steps": 10**6}}, False, True, False),
+        ({"attack": f"{PLUGINS}:Raises"}, False, True, False),
+        ({"encryption": "she"}, True, False, True),
+        ({"server": {"timeout": 5}}, True, False, True),
+    ],
+)
+def test_the_work_is_read_from_the_config(values, needs_actors, is_shared, suits_driver):
+    work = prepare(load_job(SMALL | values)).demand.work
+    assert (work.needs_actors, work.useful_workers > 1) == (needs_actors, is_shared)
+    assert work.suits_driver == suits_driver
+
+
+def test_the_time_left_is_worked_out_from_timed_rounds():
+    pace = Pace([("a", 10), ("b", 20), ("c", 30), ("done", 99)])
+    pace.end("done")
+    pace.start("a", 10)
+    for seconds in (50, 1, 2):
+        pace.advance("a", seconds)
+    assert pace.seconds_left(1) is None
+    pace.advance("a", 3)
+    assert [pace.seconds_left(runners) for runners in (1, 2, 50)] == [112, 56, 12]
 
 
 def test_fractions_pack_device_by_device():
