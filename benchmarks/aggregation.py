@@ -126,7 +126,7 @@ def bulyan_growth(repeats: int) -> None:
             seconds.append(median_seconds(calls, repeats))
         few, many = seconds
         print(
-            f"bulyan, {values:,} values: {few['flray']:.3f} s for 100 and {many['flray']:.3f} s for "
+            f"bulyan, {values:,} values: {few['flray']:.3f} s for 100, {many['flray']:.3f} s for "
             f"1,000, {many['flray'] / few['flray']:.0f} x; Gram {many['gram'] / few['gram']:.0f} x"
         )
 

@@ -25,6 +25,7 @@ Block = Any  # an array or a tensor: work on it uses only what both can do
 CPU_BLOCK_VALUES = 1 << 18
 GPU_BLOCK_VALUES = 1 << 24
 LEAST_BLOCK_WIDTH = 256
+STREAMED_WIDTH = 1 << 15
 BLOCKS_PER_TASK = 2
 LEAST_THREADED_TASKS = 3
 MOST_THREADS = 8
@@ -51,11 +52,16 @@ def one_blas_thread() -> Iterator[None]:
             yield
 
 
-def sum_blocks(updates: Tensor, work: Callable[[Block, slice], Block]) -> Tensor:
-    """The sum of `work(block, its columns)` over all blocks of columns, on the CPU."""
+def sum_blocks(
+    updates: Tensor, work: Callable[[Block, slice], Block], streams: bool = False
+) -> Tensor:
+    """The sum of `work(block, its columns)` over all blocks of columns, on the CPU.
+
+    Work that `streams` reads each value once and copies none, so its blocks need not fit the cache.
+    """
     matrix, (count, length) = beside(updates, updates), updates.shape
     values = CPU_BLOCK_VALUES if uses_numpy(updates) else GPU_BLOCK_VALUES
-    width = max(values // max(count, 1), LEAST_BLOCK_WIDTH)
+    width = STREAMED_WIDTH if streams else max(values // max(count, 1), LEAST_BLOCK_WIDTH)
     blocks = [slice(start, start + width) for start in range(0, length, width)]
     tasks = [blocks[at : at + BLOCKS_PER_TASK] for at in range(0, len(blocks), BLOCKS_PER_TASK)]
 
@@ -80,7 +86,9 @@ def _in_threads(run: Callable[[Any], Block], tasks: list[Any]) -> Iterator[Block
         yield from (future.result() for future in running)
 
 
-def join_blocks(updates: Tensor, work: Callable[[Block], Block], *rows: int) -> Tensor:
+def join_blocks(
+    updates: Tensor, work: Callable[[Block], Block], *rows: int, streams: bool = False
+) -> Tensor:
     """`work` on each block of columns, side by side, in the updates' type and on their device."""
     joined = updates.new_empty(*rows, updates.shape[1])
     target = beside(joined, updates)
@@ -89,7 +97,7 @@ def join_blocks(updates: Tensor, work: Callable[[Block], Block], *rows: int) -> 
         target[..., columns] = work(block)
         return 0
 
-    sum_blocks(updates, fill)
+    sum_blocks(updates, fill, streams)
     return joined
 
 

@@ -49,7 +49,7 @@ def trimmed_mean(updates: Tensor, cut: int, mixing: np.ndarray | None = None) ->
         addresses = np.concatenate([_addresses(block), _addresses(mixed)])
         return network(addresses[rows], block.shape[1], mixes[:0])
 
-    return join_blocks(updates, work)
+    return join_blocks(updates, work, streams=len(mixes) <= 1)
 
 
 def _by_sorting(block: Block, cut: int, mixing: np.ndarray | None) -> Block:

@@ -36,7 +36,7 @@ def distance_bounds(updates: Tensor) -> tuple[Tensor, Tensor]:
         rows = block - block[central] if is_centred else block
         return (rows @ rows.T).astype(np.float64)
 
-    products = sum_blocks(updates, product)
+    products = sum_blocks(updates, product, streams=not is_centred)
     squares = products.diagonal()[:, None] + products.diagonal()
     distances, error = squares - 2 * products, ERROR * squares + UNDERFLOW * updates.shape[1]
     lower, upper = (distances - error).clamp_(min=0), distances + error

@@ -15,7 +15,7 @@ import numpy as np
 from llvmlite import ir
 
 WIDTH = 16
-READ_AHEAD = 64  # values: the processor cannot foresee reads from a hundred rows at once
+READ_AHEAD = 128  # values: the processor cannot foresee reads from a hundred rows at once
 
 INDEX, WHOLE, FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
 FLOATS, DOUBLES = ir.VectorType(FLOAT, WIDTH), ir.VectorType(ir.DoubleType(), WIDTH)
@@ -27,6 +27,17 @@ def comparisons(count: int) -> Iterator[tuple[int, int]]:
     """Batcher's odd-even merge sort. Rows past the end count as infinite, and so never move."""
     padded = list(range(1 << (count - 1).bit_length()))
     return (pair for pair in _sort(padded) if pair[1] < count)
+
+
+def needed_comparisons(count: int, cut: int) -> list[tuple[int, int]]:
+    """Less those that only order the middle, or one of the two ends, within itself."""
+    parts: list[int | None] = [(row >= cut) + (row >= count - cut) for row in range(count)]
+    needed = []
+    for low, high in reversed(list(comparisons(count))):
+        if parts[low] is None or parts[low] != parts[high]:
+            needed.append((low, high))
+            parts[low] = parts[high] = None
+    return needed[::-1]
 
 
 def _sort(rows: list[int]) -> Iterator[tuple[int, int]]:
@@ -130,7 +141,7 @@ def _middle_mean(builder: Any, unsorted: Callable[[int], Any], count: int, cut: 
         """Made when it is first needed, so that it takes no register before."""
         return rows[row] if row in rows else unsorted(row)
 
-    for low, high in comparisons(count):
+    for low, high in needed_comparisons(count, cut):
         pair = value(low), value(high)
         rows[low], rows[high] = (
             _call(builder, f"{pick}.v{WIDTH}f32", FLOATS, *pair, fastmath=("nnan", "nsz"))

@@ -42,6 +42,8 @@ def test_composed_steps_give_what_steps_one_after_another_give(name, kind, monke
     situation = {"root": normal(200, seed=2).float(), "model": normal(200, seed=3).float()}
     # These two sort rows into groups, and after NNM many rows differ by rounding alone.
     chains = CHAINS[2:] if name in ("flame", "signguard", "dnc") else CHAINS
+    if (name, kind) == ("fedequal", "huge"):  # it would scale up what rounding leaves of a bucket
+        chains = CHAINS[::2]
     fast = [apply(rule(name, steps=steps), awkward(kind), **situation) for steps in chains]
     monkeypatch.setattr(chain, "suits_a_span", lambda matrix: False)
     for steps, found in zip(chains, fast, strict=True):
@@ -88,7 +90,7 @@ def test_the_compiled_trimmed_mean_has_the_bits_of_the_sorted_one(count, cut, mo
     updates = normal(count, 4003).float().round(decimals=1)[:, 2:]
     wanted = ranks.trimmed_mean(updates, cut)
     monkeypatch.setattr(ranks, "WORTH_COMPILING", 0)
-    monkeypatch.setattr("flray.arithmetic.blocks.CPU_BLOCK_VALUES", 1000 * count)
+    monkeypatch.setattr("flray.arithmetic.blocks.STREAMED_WIDTH", 1000)
     assert torch.equal(ranks.trimmed_mean(updates, cut), wanted)
 
 
