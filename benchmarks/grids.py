@@ -33,10 +33,10 @@ RULES = {
 # ByzFL's rounds all cost the same, so it runs fewer. flray's search costs what it finds.
 ROUNDS = {
     "mlp-fixed-trimmed": (800, 100),
-    "mlp-alie-trimmed": (800, 20),
-    "lenet-alie-trimmed": (100, 4),
-    "mlp-alie-geometric": (800, 20),
-    "mlp-alie-krum": (800, 20),
+    "mlp-alie-trimmed": (400, 12),
+    "lenet-alie-trimmed": (60, 2),
+    "mlp-alie-geometric": (400, 12),
+    "mlp-alie-krum": (400, 12),
 }
 
 

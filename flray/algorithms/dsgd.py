@@ -20,9 +20,11 @@ class Dsgd(ClientAlgorithm):
     """The client's momentum. 0 sends the plain gradient, and keeps nothing."""
 
     def train(self, context: TrainingContext) -> Tensor:
-        momentum = context.gradient().mul_(1 - self.beta)
+        gradient = context.gradient()
         if "momentum" in context.state:
-            momentum.add_(context.state["momentum"], alpha=self.beta)
+            momentum = context.state["momentum"].lerp_(gradient, 1 - self.beta)
+        else:
+            momentum = gradient.mul_(1 - self.beta)
         if self.beta:
             context.state["momentum"] = momentum
         return -context.lr * momentum

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import isfinite
+from math import isfinite, sqrt
 
 import numpy as np
 import torch
@@ -41,7 +41,7 @@ class Coalition:
         self._config, self._server, self._order = setup.config, server, order
         self._state, self._matrices = replace(order.state, model=model), matrices
         self._model = torch.tensor(model[: server.parameters], device=device)
-        self._reporter = Reporter(self._model, server.parameters)
+        self._reporter = Reporter(self._model, server.parameters, bool(self._config.rule))
         self._samples = {c: int(setup.counted[c]) for c in order.attackers}
         seen = order.honest.values() if self._config.attack.needs_honest else ()
         self._honest = self._gather(list(seen), server.parameters)
@@ -139,16 +139,21 @@ class Coalition:
         order, width = self._order, len(self._model)
         if len(order.honest) < 2:
             return {}
+        rows = list(self._honest) or [self._row(place, width) for place in order.honest.values()]
         total = torch.zeros_like(self._model)
-        for place in order.honest.values():
-            total += self._row(place, width).to(total)
-        found = {c: _cosine(row, total) for c, row in zip(order.attackers, malicious, strict=True)}
-        for client, place in order.honest.items():
-            row = self._row(place, width).to(total)
-            found[client] = _cosine(row, total - row)
+        for row in rows:
+            total += row.to(total)
+        square = float(total @ total)
+        found = {
+            client: _cosine(float(row @ total), float(row @ row), square)
+            for client, row in zip(order.attackers, malicious, strict=True)
+        }
+        for report, row in zip(order.honest_reports, rows, strict=True):
+            along, own = float(row.to(total) @ total), report.norm**2
+            found[report.client] = _cosine(along - own, own, square - 2 * along + own)
         return found
 
 
-def _cosine(a: Tensor, b: Tensor) -> float:
-    lengths = float(a @ a) ** 0.5 * float(b @ b) ** 0.5
-    return float(a @ b) / lengths if lengths else 0.0
+def _cosine(product: float, square: float, other_square: float) -> float:
+    lengths = sqrt(max(square * other_square, 0))
+    return min(max(product / lengths, -1), 1) if lengths else 0.0

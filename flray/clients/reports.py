@@ -16,7 +16,8 @@ class Reporter:
     """
 
     def __init__(self, model: Tensor, parameters: int, for_log_only: bool = False) -> None:
-        self._model, self._wide_model = model[:parameters], model[:parameters].double()
+        # A copy, since a float32 product rounds by where in memory its vectors start.
+        self._model, self._wide_model = model[:parameters].clone(), model[:parameters].double()
         self._model_square = float(self._wide_model @ self._wide_model)
         self._wide = torch.empty_like(self._wide_model)
         self._for_log_only = for_log_only

@@ -56,7 +56,8 @@ class ClientWorker:
     def train(self, order: TrainOrder, weights: np.ndarray) -> tuple[Trained, np.ndarray]:
         """These clients' rounds, and the updates that were not summed, one a row."""
         model, parameters = as_tensor(weights).to(self._device), len(self._network.parameters)
-        reporter = Reporter(model, parameters, for_log_only=bool(order.sum_over))
+        # A rule reads no report.
+        reporter = Reporter(model, parameters, bool(order.sum_over or self._setup.config.rule))
         outbox, outcomes = Outbox(len(order.clients), len(model), parameters, order.sum_over), []
         for client in order.clients:
             self._between()

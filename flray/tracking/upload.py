@@ -5,9 +5,7 @@ import logging
 import tempfile
 import time
 from dataclasses import dataclass, replace
-from math import isfinite, nan
 from pathlib import Path
-from typing import Any
 
 from flray.grid.cells import Cell
 from flray.grid.identity import contents
@@ -17,13 +15,13 @@ from flray.simulation.loop import READS
 from flray.tracking import description, schema
 from flray.tracking.artifacts import write_artifacts
 from flray.tracking.model_files import NOT_EXPORTED
+from flray.tracking.points import log_points, points_of, send_rounds
 from flray.tracking.spool import Record, Spool, writing
 from flray.tracking.store import Store, is_server
 from flray.tracking.summary import Summary, summarize
 
 log = logging.getLogger(__name__)
 
-METRICS_A_CALL = 900
 MIRROR_SECONDS = 10
 MIRROR_SHARE = 0.05  # of the time, at most, for a large checkpoint
 RUN_STATUS = {"finished": "FINISHED", "not_applicable": "FINISHED", "failed": "FAILED"}
@@ -145,23 +143,13 @@ class Upload:
         return run.info.run_id
 
     def _send_metrics(self, run_id: str) -> None:
-        """Whole rounds in each call, so that the last step in MLflow says what has arrived."""
-        batch: list[Any] = []
-        last = self._sent
-        for record in self.spool.records(after=self._sent):
-            points = _points(record["metrics"], record["time"], record["round"])
-            if len(batch) + len(points) > METRICS_A_CALL:
-                self._client.log_batch(run_id, batch)
-                batch, self._sent = [], last
-            batch, last = batch + points, record["round"]
-        if batch:
-            self._client.log_batch(run_id, batch)
-            self._sent = last
+        for arrived in send_rounds(self._to.store, run_id, self.spool.records(after=self._sent)):
+            self._sent = arrived
 
     def _close_run(self, run_id: str, ending: Ending) -> None:
         from mlflow.entities import RunTag
 
-        result, summary, points = ending.result, ending.summary, []
+        result, summary = ending.result, ending.summary
         tags = {schema.STATUS: result.status, schema.REASON: (result.reason or "")[:4000]}
         if summary:
             tags[schema.MODEL_SHA256] = summary.final["model_sha256"]
@@ -169,8 +157,9 @@ class Upload:
             tags |= {f"flray.{flag}": "true" for flag in summary.flags}
             tags |= {f"flray.{k}": v for k, v in summary.final.get("placement", {}).items()}
             totals = {f"summary/{name}": value for name, value in summary.totals.items()}
-            points = _points(totals, summary.time, self.cell.config.rounds)
-        self._client.log_batch(run_id, points, tags=[RunTag(k, v) for k, v in tags.items() if v])
+            points = points_of(totals, summary.time, self.cell.config.rounds)
+            log_points(self._to.store, run_id, points)
+        self._client.log_batch(run_id, tags=[RunTag(k, v) for k, v in tags.items() if v])
         self._client.set_terminated(run_id, RUN_STATUS[result.status])
 
     def _send_artifacts(
@@ -220,11 +209,3 @@ def restore_mirror(store: Store, run_id: str, spool: Spool) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for mirror in store.client.list_artifacts(run_id, schema.MIRROR):
             spool.unpack(Path(store.client.download_artifacts(run_id, mirror.path, scratch)))
-
-
-def _points(metrics: dict[str, float], moment: float, step: int) -> list[Any]:
-    from mlflow.entities import Metric
-
-    # MLflow would store infinity as the largest float.
-    values = {name: value if isfinite(value) else nan for name, value in metrics.items()}
-    return [Metric(name, value, int(moment * 1000), step) for name, value in values.items()]

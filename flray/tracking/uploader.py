@@ -1,6 +1,7 @@
 """The background thread that sends results to MLflow, and retries while MLflow is down."""
 
 import logging
+import sqlite3
 import threading
 import time
 from collections.abc import Callable
@@ -87,6 +88,8 @@ class Uploader:
 def is_outage(error: Exception, store: Store) -> bool:
     from mlflow.exceptions import MlflowException
 
+    if isinstance(error, sqlite3.Error):
+        return "database is locked" in str(error)
     if isinstance(error, MlflowException):
         is_busy = "database is locked" in str(error)
         return is_busy or (is_server(store.uri) and error.get_http_status_code() >= 429)
@@ -96,7 +99,7 @@ def is_outage(error: Exception, store: Store) -> bool:
 def explained(error: Exception, store: Store) -> Exception:
     from mlflow.exceptions import MlflowException
 
-    if not isinstance(error, MlflowException | OSError):
+    if not isinstance(error, MlflowException | OSError | sqlite3.Error):
         return error
     cause = str(error).partition("\n")[0]
     return StorageError(

@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[2]
 PINNED_IDS = json.loads((record.HERE / "ids.json").read_text())
 CORRECTED = {"adaptive-audit"}
 NOISY = {"ckks"}
+LOGGED_ONLY = {"norm", "cosine", "alignment", "claimed_norm", "claimed_cosine"}
 
 
 @pytest.fixture(scope="module")
@@ -56,10 +57,18 @@ def python_in(checkout, *arguments):
     )
 
 
+def is_kept(key, then, now):
+    if key == "attackers/loss" or (key == "loss" and now.get("malicious")):
+        return now.get(key) is None or is_within(then, now[key])  # an attacker may not train
+    if key.rpartition("/")[2] in LOGGED_ONLY:
+        return now[key] == pytest.approx(then, rel=1e-4, abs=1e-5, nan_ok=True)
+    return key in now and is_within(then, now[key])
+
+
 def is_within(then, now):
-    """A later release may record more."""
+    """A later release may record more, and round what only the log reads otherwise."""
     if isinstance(then, dict):
-        return all(key in now and is_within(value, now[key]) for key, value in then.items())
+        return all(is_kept(key, value, now) for key, value in then.items())
     if isinstance(then, list):
         return len(then) == len(now) and all(map(is_within, then, now))
     return repr(then) == repr(now)
