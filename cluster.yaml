@@ -7,7 +7,7 @@ idle_timeout_minutes: 5
 provider:
   type: aws
   region: us-west-2
-  # `ray down` stops the head instead of terminating it, and `ray up` brings it back with its runs.
+  # `ray down` stops the head instead of terminating it, so that the next `ray up` is quick.
   cache_stopped_nodes: true
   # No `security_group`: the one that Ray makes admits SSH and the cluster's own nodes only.
 
@@ -23,12 +23,13 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: r6i.xlarge
+      # From deploy/aws/role.yaml.
+      IamInstanceProfile: {Name: flray-head}
       # Ray's default image is Ubuntu 18.04, too old for torch. An ami-... id here pins it.
       ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
       BlockDeviceMappings:
-        # Holds MLflow's runs and artifacts, and outlives even a terminated head.
         - DeviceName: /dev/sda1
-          Ebs: {VolumeSize: 300, VolumeType: gp3, DeleteOnTermination: false}
+          Ebs: {VolumeSize: 256, VolumeType: gp3}
 
   # Clients: up to eight share a GPU, one for each CPU.
   gpu:
@@ -60,6 +61,7 @@ available_node_types:
 file_mounts:
   ~/flray-setup/pyproject.toml: ./pyproject.toml
   ~/flray-setup/constraints.txt: ./constraints.txt
+  ~/flray-setup/attach_store.py: ./deploy/aws/attach_store.py
 
 setup_commands:
   - test -x ~/uv/bin/uv || python3 -m pip install --target ~/uv uv==0.13.15
@@ -70,7 +72,6 @@ setup_commands:
   - grep -q 'env/bin:' ~/.bashrc || echo 'export PATH="$HOME/env/bin:$PATH"' >> ~/.bashrc
 
 head_setup_commands:
-  - mkdir -p ~/mlflow
   - |
     sudo tee /etc/systemd/system/mlflow.service > /dev/null << END
     [Service]
@@ -86,6 +87,19 @@ head_setup_commands:
 worker_setup_commands: []
 
 head_start_ray_commands:
+  # MLflow's runs and artifacts lie on a volume that outlives every head. It is formatted only if
+  # blkid finds nothing at all on it (status 2).
+  - |
+    set -e
+    mkdir -p ~/mlflow
+    if ! mountpoint -q ~/mlflow; then
+      device=$(~/env/bin/python ~/flray-setup/attach_store.py)
+      for _ in $(seq 60); do test -b "$device" || sleep 1; done
+      test -b "$device"
+      sudo blkid -p "$device" || { test $? = 2 && sudo mkfs.ext4 "$device"; }
+      sudo mount "$device" ~/mlflow
+      sudo chown ubuntu ~/mlflow
+    fi
   - sudo systemctl daemon-reload && sudo systemctl restart mlflow
   - curl --silent --fail --retry 60 --retry-delay 2 --retry-connrefused http://127.0.0.1:5000/health
   - ray stop

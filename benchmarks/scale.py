@@ -77,7 +77,28 @@ def encrypted_resnet(home: Path) -> None:
     print(f"ResNet-18, 30 clients under SHE: {timed.round_seconds():.0f} s; {peak(timed)}")
 
 
+def a_million_clients(home: Path) -> None:
+    job = synthetic(1_000_000, 1000, 5) | {"defense": "median", "resources": {"shards": 2}}
+    job["data"]["samples"], job["model"] = 4_000_000, {"name": "mlp", "hidden": 1000}
+    timed = run_flray(job, home, watch=True)
+    print(f"1,000,000 clients, 1,000 a round: {timed.round_seconds():.1f} s; {peak(timed)}")
+
+
+def sharded_resnet(home: Path) -> None:
+    job = synthetic(200, 200, 2) | {"model": "resnet18", "defense": "krum", "tracking": {}}
+    timed = run_flray(job | {"training": {"steps": 1, "batch_size": 2}}, home, watch=True)
+    server, shard = (
+        max(getattr(each, key) for each in timed.samples) for key in ("driver", "shard")
+    )
+    print(
+        f"ResNet-18, 200 updates (9 GB): {timed.round_seconds():.0f} s; the server "
+        f"{server / GB:.2f} GB, the largest shard {shard / GB:.2f} GB; {peak(timed)}"
+    )
+
+
 PARTS = (
+    a_million_clients,
+    sharded_resnet,
     many_clients,
     many_clients_with_state,
     large_round,

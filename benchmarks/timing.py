@@ -29,6 +29,9 @@ class Sample(NamedTuple):
     object_store: int
     checkpoints: int
     spilled: int
+    driver: int
+    """Resident, as is the largest shard."""
+    shard: int
 
 
 @dataclass
@@ -93,16 +96,17 @@ def run_flray(job: Mapping[str, Any], home: Path, watch: bool = False) -> Timed:
 
 def _sample(process: psutil.Process, home: Path, moment: float) -> Sample:
     family = [process, *process.children(recursive=True)]
-    memory = shared = spilled = 0
+    memory = shared = spilled = shard = 0
     for member in family:
         lines = Path(f"/proc/{member.pid}/smaps_rollup").read_text().splitlines()[1:]
         sizes = {line.split(":")[0]: int(line.split()[1]) * 1024 for line in lines}
         memory, shared = memory + sizes.get("Pss", 0), shared + sizes.get("Pss_Shmem", 0)
+        if "ShardActor" in "".join(member.cmdline()):
+            shard = max(shard, member.memory_info().rss)
         if member.name() == "raylet":
             spilled = _size(Path(member.environ()["HOME"]), "**/ray_spilled_objects*/*")
-    return Sample(
-        moment, len(family), memory, shared, _size(home, "spool/*/*/checkpoint-*"), spilled
-    )
+    checkpoints, driver = _size(home, "spool/*/*/checkpoint-*"), process.memory_info().rss
+    return Sample(moment, len(family), memory, shared, checkpoints, spilled, driver, shard)
 
 
 def _size(folder: Path, pattern: str) -> int:

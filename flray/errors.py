@@ -25,6 +25,10 @@ class CellError(Exception):
     """A cell cannot go on. The first line says why; any further lines are a traceback."""
 
 
+class DeviceFault(CellError):
+    """The GPU is in a state from which only a new process recovers."""
+
+
 class WorkerLost(Exception):
     """A process that a cell needed is gone. The cell goes on from its last checkpoint."""
 

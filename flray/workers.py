@@ -14,6 +14,10 @@ class Reply(NamedTuple):
     held: Handle = None
 
 
+def reply_of(call: int, value: Any, held: Sequence[Handle]) -> Reply:
+    return Reply(call, value, held[0] if len(held) == 1 else list(held) or None)
+
+
 class Workers(Protocol):
     """Interchangeable objects that keep nothing between calls that a result depends on."""
 
@@ -25,14 +29,14 @@ class Workers(Protocol):
         method: str,
         calls: Iterable[tuple[Any, ...]],
         *,
-        hold: bool = False,
+        hold: int = 0,
         homes: Sequence[int] | None = None,
         timeout: float | None = None,
     ) -> Iterator[Reply]:
         """Replies as they finish, with only a few calls under way at once.
 
-        With `hold` the method returns a pair, whose second half stays where it is. `homes` names
-        each call's worker.
+        The method returns `hold` more values after its reply, which stay where they are: one as a
+        handle, or several as a list of them. `homes` names each call's worker.
         """
 
     def share(self, value: Any) -> Handle: ...
@@ -50,11 +54,11 @@ class InProcess:
         return 1
 
     def map(
-        self, method: str, calls: Iterable[tuple[Any, ...]], *, hold: bool = False, **_: Any
+        self, method: str, calls: Iterable[tuple[Any, ...]], *, hold: int = 0, **_: Any
     ) -> Iterator[Reply]:
         for index, arguments in enumerate(calls):
             result = getattr(self.worker, method)(*arguments)
-            yield Reply(index, *result) if hold else Reply(index, result)
+            yield reply_of(index, result[0], result[1:]) if hold else Reply(index, result)
 
     def share(self, value: Any) -> Handle:
         return value

@@ -121,3 +121,16 @@ class Foretells(flray.Attack):
         context.simulate(-updates)  # a try must leave no trace
         context.log("expected", context.simulate(self.scale * updates).update.double().norm())
         return self.scale * updates
+
+
+class SpoilsItsGpu(flray.Attack):
+    """As a fault of CUDA does, it fails everything that its process does afterwards."""
+
+    faults: bool = True
+
+    def poison_data(self, x, y, context):
+        if self.faults:
+            os.environ["SPOILT"] = "1"
+        if "SPOILT" in os.environ:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        return x, y

@@ -51,10 +51,10 @@ def setup_of(**values):
     return Setup(variant.config, dataset, shards_of(variant.config, dataset))
 
 
-def simulation_of(setup, device="cpu", workers=InProcess):
+def simulation_of(setup, device="cpu", workers=InProcess, shards=None):
     worker = ClientWorker(torch.device(device))
     worker.load(setup.config, setup.dataset, setup.shards)
-    return Simulation(setup, workers(worker), workers(CryptoWorker()), torch.device(device))
+    return Simulation(setup, workers(worker), workers(CryptoWorker()), shards)
 
 
 def pretending(count):
@@ -92,6 +92,6 @@ class Run:
         return self.records[-1]["metrics"][metric]
 
 
-def simulate(device="cpu", workers=InProcess, **values):
-    simulation = simulation_of(setup_of(**values), device, workers)
+def simulate(device="cpu", workers=InProcess, shards=None, **values):
+    simulation = simulation_of(setup_of(**values), device, workers, shards)
     return Run([progress.record for progress in simulation.run()], simulation)

@@ -15,10 +15,13 @@ from flray.actors import telemetry
 from flray.actors.client_actor import ClientActor, keep_freed_memory, prepare_worker
 from flray.actors.crypto_actor import CryptoActor
 from flray.actors.pool import POLL_SECONDS, ActorPool, Parcel, no_worker_within, translated_errors
+from flray.actors.shard_actor import ShardActor
 from flray.arithmetic import blocks
+from flray.clients.numerics import GPU_NUMERICS
 from flray.clients.worker import ClientWorker
 from flray.config.schema import Config
 from flray.data.dataset import Dataset
+from flray.errors import DeviceFault
 from flray.grid.plan import ActorSize, Staffing
 from flray.models.network import CPU
 from flray.simulation.failures import blame
@@ -52,11 +55,14 @@ class CellRunner:
         self._crypto = ActorPool(
             _spawn_crypto, stop=self._stop, wait=wait, depth=2, on_queue=lambda n: queue().set(n)
         )
+        self._shards = ActorPool(_spawn_shard, stop=self._stop, wait=wait, needs_all=True)
+        self._shards.posts = staffing.shards
         self.ray_is_up = threading.Event()
         """Cleared while the runner trains a first round and the Ray for its actors starts."""
         self.ray_is_up.set()
         self.staff(staffing)
         self._clients.hire()
+        self._shards.hire()
 
     def staff(self, staffing: Staffing) -> None:
         """Takes effect from the next round."""
@@ -69,7 +75,11 @@ class CellRunner:
 
     def run(self, config: Config, data: Parcel, checkpoint: bytes | None) -> Iterator[Progress]:
         with torch.random.fork_rng(devices=[]):  # the driver's generator is the caller's too
-            yield from self._run(config, data, checkpoint)
+            try:
+                yield from self._run(config, data, checkpoint)
+            except DeviceFault:
+                self._clients.close()  # any of them may have met it too; the next cell hires anew
+                raise
 
     def export(self, config: Config, data: Parcel, weights: np.ndarray) -> dict[str, bytes]:
         """Between cells, since tracing a model patches torch for its whole process."""
@@ -83,29 +93,34 @@ class CellRunner:
         if config.cipher:
             self._crypto.load()
         self._clients.load(config, data, Parcel(setup.shards))
-        device = torch.device("cuda" if self._on_gpus and torch.cuda.is_available() else "cpu")
+        shards = self._shards if self._shards.posts and config.can_shard else None
+        if shards:
+            shards.load()
         with blame("the set-up"):
-            simulation = Simulation(setup, self._clients, self._crypto, device)
+            simulation = Simulation(setup, self._clients, self._crypto, shards)
         blocks.threads.set(self._threads)
         for progress in simulation.run(checkpoint):
             if self._on_gpus and "cpu" in self._clients.devices:
                 progress.record[NO_CUDA] = True
             if final := progress.record.get("final"):
-                is_up = self.ray_is_up.is_set() and ray.is_initialized()
-                final["placement"] = {
-                    "devices": ", ".join(sorted(self._clients.devices)),
-                    "actors": str(self._clients.available()),
-                    "server_node": ray.get_runtime_context().get_node_id() if is_up else "",
-                    "crypto_nodes": ", ".join(sorted(self._crypto.devices))
-                    if config.cipher
-                    else "",
-                }
+                final["placement"] = self._placement(config)
             yield progress
             blocks.threads.set(self._threads)
             if expects_actors and not final:
                 with simulation.federation.watch.paused():
                     self._await_actors()
                 expects_actors = False
+
+    def _placement(self, config: Config) -> dict[str, str]:
+        is_up, devices = self.ray_is_up.is_set() and ray.is_initialized(), self._clients.devices
+        return {
+            "devices": ", ".join(sorted(devices)),
+            "numerics": GPU_NUMERICS if devices - {"cpu"} else "",
+            "actors": str(self._clients.available()),
+            "server_node": ray.get_runtime_context().get_node_id() if is_up else "",
+            "crypto_nodes": ", ".join(sorted(self._crypto.devices)) if config.cipher else "",
+            "shard_nodes": ", ".join(sorted(self._shards.devices)) if config.can_shard else "",
+        }
 
     def _await_actors(self) -> None:
         """Rounds beside starting processes would be slow, and would delay those."""
@@ -119,6 +134,7 @@ class CellRunner:
     def close(self) -> None:
         self._clients.close()
         self._crypto.close()
+        self._shards.close()
 
     def _spawn_client(self, size: ActorSize) -> Any:
         # Ray packs fractions onto one GPU after another; actors that reserve nothing are spread.
@@ -130,6 +146,13 @@ class CellRunner:
 def _spawn_crypto(node: str) -> Any:
     # It reserves no CPU: it works while the clients wait, and so can never be starved by them.
     return _RemoteCrypto.options(**near(node)).remote()
+
+
+def _spawn_shard(memory: float) -> Any:
+    # It reserves no CPU either. Its memory finds it a node with room, or has one started.
+    return _RemoteShard.options(
+        num_cpus=0, memory=int(memory), scheduling_strategy="SPREAD"
+    ).remote()
 
 
 class CellRunnerActor:
@@ -196,4 +219,5 @@ class RemoteCellRunner:
 
 _RemoteClient: Any = ray.remote(ClientActor)
 _RemoteCrypto: Any = ray.remote(CryptoActor)
+_RemoteShard: Any = ray.remote(ShardActor)
 _RemoteRunner: Any = ray.remote(CellRunnerActor)

@@ -1,53 +1,48 @@
 """Reads a Ray cluster's nodes, and asks its autoscaler for more."""
 
-import os
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import zip_longest
 from math import ceil
 from pathlib import Path
 from typing import Any
 
-import psutil
-import torch
 import yaml
 
-from flray.actors import ray_internals
+from flray.actors import machine, ray_internals
 from flray.grid.plan import GB, MOST_CRYPTO_WORKERS, ActorSize, Demand, Node, per_gpu
 
 CRYPTO_RESOURCE = "crypto"
+WORKERS_SHARE = 0.7  # of the memory: Ray keeps the rest for its store
 MOST_NODES_OF_A_TYPE = 1000
 
 
 def this_machine() -> Node:
     """As an embedded Ray would see it, without starting one."""
+    gpus = machine.gpus()
     return Node(
-        cpus=len(os.sched_getaffinity(0))
-        if hasattr(os, "sched_getaffinity")
-        else os.cpu_count() or 1,
-        gpus=torch.cuda.device_count(),
-        memory=0.7 * psutil.virtual_memory().total,
-        gpu_memory=_gpu_memory(),
+        cpus=machine.cpus(),
+        gpus=gpus.cards,
+        memory=WORKERS_SHARE * machine.memory(),
+        gpu_memory=gpus.memory or Node.gpu_memory,
         has_driver=True,
+        gpu_problem=gpus.problem,
     )
 
 
-def _gpu_memory() -> float:
-    cards = range(torch.cuda.device_count())
-    return min((torch.cuda.get_device_properties(i).total_memory for i in cards), default=16 * GB)
-
-
-def live_nodes() -> list[Node]:
+def live_nodes(here: Node) -> list[Node]:
+    """`here` is `this_machine()`, which knows what Ray does not."""
     import ray
 
-    here = ray.get_runtime_context().get_node_id()
+    own = ray.get_runtime_context().get_node_id()
+    nodes = (_node(each["Resources"], id=each["NodeID"]) for each in ray.nodes() if each["Alive"])
+    known: dict[str, Any] = {"gpu_memory": here.gpu_memory, "gpu_problem": here.gpu_problem}
     return [
-        _node(
-            node["Resources"],
-            id=node["NodeID"],
-            **({"has_driver": True, "gpu_memory": _gpu_memory()} if node["NodeID"] == here else {}),
-        )
-        for node in ray.nodes()
-        if node["Alive"]
+        replace(node, has_driver=True, memory=min(node.memory, here.memory), **known)
+        if node.id == own
+        else node
+        for node in nodes
     ]
 
 
@@ -80,11 +75,17 @@ def _limit(count: int) -> int:
     return count if 0 <= count < MOST_NODES_OF_A_TYPE else MOST_NODES_OF_A_TYPE
 
 
+def cuda_gpus(resources: Mapping[str, float]) -> float:
+    """Ray counts Apple Silicon as a GPU too."""
+    is_apples = any(re.match(r"accelerator_type:(M\d(?!\d)|Apple)", name) for name in resources)
+    return 0 if is_apples else resources.get("GPU", 0)
+
+
 def _node(resources: Mapping[str, float], **known: Any) -> Node:
     cpus = resources.get("CPU", 0)
     return Node(
         cpus=cpus,
-        gpus=resources.get("GPU", 0),
+        gpus=cuda_gpus(resources),
         memory=resources.get("memory", 0) or 2 * GB * cpus,
         for_crypto=CRYPTO_RESOURCE in resources,
         **known,
@@ -105,10 +106,3 @@ def bundles_for(
         offered = sum(node.cpus for node in nodes if node.for_crypto)
         wanted[CRYPTO_RESOURCE] = min(runners * min(demand.per_round, MOST_CRYPTO_WORKERS), offered)
     return [{name: 1} for name, count in wanted.items() for _ in range(int(count))]
-
-
-def request(bundles: list[dict[str, int]]) -> None:
-    """Replaces the last request; an empty one lets the nodes go."""
-    from ray.autoscaler.sdk import request_resources
-
-    request_resources(bundles=bundles)

@@ -14,7 +14,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from flray.errors import CellError, WorkerLost
-from flray.workers import Handle, Reply
+from flray.workers import Handle, Reply, reply_of
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ def _for_an_actor(arguments: Iterable[Any]) -> list[Any]:
 class Running(NamedTuple):
     call: int
     member: Member
-    held: Handle
+    held: list[Handle]
     deadline: float
 
 
@@ -105,12 +105,14 @@ class ActorPool:
         wait: float,
         depth: int = 1,
         own: object = None,
+        needs_all: bool = False,
         on_queue: Callable[[int], None] = lambda waiting: None,
     ) -> None:
         self.posts: Sequence[Hashable] = ()
         self.devices: set[str] = set()
         self._spawn, self._stop, self._wait = spawn, stop, wait
         self._depth, self._on_queue, self._own = depth, on_queue, own
+        self._needs_all = needs_all
         self._members: list[Member] = []
         self._cell: tuple[Any, ...] | None = None
 
@@ -161,7 +163,7 @@ class ActorPool:
         method: str,
         calls: Iterable[tuple[Any, ...]],
         *,
-        hold: bool = False,
+        hold: int = 0,
         homes: Sequence[int] | None = None,
         timeout: float | None = None,
     ) -> Iterator[Reply]:
@@ -174,9 +176,9 @@ class ActorPool:
             (call, given), remote = waiting.popleft(), getattr(member.actor, method)
             arguments = _for_an_actor(given)
             if hold:
-                reply, held = remote.options(num_returns=2).remote(*arguments)
+                reply, *held = remote.options(num_returns=1 + hold).remote(*arguments)
             else:
-                reply, held = remote.remote(*arguments), None
+                reply, held = remote.remote(*arguments), []
             running[reply] = Running(call, member, held, time.monotonic() + (timeout or inf))
 
         try:
@@ -193,18 +195,15 @@ class ActorPool:
                 self.check_stop()
                 if own:
                     result = self._call_own(method, own[1])
-                    yield (
-                        Reply(own[0], result[0], Parcel(result[1]))
-                        if hold
-                        else Reply(own[0], result)
-                    )
+                    value, *kept = result if hold else [result]
+                    yield reply_of(own[0], value, list(map(Parcel, kept)))
                 if not running:
                     continue
                 wanted, patience = (len(running), 0) if own else (1, POLL_SECONDS)
                 for reply in ray.wait(list(running), num_returns=wanted, timeout=patience)[0]:
                     call, member, held, _ = running.pop(reply)
                     feed(member)
-                    yield Reply(call, self.fetch(reply), held)
+                    yield reply_of(call, self.fetch(reply), held)
                 if timeout:
                     yield from self._cut_off(running)
         finally:
@@ -237,9 +236,10 @@ class ActorPool:
         self.hire()
         self._poll(0)
         start, reminder = time.monotonic(), 60.0
-        while not (ready := [member for member in self._members if not member.loading]):
-            if self._own:
-                break
+        while True:
+            ready = [member for member in self._members if not member.loading]
+            if self._own or len(ready) >= (len(self._members) if self._needs_all else 1):
+                return ready
             waited = time.monotonic() - start
             if waited > self._wait:
                 raise no_worker_within(self._wait)
@@ -251,7 +251,6 @@ class ActorPool:
                 reminder *= 2
             self.hire()
             self._poll(POLL_SECONDS)
-        return ready
 
     def _poll(self, seconds: float) -> None:
         self.check_stop()

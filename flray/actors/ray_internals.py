@@ -45,3 +45,10 @@ def has_autoscaler() -> bool:
     from ray.autoscaler.v2.utils import is_autoscaler_v2
 
     return is_autoscaler_v2(fetch_from_server=True)  # else Ray recalls an earlier cluster's
+
+
+def cpus_of_container() -> float:
+    """The machine's, or its cgroup's quota, as Ray counts them."""
+    from ray._private.utils import get_num_cpus
+
+    return get_num_cpus(override_docker_cpu_warning=True)

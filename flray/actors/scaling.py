@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 from flray.actors import cluster
+from flray.actors.node_requests import NodeRequest
 from flray.config.schema import Resources
 from flray.grid import plan
 from flray.grid.plan import Demand, Node, Staffing
@@ -14,6 +15,7 @@ log = logging.getLogger(__name__)
 def local_plan(wanted: Resources, demand: Demand) -> str:
     """The plan for this machine in words, or an InputError. It starts nothing."""
     nodes = [cluster.this_machine()]
+    demand = plan.with_shards(wanted, demand, nodes)
     size = plan.actor_size(wanted, demand, nodes)
     return plan.describe(plan.staff(wanted, demand, size, nodes), demand, nodes)
 
@@ -24,30 +26,29 @@ class Scaler:
 
         Until `connect` it plans for this machine, with no Ray.
         """
-        self._wanted, self._demand = wanted, demand
+        self._wanted, self._grids_demand, self._here = wanted, demand, cluster.this_machine()
         self._ids: list[str] = []
         self._sizes: list[tuple[float, float]] = []
-        self._requested: list[dict[str, int]] = []
         self._possible: list[Node] = []
+        self._request, self._is_connected = NodeRequest(), False
         if is_connected:
             self.connect()
         else:
-            self._machine: list[Node] = [cluster.this_machine()]
-            self._size = plan.actor_size(wanted, demand, self._machine)
+            self._fit_to([self._here])
 
     def connect(self) -> None:
-        self._machine, self._possible = [], cluster.possible_nodes()
-        nodes = self._possible or cluster.live_nodes()
-        self._size = plan.actor_size(self._wanted, self._demand, nodes)
+        self._is_connected = True
+        self._possible = [
+            replace(node, memory=self._here.memory) if node.has_driver else node
+            for node in cluster.possible_nodes()
+        ]
+        self._fit_to(self._possible or self._live())
 
     def runners(self, cells_left: int, running: int = 0) -> list[Staffing]:
-        demand, live = (
-            replace(self._demand, cells=cells_left),
-            self._machine or cluster.live_nodes(),
-        )
+        demand = replace(self._demand, cells=cells_left)
         # In the order of joining, so that a new node gets the new runner and the rest stay put.
         places = {id: place for place, id in enumerate(self._ids)}
-        nodes = sorted(live, key=lambda node: (places.get(node.id, len(places)), node.id))
+        nodes = sorted(self._live(), key=lambda node: (places.get(node.id, len(places)), node.id))
         runners = plan.staff(self._wanted, demand, self._size, nodes, running)
         self._ids = [node.id for node in nodes]
         if (sizes := [(node.cpus, node.gpus) for node in nodes]) != self._sizes:
@@ -58,17 +59,18 @@ class Scaler:
             each = ideal[0].actors
             if self._wanted.actors == "auto":  # no node is worth starting for idle clients
                 each = min(each, demand.per_round)
-            self._request(
-                cluster.bundles_for(
-                    len(ideal) * each, len(ideal), demand, self._size, self._possible
-                )
+            actors = len(ideal) * each
+            self._request.ask(
+                cluster.bundles_for(actors, len(ideal), demand, self._size, self._possible)
             )
         return runners
 
     def release(self) -> None:
-        self._request([])
+        self._request.release()
 
-    def _request(self, bundles: list[dict[str, int]]) -> None:
-        if bundles != self._requested:
-            cluster.request(bundles)
-            self._requested = bundles
+    def _live(self) -> list[Node]:
+        return cluster.live_nodes(self._here) if self._is_connected else [self._here]
+
+    def _fit_to(self, nodes: list[Node]) -> None:
+        self._demand = plan.with_shards(self._wanted, self._grids_demand, nodes)
+        self._size = plan.actor_size(self._wanted, self._demand, nodes)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from flray.actors import janitor, ray_internals
+from flray.actors import janitor, machine, ray_internals
 from flray.environment import environment
 from flray.errors import InputError, ServiceError
 
@@ -120,7 +120,11 @@ def _start(folder: Path) -> None:
     import ray
 
     options: dict[str, Any] = {"include_dashboard": False, "logging_level": logging.ERROR}
-    with ray_internals.loopback_only(), environment(users_token() | private_environment(folder)):
+    options |= machine.ray_resources()
+    # Ray would start an idle process for each CPU, before flray knows how many it wants.
+    settings = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+    settings |= users_token() | private_environment(folder)
+    with ray_internals.loopback_only(), environment(settings):
         for attempts_left in reversed(range(START_ATTEMPTS)):
             try:
                 ray.init("local", **options | ray_internals.keeping_files_in(folder))

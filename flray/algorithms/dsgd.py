@@ -3,6 +3,7 @@ from torch import Tensor
 
 from flray.algorithms.base import ClientAlgorithm
 from flray.algorithms.context import TrainingContext
+from flray.component import Memory
 
 
 class Dsgd(ClientAlgorithm):
@@ -20,11 +21,13 @@ class Dsgd(ClientAlgorithm):
     """The client's momentum. 0 sends the plain gradient, and keeps nothing."""
 
     def train(self, context: TrainingContext) -> Tensor:
-        gradient = context.gradient()
-        if "momentum" in context.state:
-            momentum = context.state["momentum"].lerp_(gradient, 1 - self.beta)
-        else:
-            momentum = gradient.mul_(1 - self.beta)
+        momentum = self.momentum(context.state, context.gradient())
         if self.beta:
             context.state["momentum"] = momentum
         return -context.lr * momentum
+
+    def momentum(self, before: Memory, gradient: Tensor) -> Tensor:
+        """The new m, in a tensor of its own."""
+        if "momentum" in before:
+            return before["momentum"].lerp(gradient, 1 - self.beta)
+        return gradient * (1 - self.beta)

@@ -1,4 +1,4 @@
-"""Works through a matrix in blocks of columns, so that no thread count changes a result.
+"""Works through a stripe in blocks of columns, so that no thread count changes a result.
 
 On the CPU, blocks that fit the cache go to a few threads, as NumPy arrays. The blocks depend on
 the matrix's shape alone and are combined in order, and BLAS may not split them further. On a GPU
@@ -9,10 +9,10 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
-from threading import RLock
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ Block = Any  # an array or a tensor: work on it uses only what both can do
 CPU_BLOCK_VALUES = 1 << 18
 GPU_BLOCK_VALUES = 1 << 24
 LEAST_BLOCK_WIDTH = 256
-STREAMED_WIDTH = 1 << 15
+STREAMED_WIDTH = 1 << 16
 BLOCKS_PER_TASK = 2
 LEAST_THREADED_TASKS = 3
 MOST_THREADS = 8
@@ -33,7 +33,8 @@ MOST_THREADS = 8
 threads = ContextVar("threads", default=os.cpu_count() or 1)
 """How many this cell may keep busy: one, where other cells have the other CPUs."""
 
-_blas_lock = RLock()
+_blas_lock = Lock()
+_blas_users: list[ExitStack] = []
 
 
 @cache
@@ -44,12 +45,15 @@ def _blas() -> ThreadpoolController:
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """NumPy's products inside round alike on any core count, and do not fight our threads."""
-    with _blas_lock:  # the limit is process-wide
-        if all(library.num_threads == 1 for library in _blas().lib_controllers):
-            yield
-            return
-        with _blas().limit(limits=1):
-            yield
+    with _blas_lock:  # the limit is process-wide, so whoever leaves last lifts it
+        _blas_users.append(limit := ExitStack())
+        if any(library.num_threads != 1 for library in _blas().lib_controllers):
+            limit.enter_context(_blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users.pop().close()
 
 
 def sum_blocks(
@@ -69,15 +73,17 @@ def sum_blocks(
         with np.errstate(over="ignore", invalid="ignore"):
             return sum(work(matrix[:, columns], columns) for columns in task)
 
-    threaded = uses_numpy(updates) and threads.get() > 1 and len(tasks) >= LEAST_THREADED_TASKS
+    threaded = uses_numpy(updates) and len(tasks) >= LEAST_THREADED_TASKS
     with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
-        return torch.as_tensor(sum(_in_threads(run, tasks) if threaded else map(run, tasks))).cpu()
+        return torch.as_tensor(sum(in_threads(run, tasks) if threaded else map(run, tasks))).cpu()
 
 
-def _in_threads(run: Callable[[Any], Block], tasks: list[Any]) -> Iterator[Block]:
-    """As `map`, with few results held at a time."""
-    count = min(threads.get(), MOST_THREADS)
-    with ThreadPoolExecutor(count) as pool:
+def in_threads(run: Callable[[Any], Block], tasks: list[Any]) -> Iterator[Block]:
+    """As `map`, with few results held at a time. A task starts no threads of its own."""
+    if (count := min(threads.get(), MOST_THREADS)) == 1:
+        yield from map(run, tasks)
+        return
+    with ThreadPoolExecutor(count, initializer=threads.set, initargs=(1,)) as pool:
         running: deque[Future[Block]] = deque()
         for task in tasks:
             running.append(pool.submit(run, task))

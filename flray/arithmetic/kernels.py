@@ -1,10 +1,13 @@
 """Lengths, products and sums of a matrix's rows: in float64, and in a fixed order."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from flray.arithmetic.blocks import Block, beside, join_blocks, sum_blocks, wide
+from flray.arithmetic.stripes import Matrix, join_stripes, row_of, sum_stripes
 from flray.errors import InputError
 
 # The n-by-n matrices that exist at once while distances or cosines are formed and ranked.
@@ -19,7 +22,7 @@ def _row_dots(block: Block, other: Block) -> Block:
     return (block * other).sum(1) if isinstance(block, Tensor) else np.vecdot(block, other)
 
 
-def _in_range(squares: Tensor, updates: Tensor) -> Tensor:
+def _in_range(squares: Tensor, updates: Matrix) -> Tensor:
     # The squares of float32 values always fit.
     if updates.dtype == torch.float64 and squares.isinf().any():
         raise InputError("are too large to square in float64. Scale them down.", "updates")
@@ -34,9 +37,13 @@ def finite_rows(updates: Tensor) -> Tensor:
     return finite
 
 
-def norms(updates: Tensor, centre: Tensor | None = None) -> Tensor:
+def norms(updates: Matrix, centre: Tensor | None = None) -> Tensor:
     """Each row's length, or its distance from the vector `centre`, in float64 on the CPU."""
-    origin = None if centre is None else beside(centre, updates)
+    return _in_range(sum_stripes(updates, _squares, centre), updates).sqrt()
+
+
+def _squares(stripe: Tensor, centre: Tensor | None = None) -> Tensor:
+    origin = None if centre is None else beside(centre, stripe)
 
     def squares(block: Block, columns: slice) -> Block:
         copy = wide(block)
@@ -44,7 +51,7 @@ def norms(updates: Tensor, centre: Tensor | None = None) -> Tensor:
             copy -= origin[columns]
         return _row_dots(copy, copy)
 
-    return _in_range(sum_blocks(updates, squares), updates).sqrt()
+    return sum_blocks(stripe, squares)
 
 
 def column_squares(updates: Tensor, centre: Tensor) -> Tensor:
@@ -63,19 +70,28 @@ def column_squares(updates: Tensor, centre: Tensor) -> Tensor:
     return squares
 
 
-def dots(updates: Tensor, vector: Tensor) -> Tensor:
+def dots(updates: Matrix, vector: Tensor) -> Tensor:
     """Each row's inner product with `vector`, in float64 on the CPU."""
-    other = beside(vector.double(), updates)
-    return sum_blocks(updates, lambda block, columns: wide(block) @ other[columns])
+    return sum_stripes(updates, _dots, vector)
 
 
-def combine(updates: Tensor, coefficients: Tensor) -> Tensor:
+def _dots(stripe: Tensor, vector: Tensor) -> Tensor:
+    other = beside(vector.double(), stripe)
+    return sum_blocks(stripe, lambda block, columns: wide(block) @ other[columns])
+
+
+def combine(updates: Matrix, coefficients: Tensor) -> Matrix:
     """`coefficients @ updates` in float64, for a vector or a matrix of coefficients."""
-    left = beside(coefficients.double(), updates)
-    return join_blocks(updates, lambda block: left @ wide(block), *coefficients.shape[:-1])
+    kernel = partial(combine_stripe, coefficients=coefficients.double())
+    return join_stripes(updates, kernel, *coefficients.shape[:-1])
 
 
-def weighted_mean(updates: Tensor, weights: Tensor) -> Tensor:
+def combine_stripe(stripe: Tensor, coefficients: Tensor) -> Tensor:
+    left = beside(coefficients, stripe)
+    return join_blocks(stripe, lambda block: left @ wide(block), *coefficients.shape[:-1])
+
+
+def weighted_mean(updates: Matrix, weights: Tensor) -> Tensor:
     """The mean of nobody, where all weights are zero, is the zero update."""
     return combine(updates, shares(weights))
 
@@ -85,19 +101,23 @@ def shares(weights: Tensor) -> Tensor:
     return weights.double() / (weights.double().sum() if weights.any() else 1)
 
 
-def scale_rows(updates: Tensor, factors: Tensor) -> Tensor:
+def scale_rows(updates: Matrix, factors: Tensor) -> Matrix:
     """Each row times its factor, which may be too small for float32."""
-    column = beside(factors.double()[:, None], updates)
-    return join_blocks(updates, lambda block: column * block, len(updates))
+    return join_stripes(updates, partial(_scale, factors=factors.double()), len(updates))
 
 
-def gram(updates: Tensor, centre: Tensor | None = None) -> Tensor:
+def _scale(stripe: Tensor, factors: Tensor) -> Tensor:
+    column = beside(factors[:, None], stripe)
+    return join_blocks(stripe, lambda block: column * block, len(stripe))
+
+
+def gram(updates: Matrix, centre: Tensor | None = None) -> Tensor:
     """The inner products of the rows, each less the vector `centre`, in float64 on the CPU."""
-    return _in_range(_gram(updates, centre), updates)
+    return _in_range(sum_stripes(updates, _gram, centre), updates)
 
 
-def _gram(updates: Tensor, centre: Tensor | None = None, rows: list[int] | None = None) -> Tensor:
-    origin = None if centre is None else beside(centre, updates)
+def _gram(stripe: Tensor, centre: Tensor | None = None, rows: list[int] | None = None) -> Tensor:
+    origin = None if centre is None else beside(centre, stripe)
 
     def product(block: Block, columns: slice) -> Block:
         copy = wide(block if rows is None else block[rows])
@@ -105,7 +125,7 @@ def _gram(updates: Tensor, centre: Tensor | None = None, rows: list[int] | None 
             copy -= origin[columns]
         return copy @ copy.T  # NumPy sees the symmetry and computes one half
 
-    return sum_blocks(updates, product)
+    return sum_blocks(stripe, product)
 
 
 def cosines(updates: Tensor, centre: Tensor | None = None) -> Tensor:
@@ -116,17 +136,18 @@ def cosines(updates: Tensor, centre: Tensor | None = None) -> Tensor:
     return torch.where(scale > 0, products / scale, 0.0).clamp_(-1, 1)
 
 
-def squared_distances(updates: Tensor) -> Tensor:
+def squared_distances(updates: Matrix) -> Tensor:
     """All pairwise squared distances, in float64 on the CPU.
 
     A Gram matrix gives them fast, but cancels where two rows are close for their length. Such
     pairs are computed again around one of their own, until none is left.
     """
-    distances, doubtful = _distances_from(_gram(updates))
+    distances, doubtful = _distances_from(sum_stripes(updates, _gram))
     while doubtful.any():
         centre = int(doubtful.sum(dim=1).argmax())
         rows = torch.cat([torch.tensor([centre]), doubtful[centre].nonzero().flatten()])
-        again, still = _distances_from(_gram(updates, updates[centre], rows.tolist()))
+        of_these = partial(_gram, rows=rows.tolist())
+        again, still = _distances_from(sum_stripes(updates, of_these, row_of(updates, centre)))
         pairs = (rows[:, None], rows)
         distances[pairs] = torch.where(doubtful[pairs], again, distances[pairs])
         doubtful[pairs] &= still

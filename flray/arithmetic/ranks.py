@@ -7,29 +7,34 @@ import torch
 from torch import Tensor
 
 from flray.arithmetic.blocks import Block, beside, join_blocks, uses_numpy, wide
+from flray.arithmetic.stripes import Matrix, join_stripes
 
 WORTH_COMPILING = 1 << 19  # values
 MOST_COMPILED_ROWS = 128  # compiling for more would take longer than it saves
 MOST_COMPILED_PRODUCTS = 400  # of a mixing; beyond that BLAS is as fast
 
 
-def trimmed_mean(updates: Tensor, cut: int, mixing: np.ndarray | None = None) -> Tensor:
+def trimmed_mean(updates: Matrix, cut: int, mixing: np.ndarray | None = None) -> Tensor:
     """Per coordinate, the mean of what is left without the `cut` largest and smallest.
 
     With a float32 `mixing` that is of `mixing @ updates`, which is never formed whole. For the CPU.
     """
     count = len(updates if mixing is None else mixing)
     is_large = count * updates.shape[1] >= WORTH_COMPILING and count <= MOST_COMPILED_ROWS
-    is_compiled = (
-        is_large
-        and uses_numpy(updates)
-        and updates.dtype == torch.float32
-        and updates.stride(1) == 1
-    )
-    if not is_compiled:
-        return join_blocks(updates, partial(_by_sorting, cut=cut, mixing=mixing))
+    is_compiled = is_large and uses_numpy(updates) and updates.dtype == torch.float32
+    kernel = _by_network if is_compiled else _by_blocks
+    return join_stripes(updates, partial(kernel, cut=cut, mixing=mixing))
+
+
+def _by_blocks(stripe: Tensor, cut: int, mixing: np.ndarray | None) -> Tensor:
+    return join_blocks(stripe, partial(_by_sorting, cut=cut, mixing=mixing))
+
+
+def _by_network(stripe: Tensor, cut: int, mixing: np.ndarray | None) -> Tensor:
     from flray.arithmetic import sorting_network
 
+    updates = stripe if stripe.stride(1) == 1 else stripe.contiguous()
+    count = len(updates if mixing is None else mixing)
     if mixing is not None and mixing.size <= MOST_COMPILED_PRODUCTS:
         network = sorting_network.trimmed_mean(count, cut, len(updates))
         stored, mixing = updates.detach().numpy(), np.ascontiguousarray(mixing)
@@ -65,13 +70,17 @@ def median(updates: Tensor) -> Tensor:
     return trimmed_mean(updates, (len(updates) - 1) // 2)
 
 
-def mean_around_median(updates: Tensor, rows: list[int], keep: int) -> Tensor:
+def mean_around_median(updates: Matrix, rows: list[int], keep: int) -> Tensor:
     """Per coordinate of these rows, the mean of the `keep` values nearest to their median.
 
     Of two values equally near, the lower is taken.
     """
+    return join_stripes(updates, partial(_around_median, rows=rows, keep=keep))
+
+
+def _around_median(stripe: Tensor, rows: list[int], keep: int) -> Tensor:
     spare = len(rows) - keep
-    ranks = beside(torch.arange(len(rows)), updates)
+    ranks = beside(torch.arange(len(rows)), stripe)
 
     def nearest(block: Block) -> Block:
         ordered = wide(_sorted_columns(block[rows]))
@@ -80,7 +89,7 @@ def mean_around_median(updates: Tensor, rows: list[int], keep: int) -> Tensor:
         first = (middle - ordered[:, :spare] > ordered[:, keep:] - middle).sum(1)[:, None]
         return (ordered * ((first <= ranks) & (ranks < first + keep))).sum(1) / keep
 
-    return join_blocks(updates, nearest)
+    return join_blocks(stripe, nearest)
 
 
 def _sorted_columns(block: Block) -> Block:

@@ -7,19 +7,25 @@ few coefficients.
 from torch import Tensor
 
 from flray.arithmetic import kernels, ranks
+from flray.arithmetic.stripes import Matrix, row_of, whole
 
 
 class Rows:
     """Lengths, products and coefficients are float64 on the CPU."""
 
-    def __init__(self, matrix: Tensor) -> None:
+    def __init__(self, matrix: Matrix) -> None:
         self._matrix = matrix
 
     def __len__(self) -> int:
         return len(self._matrix)
 
-    def matrix(self) -> Tensor:
+    def stored(self) -> Matrix:
+        """Wherever its stripes lie."""
         return self._matrix
+
+    def matrix(self) -> Tensor:
+        """All of it, in this process."""
+        return whole(self.stored())
 
     def vector(self) -> Tensor:
         """The only row."""
@@ -28,34 +34,34 @@ class Rows:
 
     def zeros(self) -> Tensor:
         """A vector of the rows' length and type, on their device."""
-        return self._matrix.new_zeros(self._matrix.shape[1])
+        return self._matrix.new_empty(self._matrix.shape[1]).zero_()
 
     def norms(self, centre: Tensor | None = None) -> Tensor:
-        return kernels.norms(self.matrix(), centre)
+        return kernels.norms(self.stored(), centre)
 
     def dots(self, vector: Tensor) -> Tensor:
-        return kernels.dots(self.matrix(), vector)
+        return kernels.dots(self.stored(), vector)
 
     def gram_around(self, row: int) -> Tensor:
         """The inner products of the rows, each less this one."""
-        return kernels.gram(self.matrix(), self.matrix()[row])
+        return kernels.gram(self.stored(), row_of(self.stored(), row))
 
     def squared_distances(self) -> Tensor:
-        return kernels.squared_distances(self.matrix())
+        return kernels.squared_distances(self.stored())
 
     def row(self, index: int) -> "Rows":
-        return Rows(self.matrix()[index, None].clone())
+        return Rows(row_of(self.stored(), index)[None].clone())
 
     def scaled(self, factors: Tensor) -> "Rows":
-        return Rows(kernels.scale_rows(self.matrix(), factors))
+        return Rows(kernels.scale_rows(self.stored(), factors))
 
     def mixed(self, mixing: Tensor) -> "Rows":
         """`mixing @ rows`. A vector of coefficients gives one row."""
-        mixed = kernels.combine(self.matrix(), mixing)
+        mixed = kernels.combine(self.stored(), mixing)
         return Rows(mixed if mixing.dim() == 2 else mixed[None])
 
     def mean(self, weights: Tensor) -> "Rows":
         return self.mixed(kernels.shares(weights))
 
     def trimmed_mean(self, cut: int) -> "Rows":
-        return Rows(ranks.trimmed_mean(self.matrix(), cut)[None])
+        return Rows(ranks.trimmed_mean(self.stored(), cut)[None])

@@ -8,6 +8,7 @@ in registers and sorts 16 columns in each instruction.
 import ctypes
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial, reduce
+from threading import Lock
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -83,7 +84,12 @@ class TrimmedMean:
         return result
 
 
-trimmed_mean = lru_cache(256)(TrimmedMean)
+_compiled, _compiling = lru_cache(256)(TrimmedMean), Lock()
+
+
+def trimmed_mean(count: int, cut: int, sources: int) -> TrimmedMean:
+    with _compiling:  # or each thread would compile its own
+        return _compiled(count, cut, sources)
 
 
 def _module(count: int, cut: int, sources: int) -> ir.Module:

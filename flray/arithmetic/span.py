@@ -6,7 +6,7 @@ Wherever that would lose too many digits, the rows are formed, and `Rows` answer
 """
 
 from collections.abc import Hashable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from torch import Tensor
 from flray.arithmetic import kernels, ranks
 from flray.arithmetic.blocks import uses_numpy
 from flray.arithmetic.rows import Rows
+from flray.arithmetic.stripes import Matrix, are_equal, join_stripes, some_columns
 
 MOST_ROWS = 1000
 LEAST_WIDTH = 8  # columns for each row: below that, the coefficients are no smaller than the rows
@@ -25,7 +26,7 @@ CANCELLATION = 1e-9
 FLOAT32_FACTORS = 1e-20, 1e20
 
 
-def suits_a_span(matrix: Tensor) -> bool:
+def suits_a_span(matrix: Matrix) -> bool:
     count, width = matrix.shape
     return matrix.dtype == torch.float32 and count <= min(MOST_ROWS, width // LEAST_WIDTH)
 
@@ -33,14 +34,14 @@ def suits_a_span(matrix: Tensor) -> bool:
 class Basis:
     """The stored vectors. Of equal ones only the first is used, so that they stay exactly equal."""
 
-    def __init__(self, matrix: Tensor) -> None:
+    def __init__(self, matrix: Matrix) -> None:
         self.matrix = matrix
-        sample = matrix[:, :: max(matrix.shape[1] // SAMPLED_COLUMNS, 1)].cpu().numpy()
+        sample = some_columns(matrix, SAMPLED_COLUMNS).numpy()
         firsts, groups = _groups(row.tobytes() for row in sample)
         places = firsts[groups]
-        for row in np.flatnonzero(places != np.arange(len(matrix))):
-            if not torch.equal(matrix[row], matrix[places[row]]):
-                places[row] = row
+        alike = np.flatnonzero(places != np.arange(len(matrix)))
+        different = alike[~are_equal(matrix, [(int(row), int(places[row])) for row in alike])]
+        places[different] = different
         self.units = np.eye(len(matrix))[places]
         """Each stored vector's coefficients."""
 
@@ -64,14 +65,14 @@ class Span(Rows):
         self._cancels = False
 
     @classmethod
-    def of(cls, matrix: Tensor) -> "Span":
+    def of(cls, matrix: Matrix) -> "Span":
         basis = Basis(matrix)
         return cls(basis, basis.units)
 
     def __len__(self) -> int:
         return len(self.coefficients)
 
-    def matrix(self) -> Tensor:
+    def stored(self) -> Matrix:
         return self._formed
 
     def norms(self, centre: Tensor | None = None) -> Tensor:
@@ -156,23 +157,28 @@ class Span(Rows):
         return bool((np.count_nonzero(self.coefficients, axis=1) <= 1).all())
 
     @cached_property
-    def _formed(self) -> Tensor:
+    def _formed(self) -> Matrix:
         distinct, copies = self._distinct
-        stored, is_mix = self.basis.matrix, np.count_nonzero(distinct, axis=1) > 1
-        if is_mix.any():
-            mixes = kernels.combine(stored, torch.from_numpy(distinct[is_mix]))
-        if is_mix.all() and len(distinct) == len(self):
-            return mixes
-        formed, places = stored.new_empty(len(self), stored.shape[1]), is_mix.cumsum() - 1
-        for row, copy in zip(formed, copies, strict=True):
-            source = int(np.abs(distinct[copy]).argmax())
-            if is_mix[copy]:
-                row.copy_(mixes[places[copy]])
-            elif (factor := distinct[copy, source]) == 1:
-                row.copy_(stored[source])
-            else:
-                row.copy_(stored[source].double().mul_(factor))
-        return formed
+        kernel = partial(_form, distinct=distinct, copies=copies)
+        return join_stripes(self.basis.matrix, kernel, len(self))
+
+
+def _form(stripe: Tensor, distinct: np.ndarray, copies: np.ndarray) -> Tensor:
+    is_mix = np.count_nonzero(distinct, axis=1) > 1
+    if is_mix.any():
+        mixes = kernels.combine_stripe(stripe, torch.from_numpy(distinct[is_mix]))
+    if is_mix.all() and len(distinct) == len(copies):
+        return mixes
+    formed, places = stripe.new_empty(len(copies), stripe.shape[1]), is_mix.cumsum() - 1
+    for row, copy in zip(formed, copies, strict=True):
+        source = int(np.abs(distinct[copy]).argmax())
+        if is_mix[copy]:
+            row.copy_(mixes[places[copy]])
+        elif (factor := distinct[copy, source]) == 1:
+            row.copy_(stripe[source])
+        else:
+            row.copy_(stripe[source].double().mul_(factor))
+    return formed
 
 
 def _groups(keys: Iterable[Hashable]) -> tuple[np.ndarray, np.ndarray]:

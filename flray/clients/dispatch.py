@@ -1,21 +1,25 @@
 """Sends a round's work to the client workers, and gathers what comes back."""
 
 import heapq
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from math import isfinite
+from typing import Any
 
 import numpy as np
 
 from flray.clients.messages import CraftOrder, Outcome, TrainOrder
 from flray.defenses.context import Report
+from flray.models.network import Network
 from flray.plugins.reads import Read
 from flray.simulation.cohort import Cohort
 from flray.simulation.evaluation import Batch, Tally
 from flray.simulation.setup import Setup
 from flray.simulation.state import State
 from flray.updates.held import HeldUpdates
+from flray.updates.sharded import ShardedRound
 from flray.updates.summed import SummedUpdates
-from flray.workers import Handle, Workers
+from flray.workers import Handle, Reply, Workers
 
 CALL_BYTES = 128 << 20  # of updates that one call may return
 BATCHES_WORTH_A_CALL = 4
@@ -29,6 +33,8 @@ class Sent:
     sum_over: int | None
     """The round's total of samples, if the workers summed honest updates."""
     total: np.ndarray
+    sharded: ShardedRound | None
+    """Then `held` has only what the attackers need."""
     outcomes: dict[int, Outcome] = field(default_factory=dict)
     reports: dict[int, Report] = field(default_factory=dict)
     """What the server is told, which an attacker may have faked."""
@@ -36,9 +42,13 @@ class Sent:
 
 
 class Dispatcher:
-    def __init__(self, setup: Setup, workers: Workers, has_buffers: bool) -> None:
+    def __init__(
+        self, setup: Setup, workers: Workers, shards: Workers | None, network: Network
+    ) -> None:
         self._config, self._sizes, self._workers = setup.config, setup.shards.sizes, workers
-        self._counted = setup.counted
+        self._counted, self._shards = setup.counted, shards
+        self._parameters = len(network.parameters)
+        has_buffers = len(network.vector) > self._parameters
         # An attacker sends the buffers that it trained, and needs its state once the attack stops.
         attack = setup.config.attack
         must_train = has_buffers or (attack.stop and setup.config.algorithm.overrides("train"))
@@ -53,7 +63,11 @@ class Dispatcher:
         attacked = any(client in cohort.attackers for client in present)
         is_summed = config.updates_kind(len(present), attacked) is SummedUpdates
         sum_over = int(self._counted[present].sum()) if is_summed else None
-        sent = Sent(HeldUpdates(self._workers), sum_over, np.zeros(len(state.model) * is_summed))
+        sharded = None
+        if self._shards:
+            sharded = ShardedRound(self._shards, self._parameters, present, config.clients.sampled)
+        total = np.zeros(len(state.model) * is_summed)
+        sent = Sent(HeldUpdates(self._workers), sum_over, total, sharded)
         if not (attacked and (enough := self._enough_honest)):
             self._train(present, state, cohort, sent)
             return sent, state
@@ -82,9 +96,10 @@ class Dispatcher:
         groups, model = divide(costs, workers, at_once), self._shared(state.model)
         calls = ((_order(state, group, cohort, sum_over), model) for group in groups)
         homes = [group[0] for group in groups] if one_each else None
-        for reply in self._workers.map(
-            "train", calls, hold=True, homes=homes, timeout=config.server.timeout
-        ):
+        is_read = bool(cohort.attackers) and config.attack.needs_honest
+        kept = [is_read or not cohort.attackers.keys().isdisjoint(group) for group in groups]
+        options = {"homes": homes, "timeout": config.server.timeout}
+        for reply in self._send("train", calls, sent, kept, **options):
             outcomes, partial_sum, reads = reply.value or ([], None, {})
             self.reads |= reads
             if partial_sum is not None:
@@ -92,7 +107,7 @@ class Dispatcher:
             for outcome in outcomes:
                 client = outcome.report.client
                 sent.outcomes[client], sent.reports[client] = outcome, outcome.report
-                if outcome.row is not None:
+                if outcome.row is not None and reply.held is not None:
                     sent.held.where[client] = (reply.held, outcome.row)
                 if client in cohort.attackers:
                     state.keep_attacker(client, outcome.attacker_state)
@@ -103,7 +118,8 @@ class Dispatcher:
         attackers = [client for client in senders if client in cohort.attackers]
         others = (sent.reports[client] for client in senders if client not in cohort.attackers)
         honest = [report for report in others if isfinite(report.norm)]
-        visible = [] if sent.sum_over else [report.client for report in honest]
+        are_gone = sent.sum_over or (sent.sharded and not attack.needs_honest)
+        visible = [] if are_gone else [report.client for report in honest]
         trained = [client for client in attackers if client in sent.held.where]
         matrices, places = sent.held.places(trained + visible)
         order = CraftOrder(
@@ -113,7 +129,7 @@ class Dispatcher:
             honest_reports=honest,
         )
         calls = [(order, self._shared(state.model), *matrices)]
-        ((_, crafted, held),) = self._workers.map("craft", calls, hold=True)
+        ((_, crafted, held),) = self._send("craft", calls, sent, [False])
         for row, (truth, claim) in enumerate(zip(crafted.truths, crafted.claims, strict=True)):
             outcome = sent.outcomes[truth.client]
             outcome.report, sent.reports[truth.client] = truth, claim
@@ -136,6 +152,21 @@ class Dispatcher:
             tallies[reply.call :: workers], reads = reply.value
             self.reads |= reads
         return tallies
+
+    def _send(
+        self, method: str, calls: Iterable[tuple], sent: Sent, kept: list[bool], **options: Any
+    ) -> Iterator[Reply]:
+        """Calls that make updates. With shards, only the `kept` calls' stay whole as well."""
+        if not sent.sharded:
+            yield from self._workers.map(method, calls, hold=1, **options)
+            return
+        shards = len(sent.sharded.stripes)
+        calls = ((method, shards, keep, *call) for keep, call in zip(kept, calls, strict=True))
+        for call, value, held in self._workers.map("for_shards", calls, hold=1 + shards, **options):
+            if value:
+                value, buffers = value
+                sent.sharded.deliver(value.senders, held[1:], buffers)
+            yield Reply(call, value, held[0] if value and kept[call] else None)
 
     def _shared(self, model: np.ndarray) -> Handle:
         """Each model goes into the workers' store once."""

@@ -8,7 +8,6 @@ import numpy as np
 from torch import Tensor
 
 from flray.algorithms.context import TrainingContext
-from flray.algorithms.dsgd import Dsgd
 from flray.component import Memory, checked_vector, remembering
 from flray.config.schema import Config
 from flray.data.dataset import Samples
@@ -88,7 +87,7 @@ class LocalTraining:
 
         return TrainingContext(
             round=task.round,
-            rng=self._algorithms_stream(task),
+            rng=stream(self._config.seed, "algorithm", task.round, task.client + 1),
             metrics=task.metrics,
             client=task.client,
             samples=len(task.rows),
@@ -100,12 +99,6 @@ class LocalTraining:
             fit=fit,
             gradient=gradient,
         )
-
-    def _algorithms_stream(self, task: Task) -> np.random.Generator:
-        """Seeding one is a twentieth of a short round, and dsgd draws nothing."""
-        if type(self._config.algorithm) is Dsgd:
-            return task.rng
-        return stream(self._config.seed, "algorithm", task.round, task.client + 1)
 
     def _fit(
         self, task: Task, adjust: GradientHook | None = None, loss: Loss = honest_loss

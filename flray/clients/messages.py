@@ -42,6 +42,10 @@ class Trained(NamedTuple):
     reads: dict[Read, str]
     """The files that plugins have opened on the worker since its last reply."""
 
+    @property
+    def senders(self) -> list[int]:
+        return [outcome.report.client for outcome in self.outcomes]
+
 
 @dataclass(frozen=True)
 class CraftOrder:
@@ -61,3 +65,7 @@ class Crafted(NamedTuple):
     attack_state: Memory
     metrics: dict[str, float]
     reads: dict[Read, str] = {}
+
+    @property
+    def senders(self) -> list[int]:
+        return [truth.client for truth in self.truths]

@@ -3,7 +3,7 @@
 They know the defence and its state, but not the server's random draws.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import sqrt
 
@@ -11,16 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flray.arithmetic.rows import Rows
 from flray.arithmetic.span import Basis, Span, suits_a_span
 from flray.attacks.line import Line, Measured, Trial, lazy_mean
 from flray.defenses.base import Aggregate
-from flray.defenses.context import Operation, Report
+from flray.defenses.context import Report
 from flray.randomness import stream
 from flray.simulation.aggregate import Decision, Server, rehearse
 from flray.simulation.state import State
-from flray.updates.base import Updates
 from flray.updates.plain import PlainUpdates
+from flray.updates.supposed import SupposedUpdates
 
 LARGEST_VALUE = 1e30  # beyond it a try might overflow float32, which only forming it would show
 
@@ -60,8 +59,9 @@ class Rehearsal:
             return None
         basis, mean, count = Basis(stored), lazy_mean(self.honest), len(self.attackers)
         reports = [Report(client, samples, 1.0, 0.0) for client, samples in self.attackers.items()]
-        updates = _Supposed(reports + self.honest_reports, stored)
-        by_id = np.argsort(self._senders)
+        reports += self.honest_reports
+        by_id, rng = np.argsort(self._senders), stream(self.seed, "simulation", self.state.round)
+        first_draw = rng.bit_generator.state
         honest_mean, (start, along) = basis.units[:-2].mean(axis=0), basis.units[-2:]
 
         def attempt(t: float) -> Trial:
@@ -69,8 +69,8 @@ class Rehearsal:
                 malicious = (stored[-2] + t * stored[-1]).expand(count, -1)
                 return Measured(*self.simulate(malicious), mean, stored[-1])
             coefficients = np.concatenate([[start + t * along] * count, basis.units[:-2]])
-            updates.span = Span(basis, coefficients[by_id])
-            rng = stream(self.seed, "simulation", self.state.round)
+            updates = SupposedUpdates(reports, Span(basis, coefficients[by_id]), stored.device)
+            rng.bit_generator.state = first_draw
             decision = rehearse(self.server, self.state, updates, rng)
             result, weights = None if decision.skipped else decision.result, self._weights(decision)
             if isinstance(result, Span) and result.basis is basis:
@@ -91,26 +91,6 @@ class Rehearsal:
             return None
         given = dict(zip(decision.context.clients, decision.weights.tolist(), strict=True))
         return torch.from_numpy(np.array([given.get(client, 0.0) for client in self._senders]))
-
-
-class _Supposed(Updates):
-    """The honest updates, and the attackers' of one try."""
-
-    offers = frozenset(Operation)
-    span: Span
-
-    def __init__(self, reports: Iterable[Report], stored: Tensor) -> None:
-        super().__init__(reports)
-        self._buffers = stored.new_empty(len(self.reports), 0)
-
-    def weighted_sum(self, weights: Tensor) -> Tensor:
-        return self.span.mixed(weights).vector().cpu()
-
-    def rows(self) -> Rows:
-        return self.span
-
-    def buffers(self) -> Tensor:
-        return self._buffers
 
 
 @dataclass(frozen=True)

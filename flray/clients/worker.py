@@ -1,8 +1,9 @@
 """Plays any of a cell's clients on one device: what a client actor does, without Ray."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from math import isfinite
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +13,10 @@ from flray.clients.attacker import corrupt
 from flray.clients.coalition import Coalition
 from flray.clients.local_training import LocalTraining, Task
 from flray.clients.messages import Crafted, CraftOrder, Outcome, Trained, TrainOrder
+from flray.clients.numerics import make_gpu_repeatable
 from flray.clients.outbox import Outbox
 from flray.clients.reports import Reporter
+from flray.clients.together import can_train_together, train_together
 from flray.component import Memory, remembering
 from flray.config.schema import Config
 from flray.data.dataset import Dataset, as_tensor
@@ -26,17 +29,18 @@ from flray.simulation.evaluation import Batch, Scorer, Tally
 from flray.simulation.failures import blame
 from flray.simulation.setup import Setup
 from flray.simulation.state import copy_to
+from flray.updates.shard_worker import cut_for_shards
 
 
 class ClientWorker:
     """Every call brings all the state it needs, so a worker can be lost or added at any time."""
 
     def __init__(self, device: torch.device, between: Callable[[], None] = lambda: None) -> None:
-        """`between` is called before each client, and may raise to stop the work."""
+        """`between` is called after each client, and may raise to stop the work."""
         self._device, self._between = device, between
         self._fingerprint = ""
         if device.type == "cuda":
-            torch.backends.cudnn.deterministic = True
+            make_gpu_repeatable()
 
     def load(self, config: Config, dataset: Dataset, shards: Shards) -> str:
         """Get ready for a cell. Returns the name of the device."""
@@ -46,7 +50,8 @@ class ClientWorker:
                 self._train, self._test = dataset.train(self._device), dataset.test(self._device)
                 self._fingerprint = dataset.fingerprint
             setup = self._setup = Setup(deepcopy(config), dataset, shards)
-            self._training = LocalTraining(setup.config, setup.trainer(self._device))
+            self._trainer = setup.trainer(self._device)
+            self._training = LocalTraining(setup.config, self._trainer)
         network = self._network = self._training.network
         self._servers_twin = Server.of(setup, network)
         self._scorer = Scorer(setup, network, self._train, self._test)
@@ -59,12 +64,11 @@ class ClientWorker:
         # A rule reads no report.
         reporter = Reporter(model, parameters, bool(order.sum_over or self._setup.config.rule))
         outbox, outcomes = Outbox(len(order.clients), len(model), parameters, order.sum_over), []
-        for client in order.clients:
-            self._between()
-            with blame(f"client {client} in round {order.state.round}"):
-                outcome, update = self._play(client, order, model, reporter)
-            outcome.row = outbox.put(update, outcome.report, is_final=client not in order.attackers)
+        for outcome, update in self._play_all(order, model, reporter):
+            is_final = outcome.report.client not in order.attackers
+            outcome.row = outbox.put(update, outcome.report, is_final)
             outcomes.append(outcome)
+            self._between()
         return Trained(outcomes, outbox.partial_sum(), self._journal.news()), outbox.rows()
 
     def craft(
@@ -77,12 +81,43 @@ class ClientWorker:
             crafted, updates = coalition.craft()
         return crafted._replace(reads=self._journal.news()), updates
 
+    def for_shards(self, method: str, shards: int, keeps_rows: bool, *arguments: Any) -> tuple:
+        """`train` or `craft`: its reply with the buffers, its rows, and each shard's columns."""
+        reply, rows = getattr(self, method)(*arguments)
+        parameters = len(self._network.parameters)
+        pieces = cut_for_shards(rows, parameters, shards)
+        return (
+            (reply, rows[:, parameters:].copy()),
+            rows if keeps_rows else rows[:0].copy(),
+            *pieces,
+        )
+
     def evaluate(
         self, batches: list[Batch], attack: Memory, weights: np.ndarray
     ) -> tuple[list[Tally | None], dict[Read, str]]:
         memory = copy_to(attack, self._device)
         with blame("the evaluation"), remembering(self._setup.config.attack, memory):
             return self._scorer.tally(as_tensor(weights), batches), self._journal.news()
+
+    def _play_all(
+        self, order: TrainOrder, model: Tensor, reporter: Reporter
+    ) -> Iterator[tuple[Outcome, Tensor]]:
+        setup, state, alone = self._setup, order.state, order.clients
+        if can_train_together(setup, self._trainer):
+            alone = [client for client in order.clients if client in order.attackers]
+            honest = [client for client in order.clients if client not in order.attackers]
+            self._network.load(model)
+            with blame(f"the clients in round {state.round}"):
+                for client, loss, update, kept in train_together(
+                    setup, self._trainer, self._train, state, honest
+                ):
+                    report = reporter.report(client, int(setup.counted[client]), update)
+                    kept = kept if isfinite(report.norm) else state.clients.get(client, {})
+                    yield Outcome(report, loss, client_state=kept), update
+        for client in alone:
+            with blame(f"client {client} in round {state.round}"):
+                played = self._play(client, order, model, reporter)
+            yield played
 
     def _play(
         self, client: int, order: TrainOrder, model: Tensor, reporter: Reporter

@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from flray.algorithms.base import ClientAlgorithm
+from flray.arithmetic.stripes import MOST_STRIPES
 from flray.attacks.base import Attack, NoAttack
 from flray.component import Component, Decay, Rate, Settings
 from flray.config.clients import Clients
@@ -20,6 +21,7 @@ from flray.crypto.base import Cipher, Scheme
 from flray.data.base import DataSource
 from flray.data.partitions import Partition
 from flray.defenses.base import Defense, Rule
+from flray.defenses.chain import needs_whole_matrix
 from flray.defenses.fedavg import FedAvg
 from flray.defenses.steps.base import Step
 from flray.errors import InputError
@@ -76,6 +78,8 @@ class Resources(Settings):
     """A fraction of a GPU; 0 trains on CPUs."""
     crypto_workers: Auto | PositiveInt = "auto"
     """Encryption workers for each running cell."""
+    shards: Auto | Annotated[int, Field(ge=0, le=MOST_STRIPES)] = "auto"
+    """Actors that share a round's updates by columns, in place of the server. 0 is none."""
     parallel_cells: Auto | PositiveInt = "auto"
     """Cells that run at once."""
     wait: PositiveFloat = 3600.0
@@ -136,6 +140,10 @@ class Config(Settings):
         """The defence, if it reads the updates."""
         defense = self.defense
         return defense if isinstance(defense, Rule) and defense.reads_updates else None
+
+    @property
+    def can_shard(self) -> bool:
+        return bool(self.rule and not self.cipher and not needs_whole_matrix(self.rule))
 
     @property
     def is_attacked(self) -> bool:

@@ -38,7 +38,7 @@ class Bulyan(RowsRule):
         # With one neighbour the closest two always tie, and the clients' order must not decide.
         order = krum_scores(distances, self.f).argsort(stable=True)
         picked = order[pick_in_turn(distances[order][:, order].numpy(), self.f)]
-        update = mean_around_median(rows.matrix(), picked.tolist(), len(rows) - 4 * self.f)
+        update = mean_around_median(rows.stored(), picked.tolist(), len(rows) - 4 * self.f)
         return Choice(Rows(update[None]), picked.bincount(minlength=len(rows)))
 
 

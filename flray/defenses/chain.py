@@ -1,6 +1,7 @@
 """Runs a rule behind its steps, and traces its weights back to the clients."""
 
 from dataclasses import replace
+from math import prod
 
 import torch
 from torch import Tensor
@@ -12,6 +13,17 @@ from flray.defenses.base import Aggregate, Choice, RowsRule, Rule, checked_weigh
 from flray.defenses.context import DefenseContext
 from flray.defenses.steps.base import RowsStep, Step, checked_transform
 from flray.errors import CellError
+
+WORTH_A_SPAN = 1 << 18  # values
+
+
+def needs_whole_matrix(rule: Rule) -> Rule | Step | None:
+    """The first part that is not written in the operations of `Rows`, if there is one."""
+    for step in rule.steps:
+        if type(step).transform is not RowsStep.transform:
+            return step
+    is_on_rows = type(rule).aggregate is RowsRule.aggregate and type(rule).apply is Rule.apply
+    return None if is_on_rows else rule
 
 
 def apply_rule(rule: Rule, rows: Rows, context: DefenseContext) -> Choice:
@@ -53,13 +65,15 @@ def run_chain(rule: Rule, rows: Rows, context: DefenseContext) -> Choice:
 
 def _fastest(rows: Rows, steps: tuple[Step, ...]) -> Rows:
     """A span pays where a step will mix the rows before any reads them."""
-    if isinstance(rows, Span) or not suits_a_span(rows.matrix()):
+    if isinstance(rows, Span) or prod(rows.stored().shape) < WORTH_A_SPAN:
+        return rows
+    if not suits_a_span(rows.stored()):
         return rows
     for step in steps:
         if type(step).transform is not RowsStep.transform:
             break
         if isinstance(step, RowsStep) and step.mixes:
-            return Span.of(rows.matrix())
+            return Span.of(rows.stored())
     return rows
 
 
@@ -74,9 +88,9 @@ def _choose(rule: Rule, rows: Rows, context: DefenseContext) -> Choice:
     if isinstance(rule, RowsRule) and type(rule).aggregate is RowsRule.aggregate:
         result, weights = rule.on_rows(rows, context)
     else:
-        found = rule.aggregate(rows.matrix(), context)
+        found = rule.aggregate(matrix := rows.matrix(), context)
         update, weights = found if isinstance(found, Aggregate) else (found, None)
-        result = Rows(checked_vector(update, rows.matrix()[0], f"{rule.title}.aggregate")[None])
+        result = Rows(checked_vector(update, matrix[0], f"{rule.title}.aggregate")[None])
     return Choice(result, None if weights is None else checked_weights(rule, weights, len(rows)))
 
 

@@ -5,6 +5,7 @@ from torch import Tensor
 from flray.arithmetic.kernels import PAIRWISE
 from flray.arithmetic.rough import distance_bounds, suits_rough_distances
 from flray.arithmetic.rows import Rows
+from flray.arithmetic.stripes import Matrix, are_equal
 from flray.component import Need, Sizes
 from flray.defenses.base import Choice, RowsRule
 from flray.defenses.context import DefenseContext
@@ -40,11 +41,11 @@ class Krum(RowsRule):
 
     def _least_scored(self, rows: Rows, keep: int) -> Tensor:
         """Which `keep` rows have the least scores."""
-        if suits_rough_distances(rows) and (kept := self._roughly(rows.matrix(), keep)) is not None:
+        if suits_rough_distances(rows) and (kept := self._roughly(rows.stored(), keep)) is not None:
             return kept
         return krum_scores(rows.squared_distances(), self.f).argsort(stable=True).argsort() < keep
 
-    def _roughly(self, updates: Tensor, keep: int) -> Tensor | None:
+    def _roughly(self, updates: Matrix, keep: int) -> Tensor | None:
         """The same from float32 products, or None where their errors could change the choice."""
         lower, upper = (krum_scores(bound, self.f) for bound in distance_bounds(updates))
         if not upper.isfinite().all():
@@ -54,7 +55,7 @@ class Krum(RowsRule):
             return kept
         is_open = torch.where(kept, upper >= lower[~kept].min(), lower <= upper[kept].max())
         first, *others = is_open.nonzero().flatten().tolist()
-        if not all(torch.equal(updates[first], updates[other]) for other in others):
+        if not are_equal(updates, [(first, other) for other in others]).all():
             return None
         return torch.where(is_open, is_open.cumsum(0) <= (kept & is_open).sum(), kept)
 

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from flray.arithmetic.stripes import stripes_of
 from flray.clients.local_training import LocalTraining, Task
 from flray.component import Component, Need, Sizes
 from flray.config.schema import Config
 from flray.data.dataset import Dataset
+from flray.defenses.chain import needs_whole_matrix
 from flray.grid.fitting import Fit
 from flray.grid.plan import GB, Demand, Share
 from flray.grid.work import work_of
@@ -50,20 +53,61 @@ def measure_client_state(config: Config, dataset: Dataset) -> int:
 
 def demand_of(cells: Sequence[tuple[Config, Footprint]]) -> Demand:
     working = max((_working_memory(config, size.fit) for config, size in cells), default=0)
+    crafting = max((_crafting_memory(config, size.fit) for config, size in cells), default=0)
     sets = (size.fit.dataset for _, size in cells)
     data = max((each.x_train.nbytes + each.x_test.nbytes for each in sets), default=0)
-    shares = (_shares(*cell) for cell in cells)
-    return Demand(
+    demand = Demand(
         cells=len(cells),
         clients=max((config.clients.count for config, _ in cells), default=1),
         per_round=max((config.clients.sampled for config, _ in cells), default=1),
         encrypted=any(config.cipher for config, _ in cells),
         actor_memory=PROCESS_MEMORY + working,
-        gpu_memory=CUDA_MEMORY + 2 * working + data,
-        round_memory=max((_round_memory(config, size.fit) for config, size in cells), default=0),
-        shares=max(shares, key=lambda each: sum(share.memory for share in each), default=()),
+        gpu_memory=CUDA_MEMORY + 2 * working + data + crafting,
         work=work_of([(config, size.fit, size.client_state) for config, size in cells]),
+        **_of_the_server(cells, with_shards=False),
     )
+    matrices = [(c.clients.sampled * s.fit.model_bytes, s.fit) for c, s in cells if c.can_shard]
+    if not matrices:
+        return demand
+    matrix, fit = max(matrices, key=lambda each: each[0])
+    stripes = len(stripes_of(fit.model_bytes // 4))
+    sharded = replace(demand, **_of_the_server(cells, with_shards=True))
+    return replace(demand, sharded=replace(sharded, matrix_memory=matrix, stripes=stripes))
+
+
+def _of_the_server(cells: Sequence[tuple[Config, Footprint]], with_shards: bool) -> dict[str, Any]:
+    rounds = [(_round_memory(c, s.fit, with_shards and c.can_shard), c) for c, s in cells]
+    memory, config = max(rounds, key=lambda each: each[0], default=(0, None))
+    shares = (_shares(c, s, with_shards and c.can_shard) for c, s in cells)
+    return {
+        "round_memory": memory,
+        "unshardable": _why_not_sharded(config) if config else "",
+        "shares": max(shares, key=lambda each: sum(share.memory for share in each), default=()),
+    }
+
+
+def _why_not_sharded(config: Config) -> str:
+    part: Component | None = config.rule and needs_whole_matrix(config.rule)
+    if config.rule and not part and config.attack.needs_honest:
+        part = config.attack
+    return f" {part.title} reads the whole matrix, so shards cannot hold it." if part else ""
+
+
+def _attackers(config: Config) -> int:
+    """The most that a round can have."""
+    clients = config.clients
+    most = clients.sampled if clients.malicious_per_round is None else clients.malicious_per_round
+    return min(clients.attacker_count, most) * config.is_attacked
+
+
+def _crafting_memory(config: Config, fit: Fit) -> int:
+    """On the device of the actor that crafts: the updates, and perhaps a copy of the defence."""
+    if not (attackers := _attackers(config)):
+        return 0
+    sizes = Sizes(config.clients.sampled, fit.model_bytes, config.clients.sampled)
+    parts = (config.attack, config.defense, *config.steps) if config.attack.needs_honest else ()
+    read = sum(part.memory_needed(sizes).working for part in parts) + sizes.matrix * bool(parts)
+    return 3 * attackers * fit.model_bytes + read
 
 
 def _working_memory(config: Config, fit: Fit) -> int:
@@ -73,17 +117,17 @@ def _working_memory(config: Config, fit: Fit) -> int:
     return (MODEL_COPIES + moments) * fit.model_bytes + samples * fit.activation_bytes
 
 
-def _round_memory(config: Config, fit: Fit) -> int:
+def _round_memory(config: Config, fit: Fit, is_sharded: bool) -> int:
     """Once in the object store, and once more as a matrix for a rule or for the attackers."""
-    sampled = config.clients.sampled
-    attackers = min(config.clients.attacker_count, sampled) if config.is_attacked else 0
-    if config.updates_kind(sampled, bool(attackers)) is SummedUpdates:
+    sampled, attackers = config.clients.sampled, _attackers(config)
+    is_summed = config.updates_kind(sampled, bool(attackers)) is SummedUpdates
+    if is_summed or (is_sharded and not config.attack.needs_honest):
         return 3 * attackers * fit.model_bytes
-    copies = 1 + bool(config.rule) + config.attack.needs_honest
+    copies = 1 + bool(config.rule and not is_sharded) + config.attack.needs_honest
     return (copies * sampled + 2 * attackers) * fit.model_bytes
 
 
-def _shares(config: Config, size: Footprint) -> tuple[Share, ...]:
+def _shares(config: Config, size: Footprint, is_sharded: bool) -> tuple[Share, ...]:
     """What each component says it needs. Only a client that has taken part has any state."""
     seen = min(config.clients.count, config.rounds * config.clients.sampled)
     sizes = Sizes(config.clients.sampled, size.fit.model_bytes, seen)
@@ -94,6 +138,16 @@ def _shares(config: Config, size: Footprint) -> tuple[Share, ...]:
     parts += [("defense", part) for part in (config.defense, *config.steps)]
     parts += [("server.optimizer", config.server.optimizer)]
     needs = [(key, part, part.memory_needed(sizes)) for key, part in parts]
+    if is_sharded:  # the shards copy the updates for a step, a stripe at a time
+        pairs = sizes._replace(vector=0)
+        needs = [
+            (
+                key,
+                part,
+                Need(part.memory_needed(pairs).working, need.kept) if key == "defense" else need,
+            )
+            for key, part, need in needs
+        ]
     needs += [("algorithm", config.algorithm, Need(kept=seen * size.client_state))]
     return tuple(
         Share(key, part.title, need.kept, need.working + STATE_COPIES * need.kept)

@@ -1,7 +1,7 @@
 """How many cells run at once, with how many actors, on what. Pure arithmetic."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import floor
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ from flray.errors import InputError
 GB = 1e9
 SERVER_MEMORY = 0.5 * GB
 CRYPTO_MEMORY = 0.15 * GB
+SHARD_MEMORY = 0.4 * GB
+STRIPE_COPIES = 3  # that a shard works with
 MOST_ACTORS_ON_A_GPU = 8
 MOST_CRYPTO_WORKERS = 16  # more than one server can add for
 
@@ -25,6 +27,8 @@ class Node:
     """Of one GPU. Ray does not report it, so a remote one counts as the smallest common card."""
     for_crypto: bool = False
     has_driver: bool = False
+    gpu_problem: str = ""
+    """Why GPUs that it has are not counted."""
 
 
 class Share(NamedTuple):
@@ -63,6 +67,14 @@ class Demand:
     """For the updates that a round holds at once."""
     shares: tuple[Share, ...] = ()
     work: Work = Work()
+    sharded: "Demand | None" = None
+    """The demand if shards hold the updates, where that is possible for any cell."""
+    matrix_memory: float = 0
+    """What the shards hold together."""
+    stripes: int = 1
+    shards: int = 0
+    unshardable: str = ""
+    """Why the cell with the largest round cannot leave all its updates to shards."""
 
     @property
     def runner_memory(self) -> float:
@@ -86,6 +98,40 @@ class Staffing:
     """The runner is one of those actors itself, where it may be."""
     threads: int = 1
     """For its rules."""
+    shards: tuple[float, ...] = ()
+    """The memory that each reserves."""
+
+
+def with_shards(wanted: Resources, demand: Demand, nodes: Sequence[Node]) -> Demand:
+    """The demand that counts: with shards if they are asked for, or if the server lacks room."""
+    server = next((node for node in nodes if node.has_driver), max(nodes, key=lambda n: n.memory))
+    fits = demand.runner_memory + SERVER_MEMORY <= server.memory
+    if not (sharded := demand.sharded) or not wanted.shards or (wanted.shards == "auto" and fits):
+        return demand
+    # A driver that is the only worker too counts; a head without CPUs is kept free.
+    left = [
+        node.memory - (sharded.runner_memory + SERVER_MEMORY) * (node is server)
+        for node in nodes
+        if node.cpus
+    ]
+    counts = range(2, sharded.stripes + 1) if wanted.shards == "auto" else [wanted.shards]
+    for count in counts or [1]:
+        found = replace(sharded, shards=min(count, sharded.stripes))
+        if sum(max(room, 0) // _shard_memory(found) for room in left) >= found.shards:
+            return found
+    if sharded.runner_memory > server.memory:
+        return sharded  # shards would not help, and `actor_size` says why
+    raise InputError(
+        f"a round's updates need {_size(sharded.matrix_memory)}, which "
+        f"{_count(found.shards, 'shard')} cannot hold on {describe_nodes(nodes)}. Lower it, add "
+        "nodes, or use a smaller model or plain fedavg.",
+        "clients.per_round",
+    )
+
+
+def _shard_memory(demand: Demand) -> float:
+    stripes = -(-demand.stripes // demand.shards) + STRIPE_COPIES * (demand.stripes > STRIPE_COPIES)
+    return SHARD_MEMORY + demand.matrix_memory * stripes / demand.stripes
 
 
 def actor_size(wanted: Resources, demand: Demand, nodes: Sequence[Node]) -> ActorSize:
@@ -97,14 +143,15 @@ def actor_size(wanted: Resources, demand: Demand, nodes: Sequence[Node]) -> Acto
         gpus = _gpu_fraction(wanted, demand, gpu_nodes) if gpu_nodes else 0
     elif gpus and not gpu_nodes:
         raise InputError(
-            f"wants {gpus:g} of a GPU for each actor, but the cluster has {has}. Set it to 0 or "
-            "auto.",
+            f"wants {gpus:g} of a GPU for each actor, but the cluster has {has}."
+            f"{_gpu_problems(nodes)} Set it to 0 or auto.",
             "resources.gpus_per_actor",
         )
     if demand.round_memory > (largest := max(node.memory for node in nodes)):
         raise InputError(
             f"a round's updates need {demand.round_memory / GB:,.1f} GB at once, but the largest "
-            f"node has {largest / GB:.1f} GB. Lower it, or use a smaller model or plain fedavg.",
+            f"node has {largest / GB:.1f} GB. Lower it, or use a smaller model or plain fedavg."
+            f"{demand.unshardable}",
             "clients.per_round",
         )
     if demand.runner_memory > largest:
@@ -189,8 +236,9 @@ def staff(
     room = _slots(size, demand, nodes)
     runners = wanted.parallel_cells
     trains = wanted.actors == "auto" and not size.gpus and not demand.work.needs_actors
+    trains &= not demand.shards
     if runners == "auto":
-        runner_memory = demand.runner_memory + SERVER_MEMORY
+        runner_memory = demand.runner_memory + SERVER_MEMORY + demand.matrix_memory
         width = demand.per_round if wanted.actors == "auto" else min(wanted.actors, demand.clients)
         # Cells share nothing, so a CPU does more with a cell of its own than as one more actor.
         width = 1 if trains else width
@@ -219,6 +267,7 @@ def staff(
             tuple(crypto[(runner * pool + worker) % len(crypto)] for worker in range(pool)),
             trains,
             max(int(sum(node.cpus for node in nodes) // runners), 1),
+            tuple(_shard_memory(demand) for _ in range(demand.shards)),
         )
         for runner in range(runners)
     ]
@@ -250,6 +299,8 @@ def describe(runners: Sequence[Staffing], demand: Demand, nodes: Sequence[Node])
     pool = (
         f" and {_count(len(runner.crypto_nodes), 'crypto worker')}" if runner.crypto_nodes else ""
     )
+    if runner.shards:
+        pool += f" and {_count(len(runner.shards), 'shard')} of {_size(runner.shards[0])}"
     kept = sum(share.kept for share in demand.shares)
     state = f" A cell keeps up to {_size(kept)} of state between rounds." if kept else ""
     clients = f"{_count(runner.actors, 'client actor')} ({device}, {hosting})"
@@ -259,8 +310,13 @@ def describe(runners: Sequence[Staffing], demand: Demand, nodes: Sequence[Node])
         f"Plan: {_count(demand.cells, 'cell')}, {len(runners)} at a time, each with "
         f"{clients}{pool}. "
         f"Cluster: {_count(len(nodes), 'node')} with {describe_nodes(nodes)}."
-        f"{state}"
+        f"{state}{_gpu_problems(nodes)}"
     )
+
+
+def _gpu_problems(nodes: Sequence[Node]) -> str:
+    problems = dict.fromkeys(node.gpu_problem for node in nodes if node.gpu_problem)
+    return "".join(f" {problem}" for problem in problems)
 
 
 def _size(memory: float) -> str:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import nll_loss
 
+from flray.arithmetic.blocks import one_blas_thread
 from flray.models.network import Network
 from flray.models.scaling import Normalize
 
@@ -70,3 +71,36 @@ class DenseStack:
             if inputs:
                 error = (error @ layer.weight).mul_(layer_input.sign_())
         return loss
+
+    def gradients(self, x: Tensor, y: Tensor, out: Tensor) -> np.ndarray:
+        """For batches stacked along the first axis: each one's gradient in `out`, and its loss.
+
+        NumPy multiplies a stack one matrix at a time, so no batch's bits depend on the others.
+        """
+        stack, count = y.shape
+        x = self._scaling.forward(x) if self._scaling else x
+        inputs = [x.reshape(stack, count, -1).numpy()]
+        with one_blas_thread(), np.errstate(all="ignore"):
+            for layer in self._layers:
+                values = inputs[-1] @ layer.transposed.numpy()
+                values += layer.bias.numpy()
+                inputs.append(values if layer is self._layers[-1] else np.maximum(values, 0))
+            logits = inputs.pop()
+            logits -= logits.max(axis=2, keepdims=True)
+            error = np.exp(logits)
+            totals = error.sum(axis=2, keepdims=True)
+            right = np.arange(stack)[:, None], np.arange(count), y.numpy()
+            losses = (np.log(totals[..., 0]) - logits[right]).mean(axis=1)
+            error /= totals
+            error[right] -= 1
+            error /= count
+            flat, end = out.numpy(), out.shape[1]
+            for layer in reversed(self._layers):
+                layer_input, (units, width) = inputs.pop(), layer.weight.shape
+                flat[:, end - units : end] = error.sum(axis=1)
+                end -= units * (width + 1)
+                by_weight = flat[:, end : end + units * width].reshape(stack, units, width)
+                np.matmul(error.transpose(0, 2, 1), layer_input, out=by_weight)
+                if inputs:
+                    error = (error @ layer.weight.numpy()) * (layer_input > 0)
+        return losses

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from flray.errors import InputError
 from flray.service.processes import LOOPBACK, Daemon, answers
-from flray.tracking.store import LOCK, embedded_uri, is_server, tracking_uri
+from flray.tracking.store import LOCK, artifact_root, embedded_uri, is_server, tracking_uri
 
 
 def local_uri(home: Path) -> str:
@@ -26,7 +26,7 @@ def mlflow_server(home: Path, port: int) -> Iterator[Daemon]:
     command += [f"--host={LOOPBACK}", f"--port={port}"]
     # Plain files, not proxied: an embedded run could not add to an experiment with proxied
     # artifacts, and every client of a server on loopback shares its disk.
-    command += ["--no-serve-artifacts", f"--default-artifact-root={(home / 'artifacts').as_uri()}"]
+    command += ["--no-serve-artifacts", f"--default-artifact-root={artifact_root(home)}"]
     env = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
     env |= {
         "MLFLOW_BACKEND_STORE_URI": local_uri(home),  # a command line would show its password

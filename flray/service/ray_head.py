@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from flray.actors import machine
 from flray.actors.startup import private_environment, token_file, users_token
 from flray.service.jobs_api import ADDRESS_VARIABLES, JOB_ENVIRONMENT
 from flray.service.processes import LOOPBACK, Daemon
@@ -30,6 +31,7 @@ def ray_head(folder: Path, ports: Ports, settings: Mapping[str, str]) -> Daemon:
     command += [f"--temp-dir={folder}", "--include-dashboard=true", "--disable-usage-stats"]
     command += [f"--dashboard-host={LOOPBACK}", f"--dashboard-port={ports.dashboard}"]
     command += [f"--metrics-export-port={ports.metrics}"]
+    command += [f"--{key.replace('_', '-')}={n}" for key, n in machine.ray_resources().items()]
     # Fixed ports would collide with another Ray's. 0 takes a free one, except for Ray Client.
     others = ("", "dashboard-agent-listen-", "min-worker-", "max-worker-")
     command += [f"--{name}port=0" for name in others]

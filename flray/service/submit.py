@@ -19,7 +19,7 @@ from flray.home import flray_home
 from flray.service import jobs_api
 from flray.service.bundle import CONFIG, Bundle, paths_of
 from flray.service.record import Service, running_service
-from flray.tracking.store import without_password
+from flray.tracking.store import ARTIFACT_ROOT, without_password
 from flray.tracking.views import WATCH
 
 if TYPE_CHECKING:
@@ -88,7 +88,10 @@ def _tracking(service: Service | None) -> dict[str, str]:
             "that the cluster can reach, or unset it to use the cluster's own.",
             "MLFLOW_TRACKING_URI",
         )
-    return {"MLFLOW_TRACKING_URI": uri}
+    places = (ARTIFACT_ROOT, "MLFLOW_S3_ENDPOINT_URL")
+    return {"MLFLOW_TRACKING_URI": uri} | {
+        key: os.environ[key] for key in places if key in os.environ
+    }
 
 
 def _attend(client: "JobSubmissionClient", job_id: str, wait: bool) -> int:

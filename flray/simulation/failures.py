@@ -1,5 +1,6 @@
 """Turns an exception into a cell's reason for failing."""
 
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +8,14 @@ from contextlib import contextmanager
 import torch
 
 from flray import plugins
-from flray.errors import CellError, WorkerLost
+from flray.errors import CellError, DeviceFault, WorkerLost
+
+CUDA_FAULT = re.compile(r"CUDA (driver )?error|CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|device-side")
+
+
+def spoils_the_device(error: BaseException) -> bool:
+    """After such an error every later call to CUDA in that process fails too."""
+    return isinstance(error, RuntimeError) and bool(CUDA_FAULT.search(str(error)))
 
 
 @contextmanager
@@ -24,4 +32,4 @@ def blame(who: str) -> Iterator[None]:
         ) from None
     except Exception as error:
         reason = f"{who} failed: {plugins.describe(error)}\n{traceback.format_exc()}"
-        raise CellError(reason) from None
+        raise (DeviceFault if spoils_the_device(error) else CellError)(reason) from None

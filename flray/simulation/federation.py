@@ -1,7 +1,5 @@
 """The parties of one cell, which stay the same from round to round."""
 
-import torch
-
 from flray.clients.dispatch import Dispatcher, Sent
 from flray.simulation.aggregate import Server
 from flray.simulation.cohort import Population
@@ -12,21 +10,22 @@ from flray.updates.base import Updates
 from flray.updates.encrypted import EncryptedUpdates
 from flray.updates.key_holder import KeyHolder
 from flray.updates.plain import PlainUpdates
+from flray.updates.sharded import ShardedUpdates
 from flray.updates.summed import SummedUpdates
 from flray.workers import Workers
 
 
 class Federation:
     def __init__(
-        self, setup: Setup, workers: Workers, crypto: Workers, rule_device: torch.device
+        self, setup: Setup, workers: Workers, crypto: Workers, shards: Workers | None
     ) -> None:
         config, network = setup.config, setup.network()
         self.setup, self.watch = setup, Stopwatch()
         self.first_model = network.vector.numpy()
         self.population = Population(config.clients, config.seed)
-        self.clients = Dispatcher(setup, workers, len(network.vector) > len(network.parameters))
+        self.clients = Dispatcher(setup, workers, shards if config.can_shard else None, network)
         self.server = Server.of(setup, network)
-        self._rule_device, self._keys = rule_device, None
+        self._keys = None
         if config.cipher:
             size = len(self.first_model)
             self._keys = KeyHolder(config.cipher, crypto, config.clients.sampled, size)
@@ -43,4 +42,6 @@ class Federation:
             )
         if sent.sum_over:
             return SummedUpdates(reports, sent.total, sent.sum_over, sent.held)
-        return PlainUpdates(reports, sent.held.read, self.server.parameters, self._rule_device)
+        if sent.sharded:
+            return ShardedUpdates(reports, sent.sharded)
+        return PlainUpdates(reports, sent.held.read, self.server.parameters)

@@ -9,9 +9,7 @@ from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from flray.models.network import CPU
 from flray.simulation import checkpoint
 from flray.simulation.failures import blame
 from flray.simulation.federation import Federation
@@ -37,12 +35,12 @@ class Progress(NamedTuple):
 
 class Simulation:
     def __init__(
-        self, setup: Setup, workers: Workers, crypto: Workers, rule_device: torch.device = CPU
+        self, setup: Setup, workers: Workers, crypto: Workers, shards: Workers | None = None
     ) -> None:
         # A plugin may write to its private attributes, and the caller's config must stay as it is.
         setup = replace(setup, config=deepcopy(setup.config))
         self._journal = setup.config.journal()
-        self.federation = Federation(setup, workers, crypto, rule_device)
+        self.federation = Federation(setup, workers, crypto, shards)
         self.state = self.federation.first_state()
 
     def run(self, resume_from: bytes | None = None) -> Iterator[Progress]:

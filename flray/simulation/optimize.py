@@ -11,17 +11,18 @@ import torch
 from torch import Tensor
 
 from flray.algorithms.context import ServerContext
-from flray.arithmetic.kernels import scale_rows, shares
+from flray.arithmetic.kernels import shares
 from flray.clients.dispatch import Sent
 from flray.component import checked_vector, remembering
 from flray.config.schema import Config
 from flray.data.dataset import as_tensor
+from flray.models.network import CPU
 from flray.randomness import stream
 from flray.simulation.aggregate import Decision, Server, rehearse
 from flray.simulation.setup import Setup
 from flray.simulation.state import State
 from flray.updates.base import Updates
-from flray.updates.plain import PlainUpdates
+from flray.updates.supposed import SupposedUpdates
 
 
 class Change(NamedTuple):
@@ -103,8 +104,7 @@ def _per_step(
     elif not decision.is_a_sum and len(steps.unique()) > 1:
         # A rule's weights do not say how it clipped or trimmed, so a sum by them would get round
         # it. It decides again, on the updates as if all had taken the usual number of steps.
-        rows = dict(zip(updates.clients, scale_rows(updates.matrix(), usual / steps), strict=True))
-        rng = stream(config.seed, "defense", state.round)
-        again = rehearse(server, state, PlainUpdates.of(updates.reports, rows), rng)
+        scaled = SupposedUpdates(updates.reports, updates.rows().scaled(usual / steps), CPU)
+        again = rehearse(server, state, scaled, stream(config.seed, "defense", state.round))
         result = result if again.update is None else again.update
     return result[: server.parameters] / usual

@@ -1,6 +1,7 @@
 """Writes a finished cell's tables and pictures, for MLflow."""
 
 import csv
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -23,13 +24,24 @@ def write_artifacts(folder: Path, cell: Cell, spool: Spool, summary: Summary) ->
     (folder / "confusion_matrix.png").write_bytes(pictures.confusion(confusion, names))
     shards = shards_of(config, dataset)
     counts = shards.class_counts(dataset.y_train, len(names), MOST_CLIENTS_PICTURED)
-    (folder / "partition.png").write_bytes(pictures.partition(counts, names, config.clients.count))
+    picture = _partition_picture(tuple(map(tuple, counts.tolist())), names, config.clients.count)
+    (folder / "partition.png").write_bytes(picture)
     columns = _write_client_table(folder / "clients.csv", spool)
     if "group" in columns and config.clients.count * config.rounds <= MOST_ROWS_PICTURED:
         import pandas
 
         table = pandas.read_csv(folder / "clients.csv")
         (folder / "selection.png").write_bytes(pictures.selection(table))
+
+
+@lru_cache(16)
+def _partition_picture(
+    counts: tuple[tuple[int, ...], ...], names: tuple[str, ...], clients: int
+) -> bytes:
+    """Most cells of a grid share theirs."""
+    from flray.tracking import pictures
+
+    return pictures.partition(np.array(counts), names, clients)
 
 
 def _write_client_table(path: Path, spool: Spool) -> list[str]:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Experiment, Run
 
+log = logging.getLogger(__name__)
+
+ARTIFACT_ROOT = "MLFLOW_DEFAULT_ARTIFACT_ROOT"
+EXTRAS = {"psycopg": "postgres", "psycopg2": "postgres", "boto3": "s3"}
 EMBEDDED = "mlflow.db"
 LOCK = "mlflow.lock"
 
@@ -57,6 +62,16 @@ def is_server(uri: str) -> bool:
     return urlsplit(uri).scheme in ("http", "https")
 
 
+def is_database_server(uri: str) -> bool:
+    return urlsplit(uri).scheme.partition("+")[0] in ("postgresql", "mysql", "mssql")
+
+
+def artifact_root(home: Path) -> str:
+    """For a new experiment in a store that has no server to say."""
+    root = os.environ.get(ARTIFACT_ROOT) or str(home / "artifacts")
+    return root if urlsplit(root).scheme else Path(root).expanduser().absolute().as_uri()
+
+
 def without_password(uri: str) -> str:
     parts = urlsplit(uri)
     return uri.replace(parts.netloc, parts.netloc.rpartition("@")[2])
@@ -68,6 +83,11 @@ class Store:
     uri: str
     home: Path
 
+    @property
+    def shares_artifacts(self) -> bool:
+        """Otherwise they lie beside the spool, where a copy of that is no use."""
+        return is_server(self.uri) or bool(os.environ.get(ARTIFACT_ROOT))
+
     @contextmanager
     def alone(self) -> Iterator[None]:
         """MLflow takes no lock of its own to create a schema, an experiment or a run."""
@@ -78,7 +98,7 @@ class Store:
         """The experiment of this name, created if need be."""
         tags = {"mlflow.experimentKind": "custom_model_development"}
         # Without a server, artifacts would go to whatever folder flray happens to be run in.
-        location = None if is_server(self.uri) else (self.home / "artifacts").as_uri()
+        location = None if is_server(self.uri) else artifact_root(self.home)
         with self.alone():
             found = self.client.get_experiment_by_name(name)
             found = found or self.client.get_experiment(
@@ -89,6 +109,17 @@ class Store:
                 f"the experiment '{name}' is in MLflow's bin. Choose another name, or restore it "
                 f"with `mlflow experiments restore -x {found.experiment_id}`.",
                 "name",
+            )
+        if is_database_server(self.uri) and urlsplit(found.artifact_location).scheme in (
+            "",
+            "file",
+        ):
+            log.warning(
+                "The runs are in a shared database, but their artifacts go to %s, which other "
+                "machines may not see. Set %s, as to s3://BUCKET/flray, before an experiment's "
+                "first run.",
+                found.artifact_location,
+                ARTIFACT_ROOT,
             )
         return found
 
@@ -122,12 +153,16 @@ def open_store(home: Path, uri: str | None = None) -> Store:
     logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
     uri = uri or tracking_uri(home)
     try:
+        _try_drivers(uri, home)
         home.mkdir(parents=True, exist_ok=True)
         with FileLock(home / LOCK):
             if uri == embedded_uri(home):
                 blank_store.put_at(home / EMBEDDED)
             client = MlflowClient(uri)
             client.search_experiments(max_results=1)
+    except ModuleNotFoundError as error:
+        package = f"'flray[{EXTRAS[error.name]}]'" if error.name in EXTRAS else error.name
+        raise InputError(f"this store needs {error.name}. Run: pip install {package}") from None
     except Exception as error:
         cause = error
         while deeper := cause.__cause__ or cause.__context__:
@@ -136,6 +171,17 @@ def open_store(home: Path, uri: str | None = None) -> Store:
             raise StorageError(f"cannot open the store in {home}: {cause}") from error
         raise InputError(
             f"cannot reach MLflow at {without_password(uri)} from this machine ({cause}). Start "
-            "it, or set MLFLOW_TRACKING_URI to an address that can be reached from here."
+            "it, check the credentials, or set MLFLOW_TRACKING_URI to an address that can be "
+            "reached from here."
         ) from None
     return Store(client, uri, home)
+
+
+def _try_drivers(uri: str, home: Path) -> None:
+    """MLflow would retry a wrong password for minutes, and miss boto3 only at the first file."""
+    if is_database_server(uri):
+        import sqlalchemy
+
+        sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect().close()
+    if not is_server(uri) and artifact_root(home).startswith("s3:"):
+        import_module("boto3")

@@ -14,13 +14,14 @@ from flray.grid.identity import short_hash
 from flray.grid.inputs import Inputs
 from flray.results import Result, Results
 from flray.tracking import description, schema, stored_runs, views
+from flray.tracking.faults import explained, is_outage
 from flray.tracking.history import log_report
 from flray.tracking.locks import Locks
 from flray.tracking.reuse import Reuse, say_what_changed
 from flray.tracking.spool import Spool, writing
 from flray.tracking.store import Store, is_server
 from flray.tracking.upload import Destination, Upload, restore_mirror
-from flray.tracking.uploader import Uploader, explained, is_outage
+from flray.tracking.uploader import Uploader
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,16 @@ class Tracker:
         self._store, self._client, self._grid = store, store.client, grid
         self._on_abort = on_abort
         self._results: dict[str, Result] = {}
+        try:
+            self._begin(fresh)  # it writes a run and a file, so a bad credential shows here
+        except Exception as error:
+            raise explained(error, store, at_start=True) from None
+        self._to = Destination(store, self._experiment_id, grid.job.name, self.parent_id)
+        self._uploader = Uploader(store, self._uploaded)
+        self.raise_if_broken = self._uploader.raise_if_broken
+
+    def _begin(self, fresh: bool) -> None:
+        store, grid = self._store, self._grid
         experiment = store.experiment(grid.job.name)
         self._experiment_id = experiment.experiment_id
         # Not the store's address: the same store may be opened directly or through a server.
@@ -57,9 +68,6 @@ class Tracker:
         for cell in grid.cells:  # now, while MLflow is known to be up
             if (run := self._stored.of(cell)) and schema.COMPLETE in run.data.tags:
                 self._results[cell.id] = stored_runs.adopt(store, run, cell, self.parent_id)
-        self._to = Destination(store, self._experiment_id, grid.job.name, self.parent_id)
-        self._uploader = Uploader(store, self._uploaded)
-        self.raise_if_broken = self._uploader.raise_if_broken
 
     def __enter__(self) -> Self:
         return self
@@ -85,7 +93,7 @@ class Tracker:
             self._locks.release(cell.id)
             return None
         spool = Spool(self._folder / cell.id)
-        if (run := self._stored.of(cell)) and is_server(self._store.uri):
+        if (run := self._stored.of(cell)) and self._store.shares_artifacts:
             try:
                 restore_mirror(self._store, run.info.run_id, spool)
             except Exception as error:  # without the mirror, rounds are merely computed again

@@ -2,9 +2,11 @@
 
 import json
 import logging
+import shutil
 import tempfile
 import time
 from dataclasses import dataclass, replace
+from math import inf
 from pathlib import Path
 
 from flray.grid.cells import Cell
@@ -14,14 +16,17 @@ from flray.results import Result, Status
 from flray.simulation.loop import READS
 from flray.tracking import description, schema
 from flray.tracking.artifacts import write_artifacts
+from flray.tracking.faults import Fault, fault_of
 from flray.tracking.model_files import NOT_EXPORTED
 from flray.tracking.points import log_points, points_of, send_rounds
 from flray.tracking.spool import Record, Spool, writing
-from flray.tracking.store import Store, is_server
+from flray.tracking.store import Store
 from flray.tracking.summary import Summary, summarize
 
 log = logging.getLogger(__name__)
 
+TOO_LARGE = "too_large"
+"""Under the home: the artifacts that MLflow would not take."""
 MIRROR_SECONDS = 10
 MIRROR_SHARE = 0.05  # of the time, at most, for a large checkpoint
 RUN_STATUS = {"finished": "FINISHED", "not_applicable": "FINISHED", "failed": "FAILED"}
@@ -180,26 +185,58 @@ class Upload:
                 for name, content in files.items():
                     (folder / name).parent.mkdir(parents=True, exist_ok=True)
                     (folder / name).write_bytes(content)
-            self._client.log_artifacts(run_id, scratch)
-        if self._is_mirrored and self._client.list_artifacts(run_id, schema.MIRROR):
+            self._send_folder(run_id, folder)
+        if self._to.store.shares_artifacts and self._client.list_artifacts(run_id, schema.MIRROR):
             uri = self._client.get_run(run_id).info.artifact_uri
             get_artifact_repository(uri, self._to.store.uri).delete_artifacts(schema.MIRROR)
 
-    @property
-    def _is_mirrored(self) -> bool:
-        """A store without a server keeps its artifacts beside the spool, where a copy is no use."""
-        return is_server(self._to.store.uri)
+    def _send_folder(self, run_id: str, folder: Path) -> None:
+        """A file that the store will not take must not cost the cell, nor be lost."""
+        store = self._to.store
+        for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+            name = path.relative_to(folder)
+            try:
+                self._client.log_artifact(
+                    run_id, str(path), name.parent.as_posix().strip(".") or None
+                )
+            except Exception as error:
+                if fault_of(error, store) is not Fault.TOO_LARGE:
+                    raise
+                kept = store.home / TOO_LARGE / run_id / name
+                with writing(kept.parent):
+                    kept.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(path, kept)
+                log.warning(
+                    "%s: MLflow refuses the artifact %s (%.1f MB) as too large. Raise the limit of "
+                    "its server or proxy. The file is kept as %s",
+                    *(self.cell.label, name, kept.stat().st_size / 1e6, kept),
+                )
 
     def _mirror(self, run_id: str) -> None:
         round, start = self.spool.round, time.monotonic()
-        if not self._is_mirrored or round <= self._mirrored or start < self._mirror_due:
+        if (
+            not self._to.store.shares_artifacts
+            or round <= self._mirrored
+            or start < self._mirror_due
+        ):
             return
         with tempfile.TemporaryDirectory(dir=self.spool.folder) as scratch:
             # Two names in turn: an upload that breaks off leaves the other intact.
             packed = Path(scratch, f"{'ab'[self._mirrors % 2]}.zip")
             with writing(self.spool.folder):
                 self.spool.pack(packed)
-            self._client.log_artifact(run_id, str(packed), schema.MIRROR)
+            try:
+                self._client.log_artifact(run_id, str(packed), schema.MIRROR)
+            except Exception as error:
+                if fault_of(error, self._to.store) is not Fault.TOO_LARGE:
+                    raise
+                log.warning(
+                    "%s: MLflow refuses the checkpoint (%.1f MB) as too large, so the cell can "
+                    "resume on this machine only.",
+                    *(self.cell.label, packed.stat().st_size / 1e6),
+                )
+                self._mirror_due = inf
+                return
         self._mirrored, self._mirrors, now = round, self._mirrors + 1, time.monotonic()
         self._mirror_due = now + max(MIRROR_SECONDS, (now - start) / MIRROR_SHARE)
 

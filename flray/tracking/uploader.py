@@ -1,16 +1,14 @@
 """The background thread that sends results to MLflow, and retries while MLflow is down."""
 
 import logging
-import sqlite3
 import threading
 import time
 from collections.abc import Callable
 
-import requests
-
 from flray.errors import StorageError
 from flray.results import Result
-from flray.tracking.store import Store, is_server, without_password
+from flray.tracking.faults import explained, is_outage
+from flray.tracking.store import Store, without_password
 from flray.tracking.upload import Upload
 
 log = logging.getLogger(__name__)
@@ -83,26 +81,3 @@ class Uploader:
             if result := upload.send_files():
                 self._on_uploaded(upload, result)
                 self._uploads.remove(upload)
-
-
-def is_outage(error: Exception, store: Store) -> bool:
-    from mlflow.exceptions import MlflowException
-
-    if isinstance(error, sqlite3.Error):
-        return "database is locked" in str(error)
-    if isinstance(error, MlflowException):
-        is_busy = "database is locked" in str(error)
-        return is_busy or (is_server(store.uri) and error.get_http_status_code() >= 429)
-    return isinstance(error, requests.RequestException)
-
-
-def explained(error: Exception, store: Store) -> Exception:
-    from mlflow.exceptions import MlflowException
-
-    if not isinstance(error, MlflowException | OSError | sqlite3.Error):
-        return error
-    cause = str(error).partition("\n")[0]
-    return StorageError(
-        f"cannot write to {without_password(store.uri)}: {cause}. Nothing stored was harmed: "
-        "mend the cause, and run the same command again."
-    )

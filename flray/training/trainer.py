@@ -88,11 +88,34 @@ class Trainer:
         adjust: GradientHook | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The loss of one batch of these rows and its flat gradient, weight decay included."""
+        if self.stacks_gradients and loss is honest_loss and not adjust:
+            losses, gradients = self.gradients(samples, [rows], [rng])
+            return torch.as_tensor(losses[0]), gradients[0]
         (batch,) = self._batches(samples, rows, rng, 1, loss)
         value, gradient = self._flat_gradient(batch, loss, adjust)
         if self.settings.weight_decay:
             gradient = gradient.add(self.network.parameters, alpha=self.settings.weight_decay)
         return value, gradient
+
+    @property
+    def stacks_gradients(self) -> bool:
+        return bool(self._dense and not self.settings.augment)
+
+    def gradients(
+        self, samples: Samples, rows: list[np.ndarray], rngs: list[np.random.Generator]
+    ) -> tuple[np.ndarray, Tensor]:
+        """As `gradient` for several clients whose batches are of one size, in one pass."""
+        assert self._dense
+        batches = []
+        for own, rng in zip(rows, rngs, strict=True):
+            rng.integers(2**63)  # what `_batches` seeds torch with, so that both draw one batch
+            batches.append(rng.permutation(own)[: self.settings.batch_size])
+        x, y = samples.take(torch.from_numpy(np.concatenate(batches)))
+        gradients = torch.empty(len(rows), len(self._velocity))
+        losses = self._dense.gradients(x, y.view(len(rows), -1), gradients)
+        for gradient in gradients if self.settings.weight_decay else ():
+            gradient.add_(self.network.parameters, alpha=self.settings.weight_decay)
+        return losses, gradients
 
     def _batches(
         self, samples: Samples, rows: np.ndarray, rng: np.random.Generator, left: int, loss: Loss

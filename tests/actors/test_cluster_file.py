@@ -1,5 +1,6 @@
 """cluster.yaml, read as `ray up` reads it. Nothing is launched."""
 
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -36,11 +37,23 @@ def test_workers_are_spot_and_scale_from_zero(config):
     assert (len(nodes), sum(n.gpus for n in nodes), sum(n.for_crypto for n in nodes)) == (9, 4, 4)
 
 
-def test_the_head_and_its_disk_last(config):
-    head = config["available_node_types"][config["head_node_type"]]["node_config"]
-    assert "InstanceMarketOptions" not in head
-    assert head["BlockDeviceMappings"][0]["Ebs"]["DeleteOnTermination"] is False
-    assert config["provider"]["cache_stopped_nodes"]
+def test_the_kubernetes_cluster_has_the_same_groups(config):
+    documents = yaml.safe_load_all((ROOT / "deploy/kubernetes/raycluster.yaml").read_text())
+    (spec,) = (each["spec"] for each in documents if each["kind"] == "RayCluster")
+    assert f"ray=={spec['rayVersion']}" in (ROOT / "constraints.txt").read_text()
+    assert spec["headGroupSpec"]["rayStartParams"] == {"num-cpus": "0"}
+    found = {}
+    for group in spec["workerGroupSpecs"]:
+        limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
+        custom = json.loads(json.loads(group["rayStartParams"].get("resources", '"{}"')))
+        gpus = {"GPU": int(limits["nvidia.com/gpu"])} if "nvidia.com/gpu" in limits else {}
+        resources = {"CPU": int(limits["cpu"])} | gpus | custom
+        found[group["groupName"]] = group["minReplicas"], group["maxReplicas"], resources
+    assert found == {
+        name: (kind["min_workers"], kind["max_workers"], kind["resources"])
+        for name, kind in config["available_node_types"].items()
+        if name != "head"
+    }
 
 
 def test_nothing_is_open_but_ssh(config):

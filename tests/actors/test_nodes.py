@@ -1,5 +1,7 @@
 """Real clusters of several nodes on this machine, with logical GPUs."""
 
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import Future
@@ -17,6 +19,7 @@ from flray.environment import environment
 from flray.grid.plan import GB, Demand
 from flray.home import flray_home
 from flray.tracking.store import open_store, quiet_mlflow
+from tests.end_to_end.support import wait_for
 from tests.local import SMALL, simulate
 
 GPU_NODE = {"num_cpus": 4, "num_gpus": 1, "memory": 8 * GB}
@@ -194,6 +197,20 @@ def test_the_node_types_come_from_the_autoscaler(autoscaled, cluster):
     scaler.runners(1)
     assert requested() == {"GPU": 2, "crypto": 10}
     scaler.release()
+    assert requested() == {}
+
+    holds = "import ray, time; ray.init('{}'); from flray.actors.node_requests import NodeRequest\n"
+    holds += "NodeRequest().ask([{{'GPU': 1}}] * 4); print(flush=True); time.sleep(600)"
+    command = [sys.executable, "-c", holds.format(cluster.address)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as other_job:
+        other_job.stdout.readline()
+        scaler = Scaler(Resources(), demand)
+        scaler.runners(1)
+        assert requested() == {"GPU": 6, "crypto": 10}
+        other_job.kill()
+    wait_for(lambda: requested() == {"GPU": 2, "crypto": 10}, seconds=40)
+    scaler.release()
+    wait_for(lambda: not homes_of("Keeper"), seconds=40)
     assert requested() == {}
 
     report_node_types(gpu_nodes=2)

@@ -22,6 +22,11 @@ CHAINS = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _spans_of_any_size(monkeypatch):
+    monkeypatch.setattr(chain, "WORTH_A_SPAN", 0)
+
+
 def awkward(kind, count=15, width=200):
     updates = normal(count, width).float()
     if kind == "copies":

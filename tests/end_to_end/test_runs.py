@@ -108,6 +108,43 @@ def test_a_client_that_raises_fails_its_cell_and_a_killed_actor_changes_nothing(
     assert steps_of(store, survived.run_id) == [1, 2, 3]
 
 
+@pytest.mark.slow
+def test_a_fault_of_cuda_fails_its_cell_and_not_the_next():
+    grid = {"attack": [{"name": f"{PLUGINS}:SpoilsItsGpu", "faults": f} for f in (True, False)]}
+    results = flray.run(LIGHT | {"name": "cuda", "clients": SOME_ATTACK, "grid": grid})
+    assert [result.status for result in results] == ["failed", "finished"]
+
+
+SHARDED = {"model": {"name": "mlp", "hidden": 1600}, "clients": {"count": 7, "malicious": 0.2}}
+
+
+def test_a_killed_shard_changes_nothing(tmp_path):
+    gate = Gate(tmp_path, at=2)
+    values = SHARDED | {"attack": gate.attack, "defense": {"name": "krum", "steps": ["nnm"]}}
+    with ThreadPoolExecutor() as thread:
+        running = thread.submit(flray.run, LIGHT | values, ["resources.shards=2"])
+        gate.wait()
+        victim, _ = own_actors("ShardActor")
+        victim.kill()
+        gate.open()
+    assert running.result()[0].model_sha256 == simulate(**values).sha
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shards", [1, 3])
+def test_shard_actors_give_the_bits_of_the_server(shards):
+    rules = ["median", "trimmed_mean", "krum", "geometric_median"]
+    rules += [{"name": "trimmed_mean", "steps": ["nnm"]}, "dnc"]
+    job = (
+        LIGHT | SHARDED | {"name": f"shards-{shards}", "attack": "alie", "grid": {"defense": rules}}
+    )
+    results = flray.run(job, [f"resources.shards={shards}"])
+    expected = [simulate(**SHARDED, attack="alie", defense=rule).sha for rule in rules]
+    assert [result.model_sha256 for result in results] == expected
+    tags = [store_of().client.get_run(result.run_id).data.tags for result in results]
+    assert ["flray.shard_nodes" in each for each in tags] == [True] * 5 + [False]
+
+
 def test_a_killed_crypto_worker_changes_nothing(tmp_path):
     gate = Gate(tmp_path, at=2)
     values = {"clients": SOME_ATTACK, "attack": gate.attack, "encryption": "she"}

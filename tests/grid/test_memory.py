@@ -56,7 +56,7 @@ def test_no_built_in_keeps_more_than_it_states(kind, name):
         (["algorithm={name: fedprox, mu: 1e39}"], "float32 cannot hold"),
         (["training.batch_size=1000000000000000000000"], "training.batch_size: should be less"),
         ([*MANY, "defense=krum"], "defense: krum needs 480.0 GB"),
-        ([*MANY, "defense.steps=[nnm]"], "defense: nnm needs 480.4 GB"),
+        ([*MANY, "defense.steps=[nnm]"], "defense: nnm needs 480.0 GB"),
         ([*MANY, "attack=min_max", "clients.malicious=0.1"], "attack: min_max needs 480.0 GB"),
         (
             [

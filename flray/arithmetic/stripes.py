@@ -1,0 +1,118 @@
+"""Cuts a matrix into stripes of columns, which one process or several can work on.
+
+The stripes depend on the number of columns alone, a kernel sees one at a time, and their results
+are combined in order. So the bits are the same wherever the stripes lie.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flray.arithmetic import blocks
+
+LEAST_WIDTH = 1 << 15
+MOST_STRIPES = 64
+WORTH_THREADS = 1 << 21  # values
+
+Matrix = Any  # a tensor, or a `Remote`
+Kernel = Callable[..., Tensor]
+"""Takes a stripe, and perhaps those columns of a vector. It must pickle."""
+
+
+def stripes_of(length: int) -> list[slice]:
+    count = min(max(length // LEAST_WIDTH, 1), MOST_STRIPES)
+    starts = [length * stripe // count // 16 * 16 for stripe in range(count)]
+    return [slice(*ends) for ends in zip(starts, [*starts[1:], length], strict=True)]
+
+
+class Remote(ABC):
+    """A float32 matrix whose stripes lie in other processes."""
+
+    dtype, is_cpu = torch.float32, True
+    shape: tuple[int, int]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def new_empty(self, *shape: int) -> Tensor:
+        return torch.empty(shape, dtype=self.dtype)
+
+    @abstractmethod
+    def each(self, kernel: Kernel, vector: Tensor | None) -> Iterator[Tensor]:
+        """The kernel's result for each stripe, in order."""
+
+    @abstractmethod
+    def derived(self, kernel: Kernel, rows: int) -> "Remote":
+        """The matrix that the kernel makes of this one. Its stripes are made when they are read."""
+
+
+def each_stripe(matrix: Matrix, kernel: Kernel, vector: Tensor | None = None) -> Iterator[Tensor]:
+    if isinstance(matrix, Remote):
+        return matrix.each(kernel, vector)
+    stripes = stripes_of(matrix.shape[1]) if blocks.uses_numpy(matrix) else [slice(None)]
+
+    def run(columns: slice) -> Tensor:
+        return kernel(matrix[:, columns], *(() if vector is None else (vector[columns],)))
+
+    is_large = len(stripes) > 1 and matrix.numel() >= WORTH_THREADS
+    return blocks.in_threads(run, stripes) if is_large else map(run, stripes)
+
+
+def sum_stripes(matrix: Matrix, kernel: Kernel, vector: Tensor | None = None) -> Tensor:
+    parts = each_stripe(matrix, kernel, vector)
+    return sum(parts, start=next(parts))
+
+
+def join_stripes(matrix: Matrix, kernel: Kernel, *rows: int) -> Matrix:
+    """The results side by side. Several rows of a remote matrix stay where they are."""
+    if isinstance(matrix, Remote) and rows and rows[0] > 1:
+        return matrix.derived(kernel, rows[0])
+    return _gathered(matrix, kernel, *rows)
+
+
+def _gathered(matrix: Matrix, kernel: Kernel, *rows: int) -> Tensor:
+    joined, start = None, 0
+    for part in each_stripe(matrix, kernel):
+        if part.shape[-1] == matrix.shape[1]:
+            return part
+        joined = matrix.new_empty(*rows, matrix.shape[1]) if joined is None else joined
+        joined[..., start : start + part.shape[-1]] = part
+        start += part.shape[-1]
+    assert joined is not None
+    return joined
+
+
+def whole(matrix: Matrix) -> Tensor:
+    return _gathered(matrix, torch.clone, len(matrix)) if isinstance(matrix, Remote) else matrix
+
+
+def row_of(matrix: Matrix, row: int) -> Tensor:
+    if isinstance(matrix, Remote):
+        return _gathered(matrix, partial(torch.select, dim=0, index=row))
+    return matrix[row]
+
+
+def some_columns(matrix: Matrix, count: int) -> Tensor:
+    """About so many, spread evenly, on the CPU."""
+    kernel = partial(_every, step=max(matrix.shape[1] // count, 1))
+    return torch.cat(list(each_stripe(matrix, kernel)), dim=1).cpu()
+
+
+def _every(stripe: Tensor, step: int) -> Tensor:
+    return stripe[:, ::step]
+
+
+def are_equal(matrix: Matrix, pairs: list[tuple[int, int]]) -> np.ndarray:
+    """For each pair of rows."""
+    if not pairs:
+        return np.zeros(0, bool)
+    return sum_stripes(matrix, partial(_differ, pairs=pairs)).numpy() == 0
+
+
+def _differ(stripe: Tensor, pairs: list[tuple[int, int]]) -> Tensor:
+    return torch.tensor([int(not torch.equal(stripe[a], stripe[b])) for a, b in pairs])

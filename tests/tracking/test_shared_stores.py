@@ -1,0 +1,200 @@
+"""Stores that others share: an MLflow server behind a proxy, PostgreSQL, and S3."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import requests
+
+from flray.errors import InputError, StorageError
+from flray.service.processes import Daemon, answers
+from flray.tracking.store import ARTIFACT_ROOT, open_store, quiet_mlflow
+from tests.end_to_end.support import LIGHT, SOME_ATTACK, Command, Gate, steps_of, store_of, wait_for
+from tests.local import simulate
+from tests.tracking.tracked import grid_of, track, tracker_of
+
+pytestmark = pytest.mark.slow
+POSTGRES = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def mlflow(tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("server"), free_port()
+    command = [sys.executable, "-m", "mlflow", "server", "--workers=1", f"--port={port}"]
+    command += [f"--backend-store-uri=sqlite:///{folder}/db", f"--artifacts-destination={folder}/a"]
+    settings = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with Daemon("MLflow", command, settings) as server:
+        server.wait_until(lambda: answers(f"http://127.0.0.1:{port}/health"))
+        yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def behind_a_proxy(mlflow, home, verdict):
+    """`verdict(path, body)` is a status and a text in place of the server's, or None."""
+
+    class Proxy(BaseHTTPRequestHandler):
+        def relay(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if not (answer := verdict(self.path, body)):
+                headers = {"Content-Type": self.headers.get("Content-Type", "")}
+                reply = requests.request(
+                    self.command, mlflow + self.path, data=body, headers=headers
+                )
+                answer = reply.status_code, reply.content
+            self.send_response(answer[0])
+            self.send_header("Content-Length", str(len(answer[1])))
+            self.end_headers()
+            self.wfile.write(answer[1])
+
+        do_GET = do_POST = do_PUT = do_DELETE = do_PATCH = relay
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy, quiet_mlflow():
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        try:
+            yield open_store(home, f"http://127.0.0.1:{proxy.server_port}")
+        finally:
+            proxy.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("path", "answer"),
+    [
+        ("runs/create", (401, b"log in")),
+        ("runs/create", (403, b'{"detail": "Forbidden"}')),
+        ("mlflow-artifacts", (403, b"no")),
+    ],
+)
+def test_a_credential_that_may_not_write_is_refused_at_the_start(mlflow, tmp_path, path, answer):
+    with (
+        behind_a_proxy(mlflow, tmp_path, lambda asked, _: path in asked and answer) as store,
+        pytest.raises(InputError, match="refuses these credentials"),
+    ):
+        tracker_of(store, grid_of(tmp_path.name))
+
+
+def test_a_credential_that_expires_stops_the_grid_and_loses_nothing(mlflow, tmp_path):
+    refusal = [(401, b"expired")]
+    with behind_a_proxy(
+        mlflow, tmp_path, lambda path, _: "log-batch" in path and refusal[0]
+    ) as store:
+        with pytest.raises(StorageError, match="refuses these credentials"):
+            track(store, grid_of("expires"))
+        assert list(tmp_path.glob("spool/*/*/checkpoint-*"))
+
+
+def test_an_artifact_that_is_too_large_is_named_and_kept(mlflow, tmp_path, caplog):
+    def verdict(path, body):
+        return "partition.png" in path and (413, b"<html>nginx</html>")
+
+    with behind_a_proxy(mlflow, tmp_path, verdict) as store:
+        _, (result,) = track(store, grid_of("large"))
+        assert "clients.csv" in {each.path for each in store.client.list_artifacts(result.run_id)}
+    assert result.status == "finished"
+    assert "refuses the artifact partition.png" in caplog.text
+    assert (tmp_path / "too_large" / result.run_id / "partition.png").stat().st_size
+
+
+class Postgres:
+    """Debian's, with a cluster of its own. It refuses to run as root."""
+
+    def __init__(self, folder):
+        self._data, self._port = folder / "data", free_port()
+        self._user = "postgres" if os.getuid() == 0 else None
+        (password := folder / "password").write_text("secret")
+        if self._user:
+            shutil.chown(folder, self._user)
+        self._run(
+            "initdb", "-U", "flray", "-A", "scram-sha-256", f"--pwfile={password}", "--no-sync"
+        )
+        self.uri = f"postgresql://flray:secret@127.0.0.1:{self._port}/postgres"
+
+    def start(self):
+        options = f"-p {self._port} -h 127.0.0.1 -k {self._data}"
+        self._run("pg_ctl", "start", "-w", "-o", options, "-l", self._data / "log")
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "-m", "immediate")
+
+    def _run(self, program, *arguments):
+        command = [POSTGRES / program, "-D", self._data, *arguments]
+        subprocess.run(command, user=self._user, cwd="/", check=True, stdout=subprocess.DEVNULL)
+
+
+@pytest.fixture
+def postgres():
+    if not POSTGRES:
+        pytest.skip("PostgreSQL is not installed")
+    with tempfile.TemporaryDirectory() as folder:
+        (server := Postgres(Path(folder))).start()
+        try:
+            yield server
+        finally:
+            server.stop()
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    (server := ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)).start()
+    settings = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
+    settings |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "us-east-1"}
+    settings |= {
+        "MLFLOW_S3_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        ARTIFACT_ROOT: "s3://runs/flray",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    boto3.client("s3", endpoint_url=settings["MLFLOW_S3_ENDPOINT_URL"]).create_bucket(Bucket="runs")
+    yield
+    server.stop()
+
+
+def test_a_grid_outlasts_a_restart_of_postgresql_and_another_machine_reads_it_all(
+    postgres, bucket, tmp_path
+):
+    with (
+        quiet_mlflow(),
+        pytest.raises(InputError, match="password authentication failed") as raised,
+    ):
+        open_store(tmp_path, postgres.uri.replace("secret", "wrong"))
+    assert "wrong" not in str(raised.value)
+
+    gate = Gate(tmp_path, at=2)
+    values = {"clients": SOME_ATTACK, "attack": gate.attack}
+    job = LIGHT | values | {"grid": {"seed": [0, 1]}}
+    command = Command(tmp_path, job, MLFLOW_TRACKING_URI=postgres.uri)
+    gate.wait()
+    postgres.stop()
+    gate.open()
+    try:
+        wait_for(lambda: all(w in command.log.read_text() for w in ("not answer", "[2/2]")), 60)
+    finally:
+        postgres.start()
+    results = command.results()
+    assert [r["model_sha256"] for r in results] == [simulate(seed=s, **values).sha for s in (0, 1)]
+
+    elsewhere = store_of(tmp_path / "elsewhere", postgres.uri)
+    assert not (tmp_path / "home" / "artifacts").exists()
+    for result in results:
+        assert steps_of(elsewhere, result["run_id"]) == [1, 2, 3]
+        files = Path(elsewhere.client.download_artifacts(result["run_id"], "", tmp_path / "home"))
+        assert (files / "clients.csv").stat().st_size
+    assert "no report" not in command.log.read_text()
