@@ -72,7 +72,7 @@ def run(
 
         def sample() -> None:
             while watch and not ended.wait(1):
-                with suppress(psutil.Error, OSError):
+                with suppress(psutil.Error, OSError, KeyError):
                     timed.samples.append(_sample(process, watch, perf_counter() - start))
 
         threading.Thread(target=sample, daemon=True).start()

@@ -11,6 +11,7 @@ import boto3
 import yaml
 
 TAG = "flray-store"
+COPY_TAG = "flray-store-copy"
 GIGABYTES = 200
 PATIENT = {"Delay": 5, "MaxAttempts": 1440}
 
@@ -20,7 +21,7 @@ def attach(ec2: Any, cluster: str, instance: str) -> str:
     (head,) = ec2.describe_instances(InstanceIds=[instance])["Reservations"][0]["Instances"]
     zone = head["Placement"]["AvailabilityZone"]
     found = ec2.describe_volumes(Filters=[{"Name": f"tag:{TAG}", "Values": [cluster]}])["Volumes"]
-    volume = max(found, key=lambda each: each["CreateTime"], default=None)
+    volume = max(found, key=copy_number, default=None)
     if volume and any(each["InstanceId"] == instance for each in volume["Attachments"]):
         return volume["VolumeId"]
     if volume:  # the head before may still be shutting down
@@ -39,12 +40,18 @@ def make(ec2: Any, cluster: str, zone: str, elsewhere: dict[str, Any] | None) ->
         snapshot = ec2.create_snapshot(VolumeId=elsewhere["VolumeId"])["SnapshotId"]
         wait(ec2, "snapshot_completed", SnapshotIds=[snapshot])
         content = {"SnapshotId": snapshot}
-    tags = [{"ResourceType": "volume", "Tags": [{"Key": TAG, "Value": cluster}]}]
+    number = copy_number(elsewhere) + 1 if elsewhere else 0
+    named = [{"Key": TAG, "Value": cluster}, {"Key": COPY_TAG, "Value": str(number)}]
+    tags = [{"ResourceType": "volume", "Tags": named}]
     volume = ec2.create_volume(
         AvailabilityZone=zone, VolumeType="gp3", TagSpecifications=tags, **content
     )
     wait(ec2, "volume_available", VolumeIds=[volume["VolumeId"]])
     return volume
+
+
+def copy_number(volume: dict[str, Any]) -> int:
+    return next((int(tag["Value"]) for tag in volume["Tags"] if tag["Key"] == COPY_TAG), 0)
 
 
 def wait(ec2: Any, state: str, **which: list[str]) -> None:

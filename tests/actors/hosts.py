@@ -66,8 +66,8 @@ class Host:
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
         self.folder, inside = folder, f"ip -n {name}"
         shell(
-            f"ip netns add {name} && ip link add {name} type veth peer name eth0 netns {name} && "
-            f"ip link set {name} master br0 up && {inside} addr add {address}/24 dev eth0 && "
+            f"ip netns add {name} && ip link add name {name} type veth peer name eth0 netns {name} && "
+            f"ip link set dev {name} master br0 up && {inside} addr add {address}/24 dev eth0 && "
             f"{inside} link set eth0 up && {inside} link set lo up && "
             f"{inside} route add default via {LAPTOP}"
         )
@@ -160,7 +160,7 @@ def main(scratch):
     wait_for(lambda: LATE in living_nodes())
     (head.folder / "gate2").unlink()
     reach("gate4")
-    shell("ip link set first down")
+    shell("ip link set dev first down")
     (head.folder / "gate4").unlink()
     assert job.wait(timeout=300) == 0
     assert "lost a worker" in (scratch / "submit.log").read_text()

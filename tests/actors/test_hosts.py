@@ -11,7 +11,7 @@ ISOLATED = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "-
 
 @pytest.mark.slow
 def test_a_job_on_three_hosts_of_which_one_joins_late_and_one_is_cut_off(tmp_path):
-    trial = "ip link add br0 type bridge && ip link add a type veth peer name b"
+    trial = "ip link add br0 type bridge && ip link add v0 type veth peer name v1"
     allowed = subprocess.run([*ISOLATED, "sh", "-c", trial], capture_output=True, text=True)
     if allowed.returncode:
         pytest.skip(f"network namespaces are not allowed here: {allowed.stderr.strip()}")
