@@ -8,11 +8,9 @@ from contextlib import ExitStack, closing, contextmanager
 from os import PathLike
 from typing import Any
 
-import torch
-from threadpoolctl import threadpool_limits
-
 from flray.actors import startup
 from flray.actors.scaling import local_plan
+from flray.clients.numerics import as_in_a_worker
 from flray.config.job import load_job
 from flray.errors import InputError
 from flray.grid.cells import Grid, prepare
@@ -36,7 +34,7 @@ def run(
     on the cluster that `address` or RAY_ADDRESS names, else on an embedded one. Finished cells
     are skipped and broken ones resumed, unless `fresh`. Bad input raises `flray.InputError`.
     """
-    with messages_on_stderr() as console, quiet_mlflow(), _one_thread():
+    with messages_on_stderr() as console, quiet_mlflow(), as_in_a_worker():
         grid = prepare(load_job(config, [overrides] if isinstance(overrides, str) else overrides))
         display = Display(console, len(grid.cells))
         return _run_grid(grid, display, startup.cluster_address(address), fresh)
@@ -76,18 +74,6 @@ def _run_grid(grid: Grid, display: Display, address: str | None, fresh: bool) ->
                 return tracker.finish()
     except InputError as error:
         raise grid.job.locate(error) from None
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """The driver is a server too, and must compute what any other server would."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1):
-            yield
-    finally:
-        torch.set_num_threads(before)
 
 
 @contextmanager

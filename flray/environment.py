@@ -1,8 +1,12 @@
 """Settings that libraries read from the environment, changed inside a `with` block only."""
 
 import os
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+
+HOME_LOCK = threading.Lock()
+"""Held while HOME is not the user's, and by a thread that reads credentials from it."""
 
 
 @contextmanager

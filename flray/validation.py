@@ -21,6 +21,11 @@ def canonical(word: object) -> str:
     return "defense" if spelt == "defence" else spelt
 
 
+def canonical_word(value: Any) -> Any:
+    """For a key that takes a number too, whose error must quote it as it was given."""
+    return canonical(value) if isinstance(value, str) else value
+
+
 def validate(settings: type[SettingsT], values: Any, folder: Path) -> SettingsT:
     """An instance of `settings`, or an InputError whose key points at the first mistake."""
     if isinstance(values, settings):
@@ -44,6 +49,14 @@ def validate(settings: type[SettingsT], values: Any, folder: Path) -> SettingsT:
 
 def _explain(error: ValidationError) -> InputError:
     first = error.errors()[0]
+    if isinstance(first["input"], list):  # where a list is one choice, the fault is in an item
+        inner = (each for each in error.errors() if each["loc"][:1] == first["loc"][:1])
+        if item := next(
+            (e for e in inner if len(e["loc"]) > 2 and isinstance(e["loc"][-1], int)), None
+        ):
+            wanted_item = item["msg"].removeprefix("Input should ").split(", unable")[0]
+            problem = f"each item should {wanted_item}, but one is {reprlib.repr(item['input'])}."
+            return InputError(problem, str(first["loc"][0]))
     key = str(first["loc"][0]) if first["loc"] else ""
     cause = first.get("ctx", {}).get("error")
     if isinstance(cause, InputError):

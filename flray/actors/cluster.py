@@ -11,7 +11,8 @@ from typing import Any
 import yaml
 
 from flray.actors import machine, ray_internals
-from flray.grid.plan import GB, MOST_CRYPTO_WORKERS, ActorSize, Demand, Node, per_gpu
+from flray.grid.demand import GB, Demand, Node
+from flray.grid.plan import MOST_CRYPTO_WORKERS, ActorSize, per_gpu
 
 CRYPTO_RESOURCE = "crypto"
 WORKERS_SHARE = 0.7  # of the memory: Ray keeps the rest for its store

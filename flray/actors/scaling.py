@@ -7,7 +7,9 @@ from flray.actors import cluster
 from flray.actors.node_requests import NodeRequest
 from flray.config.schema import Resources
 from flray.grid import plan
-from flray.grid.plan import Demand, Node, Staffing
+from flray.grid.demand import Demand, Node
+from flray.grid.plan import Staffing
+from flray.grid.shard_plan import with_shards
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +17,7 @@ log = logging.getLogger(__name__)
 def local_plan(wanted: Resources, demand: Demand) -> str:
     """The plan for this machine in words, or an InputError. It starts nothing."""
     nodes = [cluster.this_machine()]
-    demand = plan.with_shards(wanted, demand, nodes)
+    demand = with_shards(wanted, demand, nodes)
     size = plan.actor_size(wanted, demand, nodes)
     return plan.describe(plan.staff(wanted, demand, size, nodes), demand, nodes)
 
@@ -72,5 +74,5 @@ class Scaler:
         return cluster.live_nodes(self._here) if self._is_connected else [self._here]
 
     def _fit_to(self, nodes: list[Node]) -> None:
-        self._demand = plan.with_shards(self._wanted, self._grids_demand, nodes)
+        self._demand = with_shards(self._wanted, self._grids_demand, nodes)
         self._size = plan.actor_size(self._wanted, self._demand, nodes)

@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from flray.actors import janitor, machine, ray_internals
-from flray.environment import environment
+from flray.environment import HOME_LOCK, environment
 from flray.errors import InputError, ServiceError
 
 log = logging.getLogger(__name__)
@@ -124,7 +124,7 @@ def _start(folder: Path) -> None:
     # Ray would start an idle process for each CPU, before flray knows how many it wants.
     settings = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
     settings |= users_token() | private_environment(folder)
-    with ray_internals.loopback_only(), environment(settings):
+    with HOME_LOCK, ray_internals.loopback_only(), environment(settings):
         for attempts_left in reversed(range(START_ATTEMPTS)):
             try:
                 ray.init("local", **options | ray_internals.keeping_files_in(folder))

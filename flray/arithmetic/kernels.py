@@ -31,10 +31,15 @@ def _in_range(squares: Tensor, updates: Matrix) -> Tensor:
 
 def finite_rows(updates: Tensor) -> Tensor:
     """Which rows hold neither NaN nor infinity, on the CPU."""
-    finite = updates.sum(dim=1).isfinite().cpu()
+    finite = sum_stripes(updates, _row_sums).isfinite()
     for row in (~finite).nonzero().flatten().tolist():  # the sum may merely have overflowed
         finite[row] = bool(updates[row].isfinite().all())
     return finite
+
+
+def _row_sums(stripe: Tensor) -> Tensor:
+    ones = beside(stripe.new_ones(1), stripe).repeat(stripe.shape[1])
+    return sum_blocks(stripe, lambda block, columns: block @ ones[columns], streams=True)
 
 
 def norms(updates: Matrix, centre: Tensor | None = None) -> Tensor:

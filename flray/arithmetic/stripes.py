@@ -81,7 +81,10 @@ def _gathered(matrix: Matrix, kernel: Kernel, *rows: int) -> Tensor:
         if part.shape[-1] == matrix.shape[1]:
             return part
         joined = matrix.new_empty(*rows, matrix.shape[1]) if joined is None else joined
-        joined[..., start : start + part.shape[-1]] = part
+        # Not by torch, whose threads would go on spinning beside ours.
+        blocks.beside(joined, joined)[..., start : start + part.shape[-1]] = blocks.beside(
+            part, joined
+        )
         start += part.shape[-1]
     assert joined is not None
     return joined

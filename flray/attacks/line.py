@@ -12,9 +12,9 @@ from torch import Tensor
 
 from flray.arithmetic import kernels
 from flray.defenses.base import Aggregate
-from flray.validation import canonical
+from flray.validation import canonical_word
 
-Search = Annotated[Literal["search"], BeforeValidator(canonical)]
+Search = Annotated[Literal["search"], BeforeValidator(canonical_word)]
 
 TRIES = 20
 FIRST_STEP = 10.0

@@ -1,8 +1,12 @@
-"""How torch computes on a GPU, where its defaults trade the same bits for speed."""
+"""The settings of torch that decide a result's bits."""
 
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
+from threadpoolctl import threadpool_limits
 
 GPU_NUMERICS = "tf32 off, deterministic algorithms on, cudnn benchmark off"
 """As a run's tag says it."""
@@ -16,3 +20,20 @@ def make_gpu_repeatable() -> None:
     # A user's model may have a layer with no deterministic form, and torch then names it.
     torch.use_deterministic_algorithms(True, warn_only=True)
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+
+
+@contextmanager
+def as_in_a_worker() -> Iterator[None]:
+    """The driver must compute what any other process would, whatever its caller has set."""
+    cpu: Any = torch.backends.mkldnn
+    wanted = [(each, "fp32_precision", "ieee") for each in (cpu.matmul, cpu.conv, cpu.rnn)]
+    with ExitStack() as restore, threadpool_limits(1):
+        restore.callback(torch.set_num_threads, torch.get_num_threads())
+        restore.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_num_threads(1)
+        torch.set_default_dtype(torch.float32)
+        for owner, name, value in [*wanted, (cpu, "enabled", True)]:
+            if getattr(owner, name) not in (value, "none"):
+                restore.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, value)
+        yield

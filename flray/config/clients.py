@@ -49,7 +49,7 @@ class Clients(Settings):
     @field_validator("attackers", mode="before")
     @classmethod
     def _a_count_or_ids(cls, value: Any) -> Any:
-        if isinstance(value, float) and 0 < value < 1:
+        if isinstance(value, float) and 0 < value <= 1:
             raise ValueError(f"is a count or a list of ids. For {value:g} use clients.malicious.")
         return value
 

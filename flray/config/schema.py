@@ -34,13 +34,13 @@ from flray.updates.base import Updates
 from flray.updates.encrypted import EncryptedUpdates
 from flray.updates.plain import PlainUpdates
 from flray.updates.summed import SummedUpdates
-from flray.validation import canonical, validate
+from flray.validation import canonical_word, validate
 
 FORMAT = 1
 MAX_ROUNDS = 1_000_000
 COMPARED_COHORT = 100  # up to here honest updates are kept, to compare the attackers' with
 
-Auto = Annotated[Literal["auto"], BeforeValidator(canonical)]
+Auto = Annotated[Literal["auto"], BeforeValidator(canonical_word)]
 
 
 def _section(settings: type[Settings]) -> BeforeValidator:

@@ -15,10 +15,10 @@ from flray.data.dataset import Dataset, Reading
 from flray.defenses.base import Rule
 from flray.defenses.steps.base import Step
 from flray.errors import InputError
+from flray.grid.demand import Demand
 from flray.grid.fitting import Fit, fit
 from flray.grid.footprint import Footprint, demand_of, measure_client_state
 from flray.grid.identity import cell_id, essence_id, setting_id, short_hash
-from flray.grid.plan import Demand
 from flray.grid.warnings import warnings_for
 from flray.simulation.setup import shards_of
 

@@ -14,8 +14,8 @@ from flray.component import Component, Need, Sizes
 from flray.config.schema import Config
 from flray.data.dataset import Dataset
 from flray.defenses.chain import needs_whole_matrix
+from flray.grid.demand import GB, Demand, Share
 from flray.grid.fitting import Fit
-from flray.grid.plan import GB, Demand, Share
 from flray.grid.work import work_of
 from flray.models.network import CPU, build_network
 from flray.randomness import stream

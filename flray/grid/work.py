@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from flray.config.schema import Config
 from flray.defenses.base import Defense
 from flray.defenses.steps.base import Step
+from flray.grid.demand import Work
 from flray.grid.fitting import Fit
-from flray.grid.plan import Work
 from flray.optimizers.base import ServerOptimizer
 from flray.updates.summed import SummedUpdates
 

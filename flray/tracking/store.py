@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from flray.environment import environment
+from flray.environment import HOME_LOCK, environment
 from flray.errors import InputError, StorageError
 from flray.tracking import blank_store
 
@@ -56,6 +56,12 @@ def tracking_uri(home: Path) -> str:
 def has_store(home: Path) -> bool:
     """False only if no run can have been stored."""
     return tracking_uri(home) != embedded_uri(home) or (home / EMBEDDED).exists()
+
+
+def with_credentials(uri: str, home: Path) -> AbstractContextManager[object]:
+    """They may lie under HOME, which is another while Ray starts. The embedded store has none."""
+    is_local = uri == embedded_uri(home) and not os.environ.get(ARTIFACT_ROOT)
+    return nullcontext() if is_local else HOME_LOCK
 
 
 def is_server(uri: str) -> bool:
@@ -153,9 +159,9 @@ def open_store(home: Path, uri: str | None = None) -> Store:
     logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
     uri = uri or tracking_uri(home)
     try:
-        _try_drivers(uri, home)
         home.mkdir(parents=True, exist_ok=True)
-        with FileLock(home / LOCK):
+        with with_credentials(uri, home), FileLock(home / LOCK):
+            _try_drivers(uri, home)
             if uri == embedded_uri(home):
                 blank_store.put_at(home / EMBEDDED)
             client = MlflowClient(uri)

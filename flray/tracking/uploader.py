@@ -8,7 +8,7 @@ from collections.abc import Callable
 from flray.errors import StorageError
 from flray.results import Result
 from flray.tracking.faults import explained, is_outage
-from flray.tracking.store import Store, without_password
+from flray.tracking.store import Store, with_credentials, without_password
 from flray.tracking.upload import Upload
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,8 @@ class Uploader:
     def _work(self) -> None:
         while not self._stop.wait(RETRY_SECONDS if self._down_since else PAUSE_SECONDS):
             try:
-                self._visit_all()
+                with with_credentials(self._store.uri, self._store.home):
+                    self._visit_all()
             except Exception as error:
                 if not is_outage(error, self._store):
                     self._error = explained(error, self._store)

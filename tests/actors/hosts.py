@@ -66,7 +66,8 @@ class Host:
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
         self.folder, inside = folder, f"ip -n {name}"
         shell(
-            f"ip netns add {name} && ip link add name {name} type veth peer name eth0 netns {name} && "
+            f"ip netns add {name} && "
+            f"ip link add name {name} type veth peer name eth0 netns {name} && "
             f"ip link set dev {name} master br0 up && {inside} addr add {address}/24 dev eth0 && "
             f"{inside} link set eth0 up && {inside} link set lo up && "
             f"{inside} route add default via {LAPTOP}"

@@ -11,12 +11,13 @@ import torch
 import flray
 from flray.actors import cluster, machine
 from flray.actors.scaling import local_plan
+from flray.clients.numerics import as_in_a_worker
 from flray.config.job import load_job
 from flray.config.schema import Resources
 from flray.errors import CellError, DeviceFault
 from flray.grid.cells import prepare
 from flray.simulation.failures import blame
-from tests.local import SMALL
+from tests.local import SMALL, simulate
 
 OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 11040). Please update."
 
@@ -112,3 +113,20 @@ def test_a_gpus_process_turns_off_what_would_change_its_bits():
         "b.cudnn.benchmark, torch.are_deterministic_algorithms_enabled())"
     )
     assert subprocess.check_output([sys.executable, "-c", program]) == b"False False False True\n"
+
+
+def test_the_callers_settings_of_torch_change_no_result_and_come_back():
+    values = {"model": "cnn", "rounds": 1, "training": {"steps": 1}, "clients": {"count": 2}}
+    wanted = simulate(**values).sha
+    torch.set_float32_matmul_precision("medium")
+    torch.set_default_dtype(torch.float64)
+    torch.backends.mkldnn.enabled = False
+    try:
+        with as_in_a_worker():
+            assert simulate(**values).sha == wanted
+        assert torch.get_float32_matmul_precision() == "medium"
+        assert (torch.get_default_dtype(), torch.backends.mkldnn.enabled) == (torch.float64, False)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        torch.set_default_dtype(torch.float32)
+        torch.backends.mkldnn.enabled = True

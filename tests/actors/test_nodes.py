@@ -16,7 +16,7 @@ from flray.actors.scaling import Scaler
 from flray.actors.startup import private_environment, private_folder
 from flray.config.schema import Resources
 from flray.environment import environment
-from flray.grid.plan import GB, Demand
+from flray.grid.demand import GB, Demand
 from flray.home import flray_home
 from flray.tracking.store import open_store, quiet_mlflow
 from tests.end_to_end.support import wait_for

@@ -10,8 +10,9 @@ from flray.config.schema import Resources
 from flray.errors import InputError
 from flray.grid import plan
 from flray.grid.cells import prepare
+from flray.grid.demand import GB, Demand, Node, Work
 from flray.grid.pace import Pace
-from flray.grid.plan import GB, ActorSize, Demand, Node
+from flray.grid.plan import ActorSize
 from tests.local import PLUGINS, SMALL
 
 DEMAND = Demand(
@@ -84,12 +85,12 @@ def test_what_an_actor_reserves(node, wanted, demand, size):
     ],
 )
 def test_cells_come_before_actors_and_a_short_round_gets_none(wanted, cells, useful, workers):
-    planned = runners([LAPTOP], wanted, cells=cells, work=plan.Work(False, useful))
+    planned = runners([LAPTOP], wanted, cells=cells, work=Work(False, useful))
     assert [(each.actors, each.trains) for each in planned] == [(n, True) for n in workers]
 
 
 def test_actors_that_are_asked_for_or_on_gpus_are_processes_of_their_own():
-    work = plan.Work(needs_actors=False)
+    work = Work(needs_actors=False)
     assert not runners([LAPTOP], {"actors": 1}, work=work)[0].trains
     assert not runners([GPU_A], work=work)[0].trains
 

@@ -29,6 +29,8 @@ def test_attackers_are_given_by_a_count_or_by_their_ids():
     [
         ({"attackers": 2, "malicious": 0.2}, "both say who attacks"),
         ({"attackers": 0.2}, "For 0.2 use clients.malicious"),
+        ({"attackers": 1.0}, "For 1 use clients.malicious"),
+        ({"attackers": [0, -1]}, "each item should be greater than or equal to 0, but one is -1"),
         ({"attackers": 11}, "includes them, is 10"),
         ({"attackers": [10]}, "ids are 0 to 9"),
         ({"attackers": [1, 1]}, "twice"),

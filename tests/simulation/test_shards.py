@@ -10,7 +10,8 @@ from flray.defenses import chain
 from flray.errors import InputError, WorkerLost
 from flray.grid import plan
 from flray.grid.cells import prepare
-from flray.grid.plan import GB, Node
+from flray.grid.demand import GB, Node
+from flray.grid.shard_plan import with_shards
 from flray.updates.shard_worker import ShardWorker
 from flray.workers import Reply
 from tests.local import EXAMPLES, PLUGINS, SMALL, pretending, simulate
@@ -108,12 +109,12 @@ def test_the_rules_that_need_the_whole_matrix():
     assert whole == {"dnc", "flame", "foolsgold", "robust_lr", "signguard"}
 
 
-def planned(nodes, shards="auto", **values):
+def planned(nodes, shards="auto", parallel_cells="auto", **values):
     """For 9 GB of updates."""
     data = SMALL["data"] | {"shape": [3, 32, 32], "classes": 10}
     job = {"data": data, "model": "resnet18", "clients": {"count": 200}, "defense": "median"}
-    wanted = Resources(shards=shards)
-    demand = plan.with_shards(wanted, prepare(load_job(job | values)).demand, nodes)
+    wanted = Resources(shards=shards, parallel_cells=parallel_cells)
+    demand = with_shards(wanted, prepare(load_job(job | values)).demand, nodes)
     return plan.staff(wanted, demand, plan.actor_size(wanted, demand, nodes), nodes)[0].shards
 
 
@@ -129,6 +130,8 @@ def test_auto_takes_as_few_shards_as_fit_and_none_if_the_server_has_room():
     assert len(planned(cluster(64, 8, 8, 8), shards=3)) == 3
     with pytest.raises(InputError, match="need 9.0 GB, which 64 shards cannot hold"):
         planned(cluster(8, 4, 4))
+    with pytest.raises(InputError, match="parallel_cells: wants 2 cells whose updates need 9.0 GB"):
+        planned(cluster(8, 8, 8), parallel_cells=2, grid={"seed": [0, 1]})
 
 
 def test_a_rule_that_reads_the_whole_matrix_gets_it_where_it_fits():

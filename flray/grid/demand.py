@@ -1,0 +1,94 @@
+"""What a grid needs and what a node has: the terms of a plan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from flray.config.schema import Resources
+
+GB = 1e9
+SERVER_MEMORY = 0.5 * GB
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    id: str = ""
+    cpus: float
+    gpus: float = 0
+    memory: float
+    gpu_memory: float = 16 * GB
+    """Of one GPU. Ray does not report it, so a remote one counts as the smallest common card."""
+    for_crypto: bool = False
+    has_driver: bool = False
+    gpu_problem: str = ""
+    """Why GPUs that it has are not counted."""
+
+
+class Share(NamedTuple):
+    """One component's part of a cell's memory."""
+
+    key: str
+    title: str
+    kept: float
+    memory: float
+    """In all: what it keeps, the checkpoints of that, and what it works with."""
+
+
+class Work(NamedTuple):
+    """What a grid's rounds are like."""
+
+    needs_actors: bool = True
+    """Otherwise a runner on CPUs may play clients in its own process."""
+    useful_workers: int = 1
+    """More would spend as long on calls as they save."""
+    suits_driver: bool = False
+    """The driver may be such a runner."""
+    has_plugins: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demand:
+    """The most that any cell of a grid needs."""
+
+    cells: int
+    clients: int
+    per_round: int
+    encrypted: bool
+    actor_memory: float
+    gpu_memory: float
+    round_memory: float
+    """For the updates that a round holds at once."""
+    shares: tuple[Share, ...] = ()
+    work: Work = Work()
+    sharded: "Demand | None" = None
+    """The demand if shards hold the updates, where that is possible for any cell."""
+    matrix_memory: float = 0
+    """What the shards hold together."""
+    stripes: int = 1
+    shards: int = 0
+    unshardable: str = ""
+    """Why the cell with the largest round cannot leave all its updates to shards."""
+
+    @property
+    def runner_memory(self) -> float:
+        return self.round_memory + sum(share.memory for share in self.shares)
+
+
+def insisted(wanted: Resources, demand: Demand) -> tuple[int, int]:
+    """The actors of a runner, and the runners, that the user insists on."""
+    actors, runners = (1 if n == "auto" else n for n in (wanted.actors, wanted.parallel_cells))
+    return min(actors, demand.clients), min(runners, demand.cells)
+
+
+def describe_nodes(nodes: Sequence[Node]) -> str:
+    cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
+    memory = sum(node.memory for node in nodes) / GB
+    return f"{counted(cpus, 'CPU')}, {counted(gpus, 'GPU')} and {memory:.0f} GB"
+
+
+def in_words(memory: float) -> str:
+    return f"{memory / GB:,.1f} GB" if memory >= GB else f"{max(memory / 1e6, 0.1):.1f} MB"
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:g} {noun}{'' if number == 1 else 's'}"
