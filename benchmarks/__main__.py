@@ -14,7 +14,7 @@ PARTS = ["grids", "rounds", "start", "release", "aggregation", "encryption", "dr
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", help=f"{', '.join(PARTS)}, cross_check, lml_step or gpu"
+        "parts", nargs="*", help=f"{', '.join(PARTS)}, or cross_check, lml_step or gpu"
     )
     parser.add_argument("--mnist", type=Path, help="the folder that holds MNIST/raw")
     parser.add_argument("--repeats", type=int, default=3, help="of each run in `rounds`")

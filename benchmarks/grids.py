@@ -6,7 +6,12 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from time import perf_counter
 from typing import Any
+
+import torch
+from torch.nn.functional import cross_entropy
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from benchmarks import peers
 from benchmarks.timing import WARM_UP_ROUNDS, Timed, run, run_flray
@@ -113,14 +118,41 @@ def _named(name: str) -> dict[str, Any]:
     return {"name": name, "parameters": {}}
 
 
+def bare_seconds(model: str, root: Path) -> float:
+    """A round of a plain PyTorch loop on one core: the honest gradients and their mean, no more."""
+    torch.set_num_threads(1)
+    data = registry.build("data", {"name": "mnist", "root": str(root)}, root).dataset()
+    module = registry.build("model", MODELS[model][0], root).build(data.shape)
+    x, y = data.train(torch.device("cpu")).take(slice(10_000))
+    parameters, seconds = list(module.parameters()), []
+    momenta = torch.zeros(HONEST, len(parameters_to_vector(parameters)))
+    for _ in range(40):
+        start = perf_counter()
+        for momentum in momenta:
+            rows = torch.randint(len(y), (25,))
+            gradients = torch.autograd.grad(cross_entropy(module(x[rows]), y[rows]), parameters)
+            momentum.lerp_(parameters_to_vector(gradients), 0.1)
+        with torch.no_grad():
+            moved = parameters_to_vector(parameters) - 0.1 * momenta.mean(dim=0)
+            vector_to_parameters(moved, parameters)
+        seconds.append(perf_counter() - start)
+    return fmean(seconds[WARM_UP_ROUNDS:])
+
+
+def flray_seconds(work: Work, rounds: int, scratch: Path) -> float:
+    cells = work.by_flray(rounds, scratch).cells
+    return fmean(fmean(cell["round_seconds"][WARM_UP_ROUNDS:-1]) for cell in cells)
+
+
 def compare_rounds(title: str, root: Path, scratch: Path) -> None:
     """One cell with all the cores, and then a cell on each core."""
     (model, attack, rule), (ours, theirs) = title.split("-"), ROUNDS[title]
     seconds = []
     for cells in (1, CORES):
         work = Work(root, model, [attack], [rule], [2], seeds=cells)
-        timed = work.by_flray(ours, scratch).cells
-        flray = fmean(fmean(cell["round_seconds"][WARM_UP_ROUNDS:-1]) for cell in timed)
+        flray = flray_seconds(work, ours, scratch)
+        if cells == 1:
+            print(f"{title:<20}{bare_seconds(model, work.root) / flray:.0%} of a bare loop's speed")
         byzfl = fmean(cell["seconds"] for cell in work.by_byzfl(theirs, cells, scratch).cells)
         seconds.append((flray / cells, byzfl / theirs / cells))
         print(
