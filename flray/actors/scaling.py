@@ -4,7 +4,6 @@ import logging
 from dataclasses import replace
 
 from flray.actors import cluster
-from flray.actors.node_requests import NodeRequest
 from flray.config.schema import Resources
 from flray.grid import plan
 from flray.grid.demand import Demand, Node
@@ -28,6 +27,8 @@ class Scaler:
 
         Until `connect` it plans for this machine, with no Ray.
         """
+        from flray.actors.node_requests import NodeRequest  # `check` needs no Ray
+
         self._wanted, self._grids_demand, self._here = wanted, demand, cluster.this_machine()
         self._ids: list[str] = []
         self._sizes: list[tuple[float, float]] = []
