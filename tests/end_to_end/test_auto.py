@@ -2,11 +2,13 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
 
-from tests.end_to_end.support import LIGHT, Command, any_alive, store_of
+from tests.end_to_end.support import LIGHT, Command, store_of
 from tests.local import SMALL, simulate
 
 AUTO = SMALL | {"tracking": {"save_model": False}}
@@ -17,13 +19,13 @@ pytestmark = pytest.mark.skipif(os.cpu_count() < 2, reason="one CPU leaves nothi
 def run_and_watch(folder, job):
     """The results, whether a Ray was started, and the log."""
     command, names = Command(folder, job, CUDA_VISIBLE_DEVICES=""), set()
-    while any_alive([command.process.pid]):
-        children = psutil.Process(command.process.pid).children()
-        names |= {
-            child.info["name"] for child in psutil.process_iter(["name"]) if child in children
-        }
-        time.sleep(0.1)
-    return command.results(), "raylet" in names, command.log.read_text()
+    with ThreadPoolExecutor(1) as thread:
+        results = thread.submit(command.results)
+        while not results.done():
+            with suppress(psutil.NoSuchProcess):
+                names |= {child.name() for child in psutil.Process(command.process.pid).children()}
+            time.sleep(0.1)
+    return results.result(), "raylet" in names, command.log.read_text()
 
 
 def test_neither_a_small_grid_nor_a_finished_one_starts_ray(tmp_path):
