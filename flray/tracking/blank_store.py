@@ -32,15 +32,12 @@ def made_meanwhile() -> Iterator[None]:
 
 def put_at(path: Path) -> None:
     """If one is being made and none is there. The caller holds the home's lock."""
+    from flray.tracking.spool import write_atomically  # it imports torch
+
     if _makers and not path.exists():
         content = _makers[0].communicate()[0]
         if not _makers[0].returncode:
-            partial = path.with_suffix(".partial")
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
+            write_atomically(path, content)
 
 
 def main() -> None:
