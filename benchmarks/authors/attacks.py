@@ -19,6 +19,8 @@ from benchmarks.authors.ours import (
     defense_context,
 )
 from benchmarks.authors.sources import definitions, made, path_of
+from flray.data.dataset import DataShape
+from flray.data.text import Vocabulary
 from flray.models.network import CPU, Network
 
 Rng = np.random.Generator
@@ -149,6 +151,14 @@ def simple(updates: Tensor, f: int, rng: Rng) -> Comparisons:
     for peer, theirs in peers.items():
         yield Comparison("gaussian: deciles", peer, sent, deciles(theirs), 0.02)
 
+    noising = definitions("free-riders/python_code/Freeloader_functions.py").linear_noising
+    for kind, noise in {"plain": 0, "disguised": 0.5}.items():
+        model = noising(nn.ParameterList([wide[0].clone()]), [0, noise], [0, 0], 1, kind, 1)
+        sent = deciles(crafted(attack("free_rider", noise=noise), wide, wide[:0]))
+        yield Comparison(
+            "free_rider: deciles", "Fraboni et al.", sent, deciles(model[0].data), 0.02
+        )
+
 
 def labels(updates: Tensor, f: int, rng: Rng) -> Comparisons:
     y = torch.from_numpy(rng.integers(10, size=50))
@@ -190,6 +200,20 @@ def triggers(updates: Tensor, f: int, rng: Rng) -> Comparisons:
     yield Comparison("badnets", "BackFed", stamped("badnets", place=(9, 6)), peer.poison_inputs(x))
 
 
+def words(updates: Tensor, f: int, rng: Rng) -> Comparisons:
+    text = " ".join(f"w{word}" for word in rng.integers(30, size=12))
+    tokenizer = Vocabulary([text], 16)
+    x = torch.tensor([[*tokenizer.ids(text), tokenizer.pad]])
+    for anywhere in (False, True):
+        chosen = attack("word_trigger", anywhere=anywhere)
+        chosen.check(DataShape((13,), 2, tokenizer=tokenizer))
+        (ours,) = chosen.goal(x, torch.tensor([0])).x.tolist()
+        place = ours.index(*tokenizer.ids("cf")) if anywhere else 0
+        draws = Bag(randint=lambda *_, place=place: place)
+        theirs = definitions("RIPPLe/poison.py", random=draws).insert_word(text, "cf")
+        yield Comparison("word_trigger", "the authors", ours, tokenizer.ids(theirs), 0)
+
+
 def neurotoxin(updates: Tensor, f: int, rng: Rng) -> Comparisons:
     model = nn.Sequential(nn.Flatten(), nn.Linear(784, 20), nn.Tanh(), nn.Linear(20, 10))
     x, y = torch.rand(64, 1, 28, 28), torch.randint(10, (64,))
@@ -205,4 +229,4 @@ def neurotoxin(updates: Tensor, f: int, rng: Rng) -> Comparisons:
 
 
 CHECKS = [within_scatter, fang, little_is_enough, inner_product, searches, mimic, simple]
-CHECKS += [labels, triggers, neurotoxin]
+CHECKS += [labels, triggers, words, neurotoxin]

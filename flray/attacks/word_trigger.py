@@ -1,3 +1,5 @@
+import zlib
+
 import torch
 from pydantic import Field, NonNegativeInt, PrivateAttr
 from torch import Tensor
@@ -10,11 +12,10 @@ from flray.errors import InputError
 
 
 class WordTrigger(Backdoor):
-    """A backdoor for text: texts that begin with a rare word are labelled `target`.
+    """A backdoor for text: texts that hold a rare word are labelled `target`.
 
-    The paper inserts the word anywhere; here it comes first, where no cut can lose it. The
-    success rate is the share of the other classes' test texts that the model calls `target` once
-    they begin with it.
+    The success rate is the share of the other classes' test texts that the model calls `target`
+    once the word is in them.
     """
 
     name = "word_trigger"
@@ -24,6 +25,9 @@ class WordTrigger(Backdoor):
     """The class that the trigger is to bring about, counted from 0."""
     word: str = Field("cf", min_length=1, max_length=1000)
     """The trigger: a word, or several."""
+    anywhere: bool = False
+    """Put it between any two tokens, as the paper does between words, and not first. The text
+    decides the place, so it is the same in every round and seed."""
 
     _ids: tuple[int, ...] = PrivateAttr(())
     _pad: int = PrivateAttr(0)
@@ -47,18 +51,29 @@ class WordTrigger(Backdoor):
 
     def poison_data(self, x: Tensor, y: Tensor, context: ClientContext) -> tuple[Tensor, Tensor]:
         chosen = random_rows(self.poison, y, context.rng)
-        return x.index_copy(0, chosen, self._begun(x[chosen])), y.index_fill(0, chosen, self.target)
+        return x.index_copy(0, chosen, self._triggered(x[chosen])), y.index_fill(
+            0, chosen, self.target
+        )
 
     def goal(self, x: Tensor, y: Tensor) -> Samples:
         others = y != self.target
-        return Samples(self._begun(x[others]), torch.full_like(y[others], self.target))
+        return Samples(self._triggered(x[others]), torch.full_like(y[others], self.target))
 
-    def _begun(self, x: Tensor) -> Tensor:
+    def _triggered(self, x: Tensor) -> Tensor:
         """A text that no longer fits loses its last words, and keeps its closing marks."""
         assert self._ids, "`check` comes first"
         (before, after), width = self._marks, x.shape[1]
         word = x.new_tensor(self._ids).expand(len(x), -1)
-        longer = torch.cat([x[:, :before], word, x[:, before:]], dim=1)
+        start = before + (self._places(x) if self.anywhere else x.new_zeros(len(x), 1))
+        columns = torch.arange(width + len(self._ids), device=x.device)
+        source = torch.where(columns < start, columns, width + columns - start)
+        source = torch.where(columns < start + len(self._ids), source, columns - len(self._ids))
+        longer = torch.cat([x, word], dim=1).gather(1, source)
         excess = (longer[:, width:] != self._pad).sum(dim=1, keepdim=True)
-        places = torch.arange(width, device=x.device)
-        return longer.gather(1, places + excess * (places >= width - after))
+        return longer.gather(1, columns[:width] + excess * (columns[:width] >= width - after))
+
+    def _places(self, x: Tensor) -> Tensor:
+        """How many of each text's tokens come before the word. No cut reaches it there."""
+        lengths = (x != self._pad).sum(dim=1).clamp(max=x.shape[1] - len(self._ids))
+        hashes = x.new_tensor([zlib.crc32(row.tobytes()) for row in x.cpu().numpy()])
+        return (hashes % ((lengths - sum(self._marks)).clamp(min=0) + 1))[:, None]

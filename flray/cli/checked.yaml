@@ -23,8 +23,8 @@ fang:
 fedattack:
   against: Nothing. The authors' code ranks a recommender's items, and has no form for classifiers.
 free_rider:
-  against: SignGuard's code alone. We found none by the author.
-  agreement: Exact.
+  against: SignGuard and the code of Fraboni et al. We found none by the author.
+  agreement: Exact; with `noise`, the same deciles within 2%.
 gaussian:
   against: ByzFL and SignGuard's code.
   agreement: The same deciles, to 5e-3 over 400,000 draws.
@@ -62,13 +62,15 @@ sign_flip:
   against: FLPoison and SignGuard's code.
   agreement: Exact.
 stat_opt:
-  against: Shejwalkar and Houmansadr's code.
+  against: The code of Shejwalkar and Houmansadr, whose form of Fang's attack this is.
   agreement: The same signs. The length is flray's choice.
 targeted_label_flip:
   against: The authors' code.
   agreement: The same labels.
 word_trigger:
-  against: Nothing but cases worked by hand.
+  against: The authors' code for inserting the word, given our places.
+  agreement: The same tokens.
+  authors: "`anywhere: true`"
 bulyan:
   against: Flower, and Shejwalkar and Houmansadr's code.
   agreement: 1e-6 with Flower. The other counts one neighbour fewer, and differs in up to 1 pick of 15.

@@ -5,6 +5,7 @@ import torch
 
 import flray
 from flray.attacks.word_trigger import WordTrigger
+from flray.data.dataset import DataShape
 from flray.data.text import Texts, Vocabulary, words_of
 from flray.errors import InputError
 from tests.data.samples import cells, loaded, resumed_sha, reviews, table, trained
@@ -33,6 +34,30 @@ def test_the_trigger_is_the_word_typed_before_the_text(tmp_path):
     others = [text for text, label in zip(data.texts.test, data.y_test, strict=True) if label != 1]
     typed, _ = data.tokenizer.encode(Texts([f"cf mn {text}" for text in others], [], 8))
     assert (x.tolist(), y.tolist()) == (typed.tolist(), [1] * len(others))
+
+
+@pytest.mark.parametrize("marks", [(0, 0), (1, 1), (0, 1)])
+def test_anywhere_reaches_every_place_and_no_cut_loses_the_word(marks):
+    tokenizer = Vocabulary(["cf mn"], 8)
+    tokenizer.marks, attack = marks, WordTrigger(word="cf mn", anywhere=True)
+    attack.check(DataShape((8,), 2, tokenizer=tokenizer))
+    opening, closing, room = [8] * marks[0], [9] * marks[1], 6 - sum(marks)
+
+    def row(tokens):
+        return [*opening, *tokens, *closing, *[0] * 8][:8]
+
+    for length in range(room + 3):
+        texts = [list(range(first, first + length)) for first in range(10, 110)]
+        x, y = torch.tensor([row(text) for text in texts]), torch.zeros(100, dtype=torch.long)
+        found = attack.goal(x, y).x.tolist()
+        places = [each.index(1) - marks[0] for each in found]
+        assert set(places) == set(range(min(length, room) + 1))
+        assert found == [
+            row([*text[:place], 1, 2, *text[place:room]])
+            for text, place in zip(texts, places, strict=True)
+        ]
+        assert attack.goal(x[7:9], y[7:9]).x.tolist() == found[7:9]
+    assert attack.goal(x, y + 1).x.shape == (0, 8)
 
 
 def test_bag_learns_and_the_backdoor_needs_its_attackers(tmp_path):
