@@ -5,26 +5,19 @@ import time
 from typing import Any
 
 import pandas as pd
-import torch
 
+from benchmarks.in_process import in_process
 from benchmarks.replication.output import print_table
 from flray.clients.numerics import as_in_a_worker
-from flray.clients.worker import ClientWorker
 from flray.config.job import load_job
-from flray.crypto.worker import CryptoWorker
 from flray.grid.cells import Cell, prepare
-from flray.simulation.loop import Simulation
-from flray.simulation.setup import Setup, shards_of
-from flray.workers import InProcess
 
 
 def measure(cell: Cell) -> dict[str, Any]:
     """In percent."""
-    config, worker = cell.config, ClientWorker(torch.device("cpu"))
-    setup = Setup(config, cell.dataset, shards_of(config, cell.dataset))
+    config = cell.config
     with as_in_a_worker():
-        worker.load(config, cell.dataset, setup.shards)
-        simulation = Simulation(setup, InProcess(worker), InProcess(CryptoWorker()))
+        _, simulation = in_process(config, cell.dataset)
         rounds = pd.DataFrame(progress.record["metrics"] for progress in simulation.run())
     last = rounds.iloc[-1]
     found = {"accuracy": last["accuracy"], "success": last.get("success_rate")}
@@ -45,7 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.methods", description=__doc__)
     parser.add_argument("job", nargs="+", help="the file, and then any key=value")
     file, *overrides = parser.parse_args().job
-    cells = prepare(load_job(file, overrides)).cells
+    cells = [cell for cell in prepare(load_job(file, overrides)).cells if not cell.obstacle]
     scores = pd.DataFrame(map(measure, cells))
     groups = [" ".join(w for w in cell.label.split() if "seed=" not in w) for cell in cells]
     by_seed = scores.groupby(groups, sort=False)

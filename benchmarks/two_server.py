@@ -7,16 +7,11 @@ from statistics import median
 from time import process_time
 from typing import Any
 
+from benchmarks.in_process import in_process
 from benchmarks.timing import run_flray
 from flray.clients.numerics import as_in_a_worker
-from flray.clients.worker import ClientWorker
 from flray.config.job import load_job
 from flray.config.schema import Config
-from flray.crypto.worker import CryptoWorker
-from flray.models.network import CPU
-from flray.simulation.loop import Simulation
-from flray.simulation.setup import Setup, shards_of
-from flray.workers import InProcess
 
 TRAINING = {"10-steps": {"steps": 10}, "1-epoch": {"epochs": 1}}
 SCHEMES = ("none", "two_server")
@@ -44,9 +39,8 @@ def in_one_process(configs: list[Config], rounds: int) -> list[float]:
     seconds: list[list[float]] = [[] for _ in configs]
     with as_in_a_worker():
         for config in configs:
-            setup, worker = Setup(config, dataset, shards_of(config, dataset)), ClientWorker(CPU)
-            worker.load(config, dataset, setup.shards)
-            runs.append(Simulation(setup, InProcess(worker), InProcess(CryptoWorker())).run())
+            _, simulation = in_process(config, dataset)
+            runs.append(simulation.run())
         for _ in range(rounds):
             for run, own in zip(runs, seconds, strict=True):
                 start = process_time()

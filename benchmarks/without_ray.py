@@ -1,7 +1,7 @@
 """Runs a job's cells with no Ray and no MLflow, several at once, on a machine that has only torch.
 
-Each finished cell is a line of JSON: its axes, its curves and its final hash. A cell that the file
-holds already is left out.
+Each finished cell is a line of JSON: its id, its axes, its curves and its final hash. A cell that
+the file holds already is left out.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import gc
 import json
 import multiprocessing
 import os
+import sys
 import time
 import traceback
 from contextlib import nullcontext
@@ -19,39 +20,42 @@ from typing import Any
 import torch
 
 from benchmarks.convolutions import fast_convolutions
+from benchmarks.in_process import in_process
 from flray.arithmetic.blocks import threads
 from flray.clients.numerics import as_in_a_worker
-from flray.clients.worker import ClientWorker
-from flray.config.expansion import Variant
 from flray.config.job import load_job
 from flray.config.labels import value_label
-from flray.crypto.worker import CryptoWorker
-from flray.simulation.loop import Simulation
-from flray.simulation.setup import Setup, shards_of
-from flray.workers import InProcess
+from flray.grid.cells import Cell, prepare
 
 CURVES = ("accuracy", "f1", "success_rate", "attackers/accepted", "clipped_values")
 CURVES += ("attackers/norm", "honest/norm")
 
 
 @cache
-def _variants(job: tuple[str, ...]) -> list[Variant]:
-    return load_job(job[0], job[1:]).variants
+def cells_of(job: tuple[str, ...]) -> list[Cell]:
+    return [cell for cell in prepare(load_job(job[0], job[1:])).cells if not cell.obstacle]
 
 
-def _axes(variant: Variant) -> dict[str, str]:
-    return {axis: value_label(value) for axis, value in variant.coordinates.items()}
+def _axes(cell: Cell) -> dict[str, str]:
+    axes = {axis: value_label(value) for axis, value in cell.coordinates.items()}
+    return axes | {"seed": str(cell.config.seed)}
+
+
+def unfinished(cells: list[Cell], lines: list[dict[str, Any]]) -> list[int]:
+    """Tables tell a file's cells apart by their axes, so these must stand for one setting."""
+    ids = {frozenset(line["cell"].items()): line.get("id") for line in lines}
+    for cell in cells:
+        if ids.get(frozenset(_axes(cell).items()), cell.id) != cell.id:
+            sys.exit(f"The file has '{cell.label}' from other settings or code. Use another --out.")
+    done = set(ids.values())
+    return [index for index, cell in enumerate(cells) if cell.id not in done]
 
 
 def run_cell(task: tuple[tuple[str, ...], int, str]) -> dict[str, Any]:
     job, index, device = task
-    variant, start = _variants(job)[index], time.monotonic()
-    config, worker = variant.config, ClientWorker(torch.device(device))
-    dataset = config.data.dataset()
-    setup = Setup(config, dataset, shards_of(config, dataset))
+    cell, start = cells_of(job)[index], time.monotonic()
     with as_in_a_worker():
-        device_name = worker.load(config, dataset, setup.shards)
-        simulation = Simulation(setup, InProcess(worker), InProcess(CryptoWorker()))
+        _, simulation = in_process(cell.config, cell.dataset, torch.device(device))
         records = [progress.record for progress in simulation.run()]
     curves = {
         name: {r["round"]: round(r["metrics"][name], 5) for r in records if name in r["metrics"]}
@@ -59,8 +63,9 @@ def run_cell(task: tuple[tuple[str, ...], int, str]) -> dict[str, Any]:
     }
     phases = {name for record in records for name in record["metrics"] if "seconds/" in name}
     return {
-        "cell": _axes(variant),
-        "device": device_name,
+        "id": cell.id,
+        "cell": _axes(cell),
+        "device": device if device == "cpu" else torch.cuda.get_device_name(device),
         "curves": {name: curve for name, curve in curves.items() if curve},
         "model_sha256": records[-1]["final"]["model_sha256"],
         "seconds": time.monotonic() - start,
@@ -86,20 +91,18 @@ def main() -> None:
     parser.add_argument("--kernels", action="store_true", help="use benchmarks/convolutions")
     options = parser.parse_args()
     threads.set(max(len(os.sched_getaffinity(0)) // options.processes, 1))
+    # A fork hangs in torch if the parent has started its threads.
+    torch.set_num_threads(1)
     job = tuple(options.job)
     with options.out.open("a+") as out, fast_convolutions() if options.kernels else nullcontext():
         out.seek(0)
-        done = [json.loads(line)["cell"] for line in out]
-        tasks = [
-            (job, index, options.device)
-            for index, variant in enumerate(_variants(job))
-            if _axes(variant) not in done and not variant.config.obstacle()
-        ]
+        waiting = unfinished(cells_of(job), [json.loads(line) for line in out])
+        tasks = [(job, index, options.device) for index in waiting]
         gc.freeze()
         # Nothing here has touched the GPU yet, so a fork is safe, and saves each the imports.
         with multiprocessing.get_context("fork").Pool(options.processes) as pool:
             for cell in filter(None, pool.imap_unordered(try_cell, tasks)):
-                print(json.dumps(cell), file=out, flush=True)
+                print(json.dumps(cell | {"kernels": options.kernels}), file=out, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Faster CPU arithmetic for `cnn` and `cnn2`, for long grids. It needs g++ and AVX2.
 
-The layers compute what torch's do, up to rounding, and draw no random numbers.
+The layers compute what torch's do, up to rounding, and draw no random numbers. Rounding can tip a
+ReLU whose input is exactly 0, as on a blank background while the biases are still 0.
 """
 
 import ctypes

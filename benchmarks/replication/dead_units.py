@@ -4,21 +4,15 @@ import sys
 
 import torch
 
-from flray.clients.worker import ClientWorker
+from benchmarks.in_process import in_process
 from flray.config.job import load_job
 from flray.config.schema import Config
-from flray.crypto.worker import CryptoWorker
 from flray.data.dataset import Dataset
 from flray.models.network import CPU
-from flray.simulation.loop import Simulation
-from flray.simulation.setup import Setup, shards_of
-from flray.workers import InProcess
 
 
 def dead_units(config: Config, dataset: Dataset) -> int:
-    setup, worker = Setup(config, dataset, shards_of(config, dataset)), ClientWorker(CPU)
-    worker.load(config, dataset, setup.shards)
-    simulation = Simulation(setup, InProcess(worker), InProcess(CryptoWorker()))
+    setup, simulation = in_process(config, dataset)
     for _ in simulation.run():
         pass
     network = setup.network()

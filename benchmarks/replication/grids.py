@@ -3,6 +3,7 @@
 import json
 import sys
 import tempfile
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,7 +74,10 @@ def curves(name: str, files: list[Path], metric: str = "accuracy") -> pd.DataFra
     """A score by round, from the experiment or else from files of `benchmarks.without_ray`."""
     if not files:
         return flray.load(name).curves(metric).drop(columns="metric")
-    cells = (json.loads(line) for file in files for line in file.read_text().splitlines())
+    cells = [json.loads(line) for file in files for line in file.read_text().splitlines()]
+    for axes, count in Counter(frozenset(each["cell"].items()) for each in cells).items():
+        if count > 1:
+            sys.exit(f"The files have {count} runs of {dict(sorted(axes))}. Keep one of them.")
     return pd.DataFrame(
         each["cell"] | {"round": int(round), "value": value}
         for each in cells

@@ -1,5 +1,6 @@
 """The label attack paper: its grid, and the two sweeps."""
 
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -16,6 +17,7 @@ CELL = ["attack", "defense", "seed"]
 def paper(files: list[Path], out: Path) -> None:
     """The scores, and each attack beside no attack and the rival attacks, seed by seed."""
     cells = _scores(files, "accuracy")
+    print_pivot("seeds", cells, ["attack"], "defense", "seed", lambda seeds: str(len(seeds)))
     print_pivot("accuracy (%)", cells, ["attack"], "defense")
     print_pivot("F1 (%)", _scores(files, "f1"), ["attack"], "defense", "f1")
     for reference in REFERENCES:
@@ -42,6 +44,8 @@ def _scores(files: list[Path], metric: str) -> pd.DataFrame:
     """In per cent, over the last tenth of the rounds. The references come first."""
     found = curves("lml-paper", files, metric)
     last = found[found["round"] >= 0.9 * found["round"].max()]
+    if last.groupby("round").size().ne(found.groupby(CELL).ngroups).any():
+        sys.exit("The cells were not all evaluated in the same rounds. Run them with one job.")
     cells = (100 * last.groupby(CELL).value.mean()).rename(metric).reset_index()
     places = {attack: place for place, attack in enumerate(REFERENCES)}
     return cells.sort_values("attack", key=lambda attacks: attacks.map(places), kind="stable")

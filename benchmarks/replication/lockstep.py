@@ -8,17 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from benchmarks.in_process import in_process
 from flray.clients.numerics import as_in_a_worker
-from flray.clients.worker import ClientWorker
 from flray.config.job import load_job
-from flray.crypto.worker import CryptoWorker
 from flray.models.network import CPU, Network, seed_torch
 from flray.models.scaling import Normalize
 from flray.randomness import stream
 from flray.simulation.cohort import attackers_of
-from flray.simulation.loop import Simulation
-from flray.simulation.setup import Setup, shards_of
-from flray.workers import InProcess
+from flray.simulation.setup import Setup
 
 JOBS = Path(__file__).parents[2] / "jobs/published"
 
@@ -52,11 +49,8 @@ Side = TypeVar("Side", bound=Authors)
 
 def compare(job: str, overrides: list[str], authors: type[Side]) -> Side:
     config = load_job(JOBS / job, overrides).variants[0].config
-    dataset, worker = config.data.dataset(), ClientWorker(CPU)
-    setup = Setup(config, dataset, shards_of(config, dataset))
     with as_in_a_worker():
-        worker.load(config, dataset, setup.shards)
-        ours = Simulation(setup, InProcess(worker), InProcess(CryptoWorker()))
+        setup, ours = in_process(config, config.data.dataset())
         network = setup.network(CPU)
         first = _in_torch_order(network, ours.state.model)
         theirs = authors(setup, first.clone())

@@ -1,0 +1,20 @@
+"""A cell whose clients and encryption run in the caller's process."""
+
+import torch
+
+from flray.clients.worker import ClientWorker
+from flray.config.schema import Config
+from flray.crypto.worker import CryptoWorker
+from flray.data.dataset import Dataset
+from flray.models.network import CPU
+from flray.simulation.loop import Simulation
+from flray.simulation.setup import Setup, shards_of
+from flray.workers import InProcess
+
+
+def in_process(
+    config: Config, dataset: Dataset, device: torch.device = CPU
+) -> tuple[Setup, Simulation]:
+    setup, worker = Setup(config, dataset, shards_of(config, dataset)), ClientWorker(device)
+    worker.load(config, dataset, setup.shards)
+    return setup, Simulation(setup, InProcess(worker), InProcess(CryptoWorker()))
