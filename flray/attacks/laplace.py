@@ -160,7 +160,13 @@ def eigenvalues(matrix: Tensor) -> Tensor:
         matrix = matrix.cpu()
     if not matrix.isfinite().all():  # eigvalsh would raise, and a diverged model is no crash
         return matrix.diagonal() * torch.nan
-    return torch.linalg.eigvalsh(matrix).clamp(min=0)
+    try:
+        values = torch.linalg.eigvalsh(matrix)
+    except torch.linalg.LinAlgError:
+        # MKL can fail on the many zero rows of dead units. A shift moves every eigenvalue alike.
+        shift = matrix.detach().diagonal().max()
+        values = torch.linalg.eigvalsh(matrix.diagonal_scatter(matrix.diagonal() + shift)) - shift
+    return values.clamp(min=0)
 
 
 def _traced(

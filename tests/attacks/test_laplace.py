@@ -224,3 +224,17 @@ def test_any_other_stack_is_left_to_autograd(change):
     model = seeded(lambda: stack(4, 4))
     change(model)
     assert laplace_dense.parameters_of(model, samples(2).x) is None
+
+
+def test_a_layer_of_mostly_dead_units_has_the_curvature_of_its_living_ones():
+    # MKL's solver fails on a few in a hundred of these, and which ones depends on the processor.
+    for seed in range(50):
+        rng = np.random.default_rng(seed)
+        living = rng.permutation(288)[:12]
+        rows = torch.zeros(300, 288, dtype=torch.float64)
+        rows[:, living] = torch.from_numpy(rng.normal(-1, 1, (300, 12))).relu()
+        small = rows.requires_grad_()[:, living]
+        found = laplace.eigenvalues(rows.T @ rows).log1p().sum()
+        expected = (torch.eye(12) + small.T @ small).logdet()
+        torch.testing.assert_close(found, expected)
+        torch.testing.assert_close(*(torch.autograd.grad(each, rows) for each in (found, expected)))
