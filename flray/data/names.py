@@ -53,6 +53,12 @@ def spelling(column: str) -> str:
     return re.sub(r"[\s_\-\ufeff\u200b]+", "", unicodedata.normalize("NFKC", column).casefold())
 
 
+def words_of_name(column: str) -> list[str]:
+    """`patient` and `id`, of `PatientID`, `patient_id` or `Patient id`."""
+    apart = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", column)
+    return re.findall(r"[^\W\d_]+|\d+|#", apart.casefold())
+
+
 def nearest(name: str, choices: Sequence[str]) -> str:
     """What to write in place of a name that is not among the user's own."""
     by_spelling = {spelling(choice): choice for choice in choices}
