@@ -30,7 +30,7 @@ def as_dataset(
 ) -> Dataset:
     if not isinstance(arrays, Sequence) or len(arrays) not in (4, 6):
         raise InputError(f"load() must return {', '.join(NAMES)}, and perhaps x_val and y_val.")
-    checked = list(map(_array, NAMES + VALIDATION, arrays))
+    checked = list(map(check_numbers, NAMES + VALIDATION, arrays))
     parts = dict(
         zip(("train", "test", "val"), zip(checked[::2], checked[1::2], strict=True), strict=False)
     )
@@ -61,7 +61,7 @@ def _without_ones(shape: tuple[int, ...]) -> list[int]:
     return [length for length in shape if length != 1]
 
 
-def _array(name: str, value: Any) -> np.ndarray:
+def check_numbers(name: str, value: Any) -> np.ndarray:
     array = np.asarray(value)
     if array.dtype.kind not in ("biufUS" if name.startswith("y") else "biuf"):
         raise InputError(f"{name} holds {array.dtype} values. Save it as an array of numbers.")

@@ -9,9 +9,12 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
 from flray.component import Component, share_of
-from flray.data.arrays import as_dataset
+from flray.data.arrays import as_dataset, check_numbers
+from flray.data.copies import EqualRows, copies_among
 from flray.data.dataset import Dataset, Reading
-from flray.data.groups import Groups, groups_from, rows_to_test
+from flray.data.groups import NOBODY, groups_from, rows_to_test
+from flray.data.holdout import held_out
+from flray.data.splitting import TEST, TRAIN, VALIDATION, drawn_split, given_split
 from flray.errors import InputError
 from flray.randomness import stream
 
@@ -23,14 +26,24 @@ class Part(NamedTuple):
     y: np.ndarray
     clients: np.ndarray | None = None
     """Each sample's client, by name."""
+    groups: np.ndarray | None = None
+    """Each sample's group, by name."""
 
 
 class DataSource(Component):
     """Loads arrays once, on the driver; flray hands them to the workers."""
 
-    holdout: NonNegativeFloat | None = None
+    holdout: NonNegativeFloat | Literal["large"] | None = None
     """Training samples kept from all clients: a count, or a fraction below 1. By default 100,
-    or a twentieth of a smaller set. With a validation set it is taken from that, by default all."""
+    or a twentieth of a smaller set. A job that tunes gets `large`: a fifth, from 200 to 2,000, but
+    at most a third. With a validation set it is taken from that, by default all."""
+    server_share: float = Field(0.5, gt=0, le=1)
+    """The share of the holdout that a rule gets as the server's data. A rule that reads it is
+    scored on the rest. At 1 it gets all, and `holdout_accuracy` is of rows that it has seen."""
+    equal_rows: EqualRows = "auto"
+    """Rows with equal inputs stay `together`, on one side of every split, or are `independent`
+    samples. `auto` keeps them together, unless the data has so few distinct rows that new samples
+    would repeat them too."""
     read_as: Reading | None = None
     """What the inputs are, where their shape and the model leave it open: `images`, a `table`,
     whole-number `ids`, or `values` that keep their shape and size."""
@@ -54,8 +67,8 @@ class DataSource(Component):
 
     @field_validator("holdout")
     @classmethod
-    def _count_or_fraction(cls, holdout: float | None) -> float | None:
-        if holdout and holdout > 1 and holdout % 1:
+    def _count_or_fraction(cls, holdout: float | str | None) -> float | str | None:
+        if isinstance(holdout, float) and holdout > 1 and holdout % 1:
             raise ValueError(f"{holdout} is neither a count nor a fraction below 1.")
         return holdout
 
@@ -70,7 +83,26 @@ class DataSource(Component):
         return False
 
     def dataset(self) -> Dataset:
-        return self._as_dataset(self.load(stream(0, "data")))
+        return self._kept_apart(self._as_dataset(self.load(stream(0, "data"))))[0]
+
+    def _kept_apart(
+        self, data: Dataset, groups: np.ndarray | None = None
+    ) -> tuple[Dataset, np.ndarray]:
+        """Without the training rows that give other sets away, and whether each row is kept."""
+        count = len(data.y_train)
+        if self.equal_rows == "independent" and groups is None:
+            return data, np.ones(count, bool)
+        sizes = count - data.validation, data.validation, len(data.y_test)
+        sides = np.repeat([TRAIN, VALIDATION, TEST], sizes)
+        copies = copies_among(
+            [np.concatenate([data.x_train, data.x_test])], len(data.class_names), self.equal_rows
+        )
+        split = given_split(np.r_[data.y_train, data.y_test], sides, copies=copies, groups=groups)
+        if not (is_kept := split.is_train[:count]).all():
+            x, y = data.x_train[is_kept], data.y_train[is_kept]
+            validation = int(np.count_nonzero(is_kept[sizes[0] :]))
+            data = replace(data, x_train=x, y_train=y, validation=validation)
+        return replace(data, ties=split.ties), is_kept
 
     def _as_dataset(self, arrays: Arrays) -> Dataset:
         data = as_dataset(arrays, self.read_as, self.layout, self.scale)
@@ -87,6 +119,8 @@ class DataSource(Component):
     def holdout_count(self, samples: int) -> int:
         if self.holdout is None:
             return min(100, samples // 20)
+        if self.holdout == "large":
+            return min(max(samples // 5, 200), 2000, samples // 3)
         count = round(share_of(self.holdout, samples)) if self.holdout < 1 else int(self.holdout)
         if count >= samples:
             raise InputError(
@@ -109,45 +143,100 @@ class ArraysWithClients(UserFiles):
         """The training set, and then perhaps a test set and a validation set."""
 
     def load(self, rng: np.random.Generator) -> Arrays:
-        return self._split(rng)[0]
+        parts = self.parts()
+        if any(part.groups is not None for part in parts):
+            raise InputError("is lost by a class with its own `load`. Override `parts`.", "group")
+        return _arrays_of(parts if len(parts) > 1 else self._divided(parts[0], rng)[0])
 
     def dataset(self) -> Dataset:
         if type(self).load is not ArraysWithClients.load:  # a user's subclass
             return super().dataset()
-        arrays, groups = self._split(stream(0, "data"))
-        return replace(self._as_dataset(arrays), groups=groups)
-
-    def _split(self, rng: np.random.Generator) -> tuple[Arrays, Groups | None]:
-        (x, y, clients), *others = parts = self.parts()
-        if others:
-            groups = None if clients is None else groups_from(clients, others[0].clients)
-            return tuple(array for part in parts for array in part[:2]), groups
+        if len(parts := self.parts()) == 1:
+            parts, ties = self._divided(parts[0], stream(0, "data"))
+            data, clients = (
+                replace(self._as_dataset(_arrays_of(parts)), ties=ties),
+                parts[0].clients,
+            )
+        else:
+            data = self._as_dataset(_arrays_of(parts))
+            data, is_kept = self._kept_apart(data, _groups_in([parts[0], *parts[2:], parts[1]]))
+            if (clients := parts[0].clients) is not None:
+                clients = clients[is_kept[: len(clients)]]
         if clients is None:
-            return split_off_test(x, y, self.test_fraction, rng), None
-        owners = np.unique(clients, return_inverse=True)[1]
-        is_test = rows_to_test(_classes_of(x, y), owners, self.test_fraction, rng)
-        arrays = x[~is_test], y[~is_test], x[is_test], y[is_test]
-        return arrays, groups_from(clients[~is_test], clients[is_test])
+            return data
+        return replace(data, groups=groups_from(clients, parts[1].clients))
+
+    def _divided(
+        self, whole: Part, rng: np.random.Generator
+    ) -> tuple[list[Part], np.ndarray | None]:
+        """A training and a test set, and the first one's ties."""
+        classes = _classes_of(check_numbers("x", whole.x), check_numbers("y", whole.y))
+        clients = None if whole.clients is None else np.unique(whole.clients, False, True)[1]
+        split = drawn_split(
+            classes,
+            self.test_fraction,
+            rng,
+            copies=copies_among([whole.x], classes.max() + 1, self.equal_rows),
+            groups=_groups_in([whole]),
+            clients=clients,
+            untied=_share_of_each_class if clients is None else rows_to_test,
+        )
+        sides = (split.is_train, split.is_test)
+        return [
+            Part._make(a if a is None else a[rows] for a in whole) for rows in sides
+        ], split.ties
 
 
-def holdout_size(source: DataSource, dataset: Dataset) -> int:
+def _arrays_of(parts: list[Part]) -> Arrays:
+    return tuple(array for part in parts for array in (part.x, part.y))
+
+
+def _groups_in(parts: list[Part]) -> np.ndarray | None:
+    """A number for each row's group. An empty name, or a part without names, has none."""
+    if all(part.groups is None for part in parts):
+        return None
+    names = np.concatenate([np.full(len(p.y), "") if p.groups is None else p.groups for p in parts])
+    return np.where(names == "", NOBODY, np.unique(names, return_inverse=True)[1])
+
+
+def holdout_asked(source: DataSource, dataset: Dataset) -> int:
     supplied, wanted = dataset.validation, source.holdout
     if not supplied:
         return source.holdout_count(len(dataset.y_train))
-    if wanted is not None and wanted > supplied:
+    if wanted in (None, "large", supplied):
+        return supplied
+    if float(wanted) > supplied:
         raise InputError(f"is {wanted:g}, but the validation set has {supplied}.", "data.holdout")
-    return supplied if wanted in (None, supplied) else source.holdout_count(supplied)
+    return source.holdout_count(supplied)
+
+
+def holdout_size(source: DataSource, dataset: Dataset) -> int:
+    """Tied rows are held out together, so it may differ from what was asked."""
+    size = len(held_out(dataset, asked := holdout_asked(source, dataset)))
+    if asked and not size and isinstance(source.holdout, float):
+        raise InputError(
+            "cannot be drawn: the clients and classes need every group of rows to train on. Set "
+            "it to 0, or name smaller groups in data.group.",
+            "data.holdout",
+        )
+    return size
 
 
 def split_off_test(x: Any, y: Any, fraction: float, rng: np.random.Generator) -> Arrays:
     """For data that comes in one piece: a random `fraction` of each class becomes the test set."""
-    classes = _classes_of(x, y)
-    order = np.lexsort((rng.random(len(y)), classes))
-    sizes = np.bincount(classes)
-    place_in_class = np.arange(len(y)) - (sizes.cumsum() - sizes)[classes[order]]
-    is_test = np.zeros(len(y), bool)
-    is_test[order] = place_in_class < (sizes * fraction).astype(int)[classes[order]]
+    is_test = _share_of_each_class(_classes_of(x, y), None, fraction, rng)
     return x[~is_test], y[~is_test], x[is_test], y[is_test]
+
+
+def _share_of_each_class(
+    classes: np.ndarray, _: np.ndarray | None, fraction: float, rng: np.random.Generator
+) -> np.ndarray:
+    order = np.lexsort((rng.random(len(classes)), classes))
+    sizes = np.bincount(classes)
+    place_in_class = np.arange(len(classes)) - (sizes.cumsum() - sizes)[classes[order]]
+    is_test = np.zeros(len(classes), bool)
+    is_test[order] = place_in_class < (sizes * fraction).astype(int)[classes[order]]
+    return is_test
 
 
 def _classes_of(x: Any, y: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A loaded data set, in the one form that the rest of flray reads."""
 
 import hashlib
+import json
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +12,6 @@ import torch
 from torch import Tensor
 
 from flray.data.groups import Groups
-from flray.data.names import spelling
 from flray.data.text import Texts, Tokenizer
 from flray.errors import InputError
 
@@ -93,6 +93,8 @@ class Dataset:
     """What made ids of the texts."""
     pretrained: "Pretrained | None" = None
     """The model that the tokenizer belongs to. It reaches the workers as the data does."""
+    ties: np.ndarray | None = None
+    """For each training row a number from 0, which it shares with its copies and its group."""
 
     @property
     def shape(self) -> DataShape:
@@ -105,17 +107,23 @@ class Dataset:
         return self.reading in ("ids", "values")
 
     @cached_property
+    def holdouts(self) -> dict[int, np.ndarray]:
+        """Those that were drawn, by the size asked for."""
+        return {}
+
+    @cached_property
     def fingerprint(self) -> str:
-        """A hash of the content, the same wherever and however the files are stored."""
-        digest = hashlib.sha256(repr(self.shape).encode())
-        for array in (self.x_train, self.y_train, self.x_test, self.y_test):
-            digest.update(array.data)
-        if self.validation or self.is_as_saved or self.shift:
-            digest.update(f"{self.validation} {self.reading}".encode())
-            digest.update(np.array(self.shift or ()).tobytes())
-        if self.normalized:
-            digest.update(b"normalized")
-        digest.update("\0".join(map(spelling, self.columns)).encode())  # a partition may read them
+        """A hash of all that a run depends on or stores, however the files are saved."""
+        arrays = [self.x_train, self.y_train, self.x_test, self.y_test, *(self.shift or ())]
+        arrays += [] if self.ties is None else [self.ties]
+        described = [
+            [(array.shape, array.dtype.name) for array in arrays],
+            [self.class_names, self.columns, self.recipe],
+            [self.validation, self.reading, self.normalized],
+        ]
+        digest = hashlib.sha256(json.dumps(described, default=repr).encode())
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array).data)
         for part in (self.groups, self.texts, self.pretrained):
             digest.update(part.digest() if part else b"")
         return digest.hexdigest()

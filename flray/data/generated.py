@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from flray.data.arrays import MAX_CLASSES, check_fits_in_memory
 from flray.data.base import Arrays, DataSource, split_off_test
+from flray.data.copies import EqualRows
 from flray.randomness import stream
 
 DIGITS_FILE = "sklearn/datasets/data/digits.csv.gz"
@@ -33,6 +34,8 @@ class Synthetic(DataSource):
 
     name = "synthetic"
 
+    equal_rows: EqualRows = "independent"
+    """Every sample is drawn on its own."""
     layout: Literal["nchw"] = "nchw"
     samples: PositiveInt = 10_000
     test_samples: PositiveInt = 1000

@@ -59,10 +59,10 @@ def groups_from(train: np.ndarray, test: np.ndarray | None) -> Groups:
     )
 
 
-def as_names(values: np.ndarray) -> np.ndarray:
+def as_names(values: np.ndarray, key: str) -> np.ndarray:
     if values.dtype.kind == "f":
         if not np.isfinite(values).all() or (values % 1).any():
-            raise InputError("holds fractions or NaN. Give names or whole numbers.", "client")
+            raise InputError("holds fractions or NaN. Give names or whole numbers.", key)
         values = values.astype(np.int64)
     is_bytes = values.dtype.kind == "S"
     return np.strings.strip(np.strings.decode(values, "utf-8") if is_bytes else values.astype(str))

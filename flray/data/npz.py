@@ -33,6 +33,9 @@ class Npz(ArraysWithClients):
     client: str | None = None
     """The array that says whose each sample is, for `partition: natural`. Where the file has a
     test set, `site` stands for `site_train` and perhaps `site_test`."""
+    group: str | None = None
+    """The array that says which samples belong together, such as one patient's. They stay on one
+    side of every split. It is named as `client` is."""
 
     def parts(self) -> list[Part]:
         if not self.path.is_file():
@@ -40,14 +43,19 @@ class Npz(ArraysWithClients):
         try:
             with zipfile.ZipFile(self.path) as archive:
                 members = {m.filename.removesuffix(".npy"): m for m in archive.infolist()}
-                owners = self._client_arrays(list(members))
-                wanted = [members[name] for name in self._wanted(list(members), owners)]
+                owners = {
+                    (key, split): name
+                    for key in ("client", "group")
+                    for split, name in self._arrays_named(key, list(members)).items()
+                }
+                rest = [name for name in members if name not in owners.values()]
+                wanted = [members[name] for name in self._wanted(rest)]
                 named = [members[name] for name in owners.values()]
                 check_fits_in_memory(
                     sum(member.file_size for member in wanted + named), self.path.name
                 )
                 arrays = [self._read(archive, member) for member in wanted]
-                clients = {s: self._read(archive, members[name]) for s, name in owners.items()}
+                whose = {at: self._read(archive, members[name]) for at, name in owners.items()}
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
             raise InputError(
                 f"{self.path} is truncated or no npz file ({error}). Save it again with "
@@ -57,34 +65,34 @@ class Npz(ArraysWithClients):
         parts = [Part(x, y) for x, y in zip(arrays[::2], arrays[1::2], strict=True)]
         # With no test set, the validation set is that.
         is_validation = len(parts) == 2 and array_of(Path(wanted[2].filename).stem) == "x_val"
-        for place, split in enumerate(("train", "val" if is_validation else "test")[: len(parts)]):
-            if split in clients:
-                names = _one_a_sample(owners[split], clients[split], parts[place].y)
-                parts[place] = parts[place]._replace(clients=names)
+        splits = ("train", "val") if is_validation else ("train", "test", "val")[: len(parts)]
+        for (key, split), values in whose.items():
+            if split in splits and (key, split, len(parts)) != ("client", "val", 3):
+                part = parts[place := splits.index(split)]
+                names = _one_a_sample(key, owners[key, split], values, part.y)
+                parts[place] = part._replace(**{f"{key}s": names})
         return parts
 
-    def _client_arrays(self, stored: list[str]) -> dict[str, str]:
-        """By split."""
-        if self.client is None:
+    def _arrays_named(self, key: str, stored: list[str]) -> dict[str, str]:
+        """Those that `client` or `group` stands for, by split."""
+        if (given := getattr(self, key)) is None:
             return {}
         training = SPLITS["train"]
-        stem = re.escape(re.sub(f"^({training})|({training})$", "", spelling(self.client)))
+        stem = re.escape(re.sub(f"^({training})|({training})$", "", spelling(given)))
         found = {
             split: name
             for split, words in SPLITS.items()
             for name in stored
             if re.fullmatch(f"{stem}({words})|({words}){stem}", spelling(name))
         }
-        if own := [name for name in stored if spelling(name) == spelling(self.client)]:
+        if own := [name for name in stored if spelling(name) == spelling(given)]:
             found["train"] = own[0]
         if "train" not in found:
-            problem = f"{self.path.name} has no '{self.client}'. {nearest(self.client, stored)}"
-            raise InputError(problem, "client")
+            raise InputError(f"{self.path.name} has no '{given}'. {nearest(given, stored)}", key)
         return found
 
-    def _wanted(self, stored: list[str], owners: dict[str, str]) -> list[str]:
+    def _wanted(self, stored: list[str]) -> list[str]:
         """The names to read, in the order that `load` returns them."""
-        stored = [name for name in stored if name not in owners.values()]
         meanings: dict[str, list[str]] = {}
         for name in stored:
             meanings.setdefault(array_of(Path(name).name) or "", []).append(name)
@@ -141,10 +149,10 @@ class Npz(ArraysWithClients):
             raise InputError(f"{name} in {self.path.name} {cause}.", "path") from None
 
 
-def _one_a_sample(name: str, clients: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _one_a_sample(key: str, name: str, clients: np.ndarray, y: np.ndarray) -> np.ndarray:
     if not clients.ndim or not clients.size == len(clients) == len(np.atleast_1d(y)):
         raise InputError(
             f"{name} has shape {clients.shape}, and its labels {y.shape}. Give one name a sample.",
-            "client",
+            key,
         )
-    return as_names(clients.ravel())
+    return as_names(clients.ravel(), key)

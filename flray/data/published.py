@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from flray.data.base import Arrays, DataSource
+from flray.data.copies import EqualRows
 from flray.errors import InputError
 from flray.home import flray_home
 
@@ -33,6 +34,8 @@ FOLDERS = {"MNIST": "mnist", "FashionMNIST": "fashion_mnist"}
 
 
 class Published(DataSource):
+    equal_rows: EqualRows = "independent"
+    """The published split is kept whole, unless this is `auto` or `together`."""
     root: Path | None = None
     """The folder that holds the files, or will. By default `data` under FLRAY_HOME."""
     mirror: str | None = None

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from flray.data.dataset import Dataset
-from flray.data.groups import first_rows, stable_order
+from flray.data.groups import stable_order
+from flray.data.holdout import divided, held_out
 from flray.data.partitions import Partition, Rows
 from flray.errors import InputError
 from flray.randomness import stream
@@ -23,6 +24,13 @@ class Shards:
     rows: np.ndarray
     starts: np.ndarray
     holdout: np.ndarray
+    unseen: int = 0
+    """No rule sees the first so many rows of the holdout."""
+
+    @property
+    def server(self) -> np.ndarray:
+        """The rows of the holdout that a rule gets."""
+        return self.holdout[self.unseen :]
 
     def of(self, client: int) -> np.ndarray:
         return self.rows[self.starts[client] : self.starts[client + 1]]
@@ -38,38 +46,26 @@ class Shards:
 
 
 def split(
-    labels: np.ndarray,
+    dataset: Dataset,
     partition: Partition,
     *,
     clients: int,
     holdout: int,
     seed: int,
-    validation: int = 0,
-    dataset: Dataset | None = None,
+    server_share: float = 0.5,
 ) -> Shards:
-    """The last `validation` rows go to no client, and the holdout is drawn from them."""
-    # The holdout ignores the seed: it is the same in every cell.
-    rows, first = np.arange(len(labels) - validation), (len(labels) - validation) * bool(validation)
-    spare = np.arange(first, len(labels))
-    if dataset and dataset.groups and not validation:
-        spare = np.delete(spare, first_rows(dataset.groups.train))
-        if holdout > len(spare):
-            raise InputError(
-                f"is {holdout}, but only {len(spare)} rows are left once each of the data's own "
-                "clients has one. Lower it.",
-                "data.holdout",
-            )
-    held_out = spare[np.sort(stream(0, "holdout").choice(len(spare), holdout, False))]
-    rows = rows if validation else np.delete(rows, held_out)
+    """A validation set goes to no client, and the holdout is drawn from it."""
+    labels, kept = dataset.y_train, held_out(dataset, holdout)
+    unseen, seen = divided(dataset, kept, server_share)
+    rows = np.arange(len(labels) - dataset.validation)
+    rows = rows if dataset.validation else np.delete(rows, kept)
     if clients > len(rows):
         raise InputError(
-            f"{clients} clients cannot share {len(rows)} training samples ({holdout} more are "
+            f"{clients} clients cannot share {len(rows)} training samples ({len(kept)} more are "
             "held out). Use fewer clients or more data.",
             "clients.count",
         )
-    shown: dict[str, Any] = (
-        {"rows": Rows(dataset, rows)} if dataset and _asks_for_rows(partition) else {}
-    )
+    shown: dict[str, Any] = {"rows": Rows(dataset, rows)} if _asks_for_rows(partition) else {}
     try:
         owners = np.asarray(
             partition.assign(labels[rows], clients, stream(seed, "partition"), **shown)
@@ -82,7 +78,9 @@ def split(
     sizes = np.bincount(owners, minlength=clients)
     if not sizes.all():
         raise InputError(f"leaves client {sizes.argmin()} without a sample.", "partition")
-    return Shards(rows[stable_order(owners)], np.r_[0, sizes.cumsum()], held_out)
+    return Shards(
+        rows[stable_order(owners)], np.r_[0, sizes.cumsum()], np.r_[unseen, seen], len(unseen)
+    )
 
 
 def _asks_for_rows(partition: Partition) -> bool:
@@ -106,4 +104,4 @@ def lend(shards: Shards, borrowers: np.ndarray, rng: np.random.Generator) -> Sha
     is_lent, rows = np.repeat(borrows, sizes), np.empty(sizes.sum(), np.int64)
     rows[~is_lent] = shards.rows
     rows[is_lent] = np.concatenate([rng.choice(shards.rows, size, False) for _ in borrowers])
-    return Shards(rows, np.r_[0, sizes.cumsum()], shards.holdout)
+    return Shards(rows, np.r_[0, sizes.cumsum()], shards.holdout, shards.unseen)

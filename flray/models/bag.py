@@ -18,6 +18,7 @@ class Bag(Model):
 
     name = "bag"
     source = "after Joulin et al. 2017"
+    highest_lr = 0.1
 
     width: PositiveInt = 8
     """The length of a word's vector."""

@@ -17,6 +17,8 @@ class Model(Component):
     static: ClassVar[bool] = False
     """The module draws no random numbers, never branches on its data and takes any memory
     layout, so flray may run it channels-last and replay it as a CUDA graph."""
+    highest_lr: ClassVar[float] = 0.01
+    """The most that the default `training.lr` rises to on a small data set."""
 
     @abstractmethod
     def build(self, data: DataShape) -> nn.Module:

@@ -10,6 +10,7 @@ class Cnn(Model):
     name = "cnn"
     source = "Barros, Murai and Ramos 2023"
     static = True
+    highest_lr = 0.05
 
     def build(self, data: DataShape) -> nn.Module:
         channels, height, width = image_size(self, data)

@@ -14,6 +14,7 @@ class Logistic(Model):
 
     name = "logistic"
     static = True
+    highest_lr = 0.1
 
     def build(self, data: DataShape) -> nn.Module:
         return nn.Sequential(nn.Flatten(), nn.Linear(prod(data.sample), data.classes))

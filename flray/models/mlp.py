@@ -16,6 +16,7 @@ class Mlp(Model):
 
     name = "mlp"
     static = True
+    highest_lr = 0.1
 
     hidden: (
         PositiveInt | Annotated[tuple[PositiveInt, ...], Field(max_length=MOST_HIDDEN_LAYERS)]

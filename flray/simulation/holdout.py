@@ -17,6 +17,7 @@ from flray.simulation.state import State, copy_to
 from flray.training.trainer import Trainer
 
 SERVER = -1
+OWN = "algorithm"
 
 
 class ServerHoldout:
@@ -27,20 +28,25 @@ class ServerHoldout:
 
     def at(self, state: State) -> "ServerHoldout":
         # However often a rule trains in a round, each time starts from the same state.
-        self._state, self._before = state, dict(state.holdout)
+        self._state, self._before = state, state.holdout.get(OWN, {})
         return self
 
-    @cached_property
+    @property
     def samples(self) -> Samples:
-        return self._setup.dataset.train(CPU).take(torch.tensor(self._setup.shards.holdout))
+        # From now on the state says that a rule has read them, whether it declares that or not.
+        self._state.holdout.setdefault(OWN, {})
+        return self._samples
+
+    @cached_property
+    def _samples(self) -> Samples:
+        return self._setup.dataset.train(CPU).take(torch.tensor(self._setup.shards.server))
 
     def train(self, rng: np.random.Generator) -> Tensor:
         state, rows = self._state, np.arange(self._count())
         shared, own = copy_to((state.algorithm, self._before), CPU)
         task = Task(state.round, SERVER, self.samples, rows, rng, shared, own)
         update = self._training.update(as_tensor(state.model), task)
-        state.holdout.clear()
-        state.holdout.update(copy_to(own, CPU))
+        state.holdout[OWN] = copy_to(own, CPU)
         return update[: len(self._training.network.parameters)].clone()
 
     def loss(self, update: Tensor) -> float:

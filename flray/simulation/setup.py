@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from flray.config.schema import Config
-from flray.data.base import holdout_size
+from flray.data.base import holdout_asked
 from flray.data.dataset import Dataset
 from flray.data.shards import Shards, lend, split
 from flray.models.network import CPU, Network, build_network
@@ -21,13 +21,12 @@ def shards_of(config: Config, dataset: Dataset) -> Shards:
     clients = config.clients
     borrows = clients.attacker_data == "borrowed" and clients.attacker_count
     shards = split(
-        dataset.y_train,
+        dataset,
         config.partition,
         clients=clients.count - (clients.attacker_count if borrows else 0),
-        holdout=holdout_size(config.data, dataset),
-        validation=dataset.validation,
+        holdout=holdout_asked(config.data, dataset),
         seed=config.seed,
-        dataset=dataset,
+        server_share=config.data.server_share,
     )
     if borrows:
         return lend(shards, attackers_of(clients, config.seed), stream(config.seed, "borrowing"))
@@ -54,6 +53,11 @@ class Setup:
     @cached_property
     def client_tests(self) -> ClientTests:
         return ClientTests(self.config, self.dataset, self.shards)
+
+    def holdout_scored(self, was_read: bool) -> int:
+        """The holdout is scored on its first so many rows: once a rule has read it, the unseen."""
+        is_divided = was_read and self.config.data.server_share < 1
+        return self.shards.unseen if is_divided else len(self.shards.holdout)
 
     def network(self, device: torch.device = CPU) -> Network:
         """A network that holds the cell's first weights."""

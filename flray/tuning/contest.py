@@ -152,8 +152,8 @@ def _pursue(aims: list[Aim], trials: Trials, budget: int) -> None:
 
 
 def _with_values(variant: Variant, choice: Choice, job: Job) -> Variant:
-    config = validate(Config, filled(variant.values, choice), job.folder)
-    return replace(variant, config=config, tuned=choice)
+    values = filled(variant.values, choice) | {"data": variant.config.data}
+    return replace(variant, config=validate(Config, values, job.folder), tuned=choice)
 
 
 def _announce(contest: list[Pairing]) -> None:

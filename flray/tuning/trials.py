@@ -58,6 +58,7 @@ class Trials:
 
     def _cells(self, trial: Trial) -> list[Variant]:
         variant, values = trial.variant, without(filled(trial.variant.values, trial.choice), "seed")
+        values["data"] = variant.config.data  # with the holdout that the job was given
         values["evaluation"] = {"every": variant.config.rounds}
         values["tracking"] = ONLY_SCORES | {"wait": variant.config.tracking.wait}
         try:
@@ -89,6 +90,12 @@ def _outcome(cell: Variant, result: Result) -> Outcome | None:
         )
     if result.status == "not_applicable":
         return None
+    if "holdout_accuracy" not in result.metrics:
+        raise InputError(
+            f"leaves no rows to score the trial '{cell.label}' on, besides those that its rule "
+            "reads. Raise it.",
+            "data.holdout",
+        )
     success = result.metrics.get("holdout_success_rate")
     if success is None and cell.config.attack.overrides("goal"):
         raise InputError(

@@ -65,7 +65,9 @@ def test_black_and_white_images_are_not_dimmed(tmp_path):
 def test_labels_load_the_same_in_any_usual_form(tmp_path, labels):
     dataset = load(tmp_path, y=labels)
     assert [*dataset.y_train, *dataset.y_test] == LABELS.tolist()
-    assert dataset.fingerprint == load(tmp_path).fingerprint
+    plain = load(tmp_path)
+    assert np.array_equal(dataset.x_train, plain.x_train)
+    assert (dataset.fingerprint == plain.fingerprint) == (dataset.class_names == ("0", "1", "2"))
 
 
 def test_data_in_one_piece_gives_each_class_its_share_of_the_test_set(tmp_path):
