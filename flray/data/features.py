@@ -17,11 +17,9 @@ log = logging.getLogger(__name__)
 MOST_CATEGORIES = 1000
 MOST_SPELLINGS = 20 * MOST_CATEGORIES
 LEAST_ROWS_TO_SUSPECT = 20
-SUSPECTED_ON = 2000
 SAFE_SPREAD = np.finfo(np.float32).eps / LOST_TO_FLOAT32
 ROWS_AT_ONCE = 8192
 ZEROS = re.compile(r"(?<=\d)[.,]0+$")  # pandas writes 1.0 for 1 in a column with gaps
-ID_NAME = re.compile(r"(?i:(^|[\W_])(id|no|nr|number|index|key|row)\b)|[a-z](Id|ID)$")
 
 Column = np.ndarray | Words
 
@@ -88,8 +86,7 @@ def _categories(name: str, column: Words, is_train: np.ndarray) -> Feature | Non
         return None
     marked = np.array(marks, np.int16)[column.codes]
     is_unseen = marked[~is_train & (column.codes != ABSENT)] == ABSENT
-    is_no_id = len(places) < np.count_nonzero(is_train)  # an id has a warning of its own
-    if is_no_id and len(is_unseen) >= LEAST_ROWS_TO_SUSPECT and is_unseen.mean() > 0.5:
+    if len(is_unseen) >= LEAST_ROWS_TO_SUSPECT and is_unseen.mean() > 0.5:
         log.warning("Most test values of '%s' are in no training row, and set no input.", name)
     return Feature(name, recipe, inputs, None, marked)
 
@@ -107,31 +104,3 @@ def matrix_of(features: list[Feature], rows: np.ndarray) -> np.ndarray:
                 marked = np.flatnonzero((marks := feature.marks[chosen]) >= 0)
                 block[marked, marks[marked].astype(int) + start] = 1
     return x
-
-
-def warn_if_no_feature(name: str, column: Column, labels: np.ndarray) -> None:
-    """An id can only be learnt by heart, and a copy of the target gives the answer away."""
-    values = column.codes if isinstance(column, Words) else column
-    if len(values) < LEAST_ROWS_TO_SUSPECT:
-        return
-    spaced = slice(None, None, len(values) // SUSPECTED_ON + 1)
-    if _is_id(name, column, values[spaced]) and _is_id(name, column, values):
-        log.warning("'%s' looks like an id: no two rows share a value. List it in data.drop.", name)
-    elif _mirrors(values[spaced], labels[spaced]) and _mirrors(values, labels):
-        log.warning("'%s' equals the target, so scores mean nothing. List it in data.drop.", name)
-
-
-def _is_id(name: str, column: Column, values: np.ndarray) -> bool:
-    if (values % 1 != 0).any() or len(np.unique(values)) < len(values):
-        return False
-    if isinstance(column, Words) or ID_NAME.search(name):
-        return True
-    return bool(np.ptp(values) < 2 * len(column) or (np.diff(values) > 0).all())
-
-
-def _mirrors(values: np.ndarray, labels: np.ndarray) -> bool:
-    """Each class has one value, and no two have the same."""
-    of_class = np.full(labels.max() + 1, np.nan)
-    of_class[labels] = values
-    shown = of_class[~np.isnan(of_class)]
-    return bool((of_class[labels] == values).all()) and len(np.unique(shown)) == len(shown)

@@ -7,14 +7,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from flray.data.arrays import MAX_CLASSES
-from flray.data.cells import Words, category_of, number_in
+from flray.data.cells import Words, category_of, marks_of_missing
 from flray.data.names import words_of_name
+from flray.data.quantities import number_in
 from flray.errors import InputError
 
 log = logging.getLogger(__name__)
 
 NUMBER = re.compile(r"[-+]?[\d.,]*\d[.,]?([eE][-+]\d+)?")
+ANSWER = re.compile("yes|no|y|n|true|false|t|f|pos(itive)?|neg(ative)?", re.IGNORECASE)
 STRAY_SHARE = 0.01
+CLASS_SHARE = 0.1
+ONLY_CLASSES = " The labels look like amounts, and the only `task` is classification."
 MOST_GRADES = 10
 THIN = 5  # rows; hardly any class of a real data set has fewer
 AMOUNT_NAME = re.compile(
@@ -23,32 +27,57 @@ AMOUNT_NAME = re.compile(
 )
 
 
+def labelled(cells: Words, own: Sequence[str], is_literal: bool, where: str) -> Words:
+    """The target's cells, absent where they stand for no label. `own` are the user's marks."""
+    cells = cells.without(own)
+    labels = cells if is_literal else cells.without(set(marks_of_missing(cells.names)) - {"-"})
+    if all(NUMBER.fullmatch(name) or ANSWER.fullmatch(name) for name in labels.names):
+        return labels
+    for at, name in enumerate(cells.names):
+        is_doubtful = name.casefold() in ("na", "null") and name not in labels.names
+        if is_doubtful and (cells.codes == at).mean() >= CLASS_SHARE:
+            raise InputError(
+                f"{where} often has '{name}'. If that is a class, list the column in "
+                "data.categories. To leave its rows out, list it in data.missing."
+            )
+    return labels
+
+
+def check_no_class_is_missing(cells: Words, marks: Sequence[str], where: str) -> None:
+    """A mark that was meant for a column of inputs, such as 0, may be a class."""
+    for mark in (mark for mark in marks if mark.isdecimal() and mark in cells.names):
+        if {str(int(mark) - 1), str(int(mark) + 1)} & set(cells.names):
+            raise InputError(
+                f"has '{mark}', which looks like a class of {where}. Say which columns it is for, "
+                f"as in {{dose: [{mark}]}}.",
+                "missing",
+            )
+
+
 def label_of(cell: str, decimal: str) -> str:
-    """`1.0` is the class 1."""
-    number = number_in(cell, decimal) if NUMBER.fullmatch(cell) else np.nan
-    return str(int(number)) if abs(number) < 2**53 and number.is_integer() else cell
+    """`1.0` is the class 1. `decimal` is the likelier mark."""
+    for mark in (decimal, ".", ",") if NUMBER.fullmatch(cell) else ():
+        if abs(number := number_in(cell, mark)) < 2**53:
+            return str(int(number)) if number.is_integer() else cell.replace(mark, ".")
+    return cell
 
 
 def classes_of(column: Words, target: str) -> Words:
     """In sorted order, as numbers if all are, and each in its commonest spelling."""
-    if fraction := next(filter(re.compile(r"-?\d*[.,]\d+").fullmatch, column.names), None):
-        raise InputError(
-            f"'{target}' holds fractions, such as {fraction}. flray classifies: labels must name "
-            "classes.",
-            "target",
-        )
     commonest: dict[str, str] = {}
     for at in np.argsort(-np.bincount(column.codes), kind="stable").tolist():
         commonest.setdefault(category_of(column.names[at]), column.names[at])
+    words = [name for name in commonest if not re.fullmatch(r"-?\d*\.?\d+(e[-+]\d+)?", name)]
     if not 2 <= len(commonest) <= MAX_CLASSES:
         raise InputError(
-            f"'{target}' has {len(commonest):,} classes; flray takes 2 to {MAX_CLASSES}.", "target"
+            f"'{target}' has {len(commonest):,} classes; flray takes 2 to {MAX_CLASSES}."
+            + ONLY_CLASSES * (len(commonest) > 2 * len(words) + 1),
+            "target",
         )
-    words = [name for name in commonest if not re.fullmatch(r"-?\d+", name)]
-    order = sorted(commonest) if words else sorted(commonest, key=int)
+    order = sorted(commonest) if words else sorted(commonest, key=float)
     places = {name: place for place, name in enumerate(order)}
     codes = np.array([places[category_of(name)] for name in column.names])[column.codes]
-    sizes = np.bincount(codes)
+    sizes, names = np.bincount(codes), [commonest[name] for name in order]
     strays = sum(sizes[places[word]] for word in words)
     if words and len(words) < len(order) and strays <= max(1, STRAY_SHARE * len(codes)):
         raise InputError(
@@ -56,11 +85,9 @@ def classes_of(column: Words, target: str) -> Words:
             "it in data.missing to leave its rows out.",
             "target",
         )
-    if sizes.min() == 1:
-        log.warning(
-            "The class '%s' has a single row. Is it misspelt?", commonest[order[sizes.argmin()]]
-        )
-    return Words(codes, [commonest[name] for name in order])
+    if sizes.min() == 1 and not sign_of_amounts(names, sizes):
+        log.warning("The class '%s' has a single row. Is it misspelt?", names[sizes.argmin()])
+    return Words(codes, names)
 
 
 def sign_of_amounts(names: Sequence[str], counts: np.ndarray, target: str = "") -> str | None:
@@ -68,7 +95,8 @@ def sign_of_amounts(names: Sequence[str], counts: np.ndarray, target: str = "") 
 
     `counts` has the number of rows of each of `names`, and `target` is the column's name, if any.
     """
-    numbers = np.fmax(*([number_in(name, mark) for name in names] for mark in ".,"))
+    numbers = np.array([number_in(name, ".") for name in names])
+    numbers = np.where(np.isnan(numbers), [number_in(name, ",") for name in names], numbers)
     is_number = np.isfinite(numbers)
     if counts[is_number].sum() < 0.9 * counts.sum():
         return None

@@ -1,26 +1,37 @@
-"""The user's own table or texts, in a CSV or Parquet file."""
+"""The user's own table or texts, in a CSV, xlsx or Parquet file."""
 
 import codecs
-from collections.abc import Sequence
+import logging
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from flray.data import identifiers
 from flray.data.base import Arrays, UserFiles
-from flray.data.cells import ABSENT, Words, joined
+from flray.data.cells import ABSENT, MISSING, Words, category_of, joined, marks_of_missing
+from flray.data.copies import copies_among, copies_among_texts
 from flray.data.dataset import Dataset
 from flray.data.delimited import Dialect
-from flray.data.features import Column, Feature, feature_of, matrix_of, warn_if_no_feature
-from flray.data.groups import Groups, groups_of, rows_to_test
-from flray.data.labels import classes_of
+from flray.data.features import Column, feature_of, matrix_of
+from flray.data.groups import NOBODY, Groups, groups_of
+from flray.data.labels import ONLY_CLASSES, classes_of, sign_of_amounts
 from flray.data.sheet import Sheet
+from flray.data.splitting import TEST, TRAIN, Split, drawn_split, given_split
 from flray.data.text import Texts, Vocabulary
 from flray.errors import InputError
 from flray.randomness import stream
 
+log = logging.getLogger(__name__)
+
+INDEPENDENT = "none"
+LEFT_OUT = "'%s' %s, and is left out. List it in data.drop, or in data.keep to train on it."
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -37,7 +48,7 @@ Names = Annotated[
 
 
 class Csv(UserFiles):
-    """A table in a CSV, TSV or Parquet file: a row for each sample, with its label in `target`.
+    """A table in a CSV, TSV, xlsx or Parquet file: a row for each sample, labelled by `target`.
 
     Words become categories, and missing values are filled and marked, from the training rows
     alone. With `text`, the samples are that column's texts.
@@ -52,25 +63,40 @@ class Csv(UserFiles):
     """The column of the labels."""
     client: Name | None = None
     """The column that says whose each row is, for `partition: natural`. It is no input."""
+    group: Name | None = None
+    """The column, such as a patient's id, whose rows stay on one side of every split. It is no
+    input. `none` says that the rows are independent, though a column looks like such an id."""
     text: Name | None = None
     """The column of the texts to classify. Other columns are then no inputs."""
     drop: Names = ()
     """Columns to leave out."""
+    keep: Names = ()
+    """Columns that are inputs, though they look like an id or equal the target."""
     test: Path | None = None
     """A file of test rows, with the same columns."""
     columns: Names = ()
     """The columns' names, for a file with no header."""
     categories: Names = ()
-    """Columns whose values are categories, though they look like numbers."""
-    missing: Names = ()
-    """What stands for a missing value, besides an empty cell, NA, N/A, NaN, null, ?, - and ."""
+    """Columns whose values are categories, though they look like numbers. If the target is among
+    them, `NA` and the like are classes."""
+    missing: dict[Name, Names] | Names = ()
+    """What stands for a missing value, besides an empty cell, NA, N/A, NaN, null, ?, - and .: a
+    list for all columns, or a list for each column by its name."""
     max_tokens: int = Field(256, ge=8, le=100_000)
     """Of each text, the model gets the first so many."""
     separator: str | None = None
     """By default the one that fits: a comma, a semicolon, a tab or a bar."""
     decimal: Literal[".", ","] | None = None
     """By default the one that the numbers show."""
-    encoding: str = "utf-8"
+    encoding: str | None = None
+    """By default UTF-8, UTF-16 or Windows-1252, whichever fits."""
+    sheet: Name | None = None
+    """Of a workbook with several. By default the one that has the target."""
+
+    @field_validator("group", mode="before")
+    @classmethod
+    def _false_is_none(cls, given: Any) -> Any:
+        return INDEPENDENT if given is False or given in ("None", "NONE") else given
 
     @field_validator("separator")
     @classmethod
@@ -82,7 +108,9 @@ class Csv(UserFiles):
 
     @field_validator("encoding")
     @classmethod
-    def _a_known_encoding(cls, given: str) -> str:
+    def _a_known_encoding(cls, given: str | None) -> str | None:
+        if given is None:
+            return None
         try:
             "a".encode(given)
         except LookupError:
@@ -101,124 +129,223 @@ class Csv(UserFiles):
 
     def dataset(self) -> Dataset:
         sheets = [self._sheet(key) for key in ("path", "test") if getattr(self, key)]
-        inputs = self._input_names(sheets[0])
-        for sheet in sheets:
-            self._read(sheet, inputs, sheets[0])
-        labels = classes_of(joined([sheet.labels for sheet in sheets]), self.target)
-        clients = self._clients(sheets)
-        is_train = np.arange(len(labels.codes)) < len(sheets[0].labels.codes)
-        if not self.test:
-            owners = clients.codes if clients else None
-            is_train = ~rows_to_test(labels.codes, owners, self.test_fraction, stream(0, "data"))
-        y_train, y_test = labels.codes[is_train], labels.codes[~is_train]
-        if not (counts := np.bincount(y_train, minlength=len(labels.names))).all():
-            unseen = labels.names[counts.argmin()]
-            raise InputError(f"has the label '{unseen}', which {self.path.name} lacks.", "test")
-        groups, unfilled = _groups(clients, is_train) if clients else None, np.empty(0)
-        data = Dataset(unfilled, y_train, unfilled, y_test, tuple(labels.names), groups=groups)
+        names = self._input_names(sheets[0])
+        parts = [s.keep_samples(key) for s, key in zip(sheets, ("target", "test"), strict=False)]
+        labels, known = classes_of(joined(parts), self.target), len(parts[0].codes)
+        clients, groups = self._owners("client", sheets), self._owners("group", sheets)
+        people = self._people(sheets)
+        texts = self._texts(sheets)
+        columns = {} if self.text else self._inputs(names, sheets, labels.codes[:known], people)
         if self.text:
-            return self._with_texts(data, sheets, is_train)
-        return self._with_features(data, sheets, inputs, labels.codes, is_train)
+            copies = copies_among_texts(texts, self.max_tokens, len(labels.names), self.equal_rows)
+        else:
+            seen = [_as_seen(column) for column in columns.values()]
+            copies = copies_among(seen, len(labels.names), self.equal_rows)
+        if self.group is None:
+            self._ask_for_group(people, labels.codes, known, clients, copies)
+        try:
+            split = self._split(labels, known, clients, groups, copies)
+        except InputError as error:
+            are_amounts = bool(sign_of_amounts(labels.names, np.bincount(labels.codes)))
+            raise InputError(error.problem + ONLY_CLASSES * are_amounts, error.key) from None
+        data = Dataset(
+            *(np.empty(0), labels.codes[split.is_train], np.empty(0), labels.codes[split.is_test]),
+            class_names=tuple(labels.names),
+            groups=_clients_of(clients, split) if clients else None,
+            ties=split.ties,
+        )
+        if self.text:
+            return self._with_texts(data, texts, split)
+        return self._with_features(data, columns, split)
 
     def _sheet(self, key: str) -> Sheet:
-        encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
-        dialect = Dialect(self.separator, self.decimal, encoding, self.columns)
+        dialect = Dialect(
+            self.target, self.columns, self.separator, self.decimal, self.encoding, self.sheet
+        )
         try:
-            return Sheet(getattr(self, key), dialect, self.target, self.missing)
+            return Sheet(getattr(self, key), dialect, self.missing, self.categories)
         except InputError as error:
             raise error.under(key) from None
 
+    def _roles(self) -> dict[str, str]:
+        """The keys that name one column each."""
+        group = None if self.group == INDEPENDENT else self.group
+        roles = {"target": self.target, "client": self.client, "text": self.text, "group": group}
+        return {key: name for key, name in roles.items() if name is not None}
+
     def _input_names(self, sheet: Sheet) -> list[str]:
         roles: dict[int, str] = {}
-        for key in ("target", "client", "text"):
-            name = getattr(self, key)
-            if name is not None and (other := roles.setdefault(sheet.place(name, key), key)) != key:
-                raise InputError(f"is '{name}', which data.{other} is too.", key)
-        taken = set(roles)
-        for name in self.drop:
-            taken.update(sheet.places(name) or [sheet.place(name, "drop")])
+        named = [*self._roles().items()]
+        named += [("drop", name) for name in self.drop] + [("keep", name) for name in self.keep]
+        for key, name in named:
+            for place in (key == "drop" and sheet.places(name)) or [sheet.place(name, key)]:
+                other = roles.setdefault(place, key)
+                if key not in (other, "drop") and (other, key) != ("client", "group"):
+                    raise InputError(f"is '{name}', which data.{other} is too.", key)
         for name in self.categories:
             sheet.place(name, "categories")
-        return [name for place, name in enumerate(sheet.header) if name and place not in taken]
+        for name in self.missing if isinstance(self.missing, dict) else ():
+            sheet.place(name, "missing")
+        inputs = [name for at, name in sheet.columns.items() if roles.get(at, "keep") == "keep"]
+        return [] if self.text else [sheet.columns[sheet.place(name, "path")] for name in inputs]
 
-    def _read(self, sheet: Sheet, inputs: list[str], first: Sheet) -> None:
-        written = [self.text] if self.text else list(self.categories)
-        # A test file need not say whose its rows are.
-        written += [self.client] if self.client and sheet.places(self.client) else []
-        as_written = [sheet.place(name, "test") for name in written]
-        used = {sheet.place(name, "") for name in ([] if self.text else inputs)}
-        target = sheet.place(self.target, "test")
-        ignored = set(range(len(sheet.header))) - {target, *as_written, *used}
-        sheet.read(target, as_written, sorted(ignored), like=first)
-
-    def _clients(self, sheets: Sequence[Sheet]) -> Words | None:
-        if self.client is None:
+    def _owners(self, key: str, sheets: Sequence[Sheet]) -> Words | None:
+        """Each row's client or group. A test file need not say."""
+        if not (name := self._roles().get(key)):
             return None
         parts = []
-        for sheet in (sheet for sheet in sheets if sheet.places(self.client)):
-            parts.append(names := sheet.words(sheet.place(self.client, "client")))
+        for sheet in (sheet for sheet in sheets if sheet.places(name)):
+            parts.append(names := sheet.words(name, key))
             if (names.codes == ABSENT).any():
                 row = sheet.row(names.codes.argmin())
-                raise InputError(
-                    f"row {row} of {sheet.path.name} names none. Fill it in.", "client"
-                )
-        return joined(parts)
+                raise InputError(f"row {row} of {sheet.name} names none. Fill it in.", key)
+        return _as_ids(joined(parts)) if key == "group" else joined(parts)
 
-    def _with_texts(self, data: Dataset, sheets: Sequence[Sheet], is_train: np.ndarray) -> Dataset:
-        assert self.text
-        column = joined([sheet.words(sheet.place(self.text, "text")) for sheet in sheets])
-        every = np.array([*column.names, ""], object)[column.codes]
-        texts = Texts(every[is_train].tolist(), every[~is_train].tolist(), self.max_tokens)
+    def _people(self, sheets: Sequence[Sheet]) -> dict[str, Words]:
+        """The columns that look like ids of people, whether or not they are dropped."""
+        first, found = sheets[0], {}
+        taken = {place for name in self._roles().values() for place in first.places(name)}
+        for place, name in first.columns.items():
+            if place not in taken and identifiers.may_name_people(name):
+                with suppress(InputError):  # lists, or two of one name
+                    ids = joined([sheet.words(name) for sheet in sheets if sheet.places(name)])
+                    ids = _as_ids(ids.without([*MISSING, *first.missing(name)]))
+                    found |= {name: ids} if identifiers.names_people(name, ids) else {}
+        return found
+
+    def _ask_for_group(
+        self,
+        people: dict[str, Words],
+        labels: np.ndarray,
+        known: int,
+        clients: Words | None,
+        copies: np.ndarray | None,
+    ) -> None:
+        is_test = np.arange(len(labels)) >= known
+        parts = clients.codes if clients and not self.test else is_test
+        for name, ids in people.items():
+            if len(ids.codes) == len(labels) and identifiers.leaks(
+                ids.codes, labels, parts, copies, is_given=bool(self.test)
+            ):
+                raise InputError(
+                    f"is not set, but '{name}' looks like the id of a person, a device or the "
+                    f"like, whose rows would be both trained and tested on. Set it to '{name}' to "
+                    "keep each one's rows on one side, or to `none` if the rows are independent.",
+                    "group",
+                )
+
+    def _split(
+        self,
+        labels: Words,
+        known: int,
+        clients: Words | None,
+        groups: Words | None,
+        copies: np.ndarray | None,
+    ) -> Split:
+        codes = labels.codes
+        tied = groups and np.r_[groups.codes, np.full(len(codes) - len(groups.codes), NOBODY)]
+        if not self.test:
+            owners, rng = clients.codes if clients else None, stream(0, "data")
+            return drawn_split(
+                codes, self.test_fraction, rng, copies=copies, groups=tied, clients=owners
+            )
+        if not (counts := np.bincount(codes[:known], minlength=len(labels.names))).all():
+            unseen = labels.names[counts.argmin()]
+            raise InputError(f"has the label '{unseen}', which {self.path.name} lacks.", "test")
+        sides = np.where(np.arange(len(codes)) < known, TRAIN, TEST)
+        return given_split(codes, sides, copies=copies, groups=tied)
+
+    def _texts(self, sheets: Sequence[Sheet]) -> list[str]:
+        if not self.text:
+            return []
+        column = joined([sheet.words(self.text, "text") for sheet in sheets])
+        return np.array([*column.names, ""], object)[column.codes].tolist()
+
+    def _with_texts(self, data: Dataset, every: list[str], split: Split) -> Dataset:
+        sides = (list(compress(every, side)) for side in (split.is_train, split.is_test))
+        texts = Texts(next(sides), next(sides), self.max_tokens)
         tokenizer = Vocabulary(texts.train, self.max_tokens)
         train, test = tokenizer.encode(texts)
         return replace(
             data, x_train=train, x_test=test, reading="ids", texts=texts, tokenizer=tokenizer
         )
 
-    def _with_features(
-        self,
-        data: Dataset,
-        sheets: Sequence[Sheet],
-        inputs: list[str],
-        labels: np.ndarray,
-        is_train: np.ndarray,
-    ) -> Dataset:
-        features: list[Feature] = []
-        for name in inputs:
-            column = self._column(name, sheets)
-            features += filter(None, [feature_of(name, column, is_train)])
-            warn_if_no_feature(name, column, labels)
-        if not features:
-            raise InputError(f"{self.path.name} has no column left to learn from.", "path")
+    def _inputs(
+        self, names: list[str], sheets: Sequence[Sheet], labels: np.ndarray, people: Collection[str]
+    ) -> dict[str, Column]:
+        """Without the columns that give the label away. The first file alone decides."""
+        first, *rest = sheets
+        kept = {first.place(name, "keep") for name in self.keep}
+        numbers = {name: first.numbers(name) for name in names}
+        columns: dict[str, Column] = {}
+        for name, found in numbers.items():
+            column = first.values(name, found, first) if found else self._words(name, [first])
+            is_bare = not (found and found.unit)
+            if first.place(name, "") in kept:
+                columns[name] = column
+            elif identifiers.equals_target(column, labels):
+                log.warning(LEFT_OUT, name, "equals the target")
+            elif name in people or (is_bare and identifiers.is_row_id(name, column)):
+                log.warning(LEFT_OUT, name, "looks like an id")
+            else:
+                columns[name] = column
+        if not columns:
+            hint = " To train on an id or the target, list it in data.keep. Texts need data.text."
+            raise self._nothing_left(hint * bool(names))
+        for test in rest:
+            others = {name: test.numbers(name) for name in columns if numbers[name]}
+            for name, column in columns.items():
+                own, other = numbers[name], others.get(name)
+                if not own:
+                    columns[name] = self._words(name, sheets)
+                elif other and (not (own.unit and other.unit) or own.unit == other.unit):
+                    columns[name] = np.r_[column, test.values(name, other, first)]
+                else:
+                    raise InputError(
+                        f"has {other.unit if other else 'words'} in '{name}', where {first.name} "
+                        f"has {own.unit or 'numbers'}.",
+                        "test",
+                    )
+        return columns
+
+    def _words(self, name: str, sheets: Sequence[Sheet]) -> Words:
+        parts = [sheet.words(name) for sheet in sheets]
+        return joined(parts).without([*marks_of_missing(parts[0].names), *sheets[0].missing(name)])
+
+    def _nothing_left(self, hint: str = "") -> InputError:
+        return InputError(f"{self.path.name} has no column left to learn from.{hint}", "path")
+
+    def _with_features(self, data: Dataset, columns: dict[str, Column], split: Split) -> Dataset:
+        made = (feature_of(name, column, split.is_train) for name, column in columns.items())
+        if not (features := list(filter(None, made))):
+            raise self._nothing_left()
         return replace(
             data,
-            x_train=matrix_of(features, np.flatnonzero(is_train)),
-            x_test=matrix_of(features, np.flatnonzero(~is_train)),
+            x_train=matrix_of(features, np.flatnonzero(split.is_train)),
+            x_test=matrix_of(features, np.flatnonzero(split.is_test)),
             reading="table",
             scaling="standardised",
             columns=tuple(name for feature in features for name in feature.inputs),
             recipe={feature.name: feature.recipe for feature in features},
         )
 
-    def _column(self, name: str, sheets: Sequence[Sheet]) -> Column:
-        """The first file says whether it holds numbers or words."""
-        places = [(sheet, sheet.place(name, "")) for sheet in sheets]
-        is_listed = any(places[0][1] in sheets[0].places(each) for each in self.categories)
-        first = sheets[0].words(places[0][1], True) if is_listed else sheets[0].values(places[0][1])
-        if isinstance(first, Words):
-            return joined([first, *(sheet.words(at, True) for sheet, at in places[1:])])
-        rest = [sheet.values(at) for sheet, at in places[1:]]
-        if rest and isinstance(rest[0], Words):
-            raise InputError(f"has words in '{name}', where {self.path.name} has numbers.", "test")
-        return np.concatenate([first, *rest]) if rest else first
-
 
 class Parquet(Csv):
-    """The same as `csv`, which reads either kind of file."""
+    """The same as `csv`, which reads every kind of file."""
 
     name = "parquet"
 
 
-def _groups(clients: Words, is_train: np.ndarray) -> Groups:
-    codes, is_train = clients.codes, is_train[: len(clients.codes)]
-    return groups_of(clients.names, codes[is_train], None if is_train.all() else codes[~is_train])
+def _as_ids(names: Words) -> Words:
+    """`P1` and `p1` are one person, and so are `7`, `007` and `7.0`."""
+    return names.respelt(lambda name: re.sub(r"^0+(?=\d)|(?<=\d)\.0+$", "", name.casefold()))
+
+
+def _as_seen(column: Column) -> np.ndarray:
+    """Equal where the model gets equal inputs."""
+    return column.respelt(category_of).codes if isinstance(column, Words) else column
+
+
+def _clients_of(clients: Words, split: Split) -> Groups:
+    train, test = (clients.codes[side[: len(clients.codes)]] for side in split[:2])
+    return groups_of(clients.names, train, test if len(test) else None)

@@ -2,6 +2,8 @@
 
 import io
 import re
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas
@@ -11,7 +13,8 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
 from flray.data import features
-from flray.data.cells import number_in
+from flray.data.names import spelling
+from flray.data.quantities import number_in
 from flray.errors import InputError
 from flray.simulation.evaluation import _log_odds, auc
 from tests.data.samples import cells, loaded, patients, table, trained
@@ -65,6 +68,9 @@ SAVED = {
 @pytest.mark.parametrize("form", SAVED)
 def test_a_file_as_people_save_it_is_the_clean_one(form, tmp_path):
     clean, found = (read(tmp_path, text, client="site") for text in (CLEAN, SAVED[form]))
+    if form == "a shouted header":
+        assert list(map(spelling, found.columns)) == list(map(spelling, clean.columns))
+        found = replace(found, columns=clean.columns, recipe=clean.recipe)
     assert (found.fingerprint, found.class_names) == (clean.fingerprint, ("no", "yes"))
 
 
@@ -133,17 +139,16 @@ def test_a_label_may_be_its_columns_name_or_a_minus(keys, tmp_path):
 
 
 def test_a_late_word_does_not_split_a_long_columns_reading(tmp_path):
-    """pandas reads so many columns in pieces of 1,024 rows."""
     header, rest = ";".join(f"c{n}" for n in range(600)), ";" * 600
     rows = [f"{('1,125', '0,5')[row % 2]}{rest}{row % 2}\n" for row in range(1100)]
-    data = read(tmp_path, f"{header};ill\n{''.join(rows)}0,5 %{rest}1\n")
+    data = read(tmp_path, f"{header};ill\n{''.join(rows)}0,5 %{rest}1\n", keep="c0")
     assert data.x_train[:, 0].tolist() == [(1.125, 0.5)[label] for label in data.y_train]
 
 
 def test_a_long_run_of_spaces_is_passed_once():
     gap = " " * 130_000
     assert number_in(f"12{gap}%", ".") == 12
-    assert np.isnan(number_in(f"12{gap}x", "."))
+    assert np.isnan(number_in(f"12{gap}!", "."))
 
 
 def test_quotes_in_a_file_with_tabs_swallow_no_line(tmp_path):
@@ -166,14 +171,14 @@ NUMBERS = "x,y,ill\n" + "".join(f"{row}.5,{row % 3},{row % 2}\n" for row in rang
         (CLEAN, {"client": "ill"}, "client: is 'ill', which data.target is too"),
         (BODY, {}, "name the columns in data.columns"),
         (BODY, {"columns": ["a", "ill"]}, "data.columns has 2 names, but .* have 5 cells"),
-        (CLEAN.encode("utf-16"), {}, "is not utf-8 text.*data.encoding"),
+        (CLEAN.encode("utf-16"), {"encoding": "utf-8"}, "is not utf-8 text.*data.encoding"),
         (NUMBERS + "1\0,1,1\n", {}, "NUL byte"),
-        (b"PK\x03\x04...", {}, "is a workbook"),
+        (b"PK\x03\x04...", {}, "truncated or damaged"),
         (b"PAR1...", {}, "truncated or damaged"),
         ("\n\n", {}, "is empty"),
         ("x,ill\n", {}, "no row with a label"),
         ("x ill\n1 0\n", {}, "Set data.separator"),
-        ("x,x,ill\n1,2,0\n", {}, "has 2 columns 'x'"),
+        ("x,x,ill\n1,2,0\n", {}, "has 2 columns 'x', whose values differ"),
         (NUMBERS + "1,1\n", {}, "line 32: 2 cells in place of 3"),
         (NUMBERS + "1,2,3,1\n", {}, "line 32: 4 cells in place of 3"),
         (NUMBERS + '"1,2,1\n1,2,1\n', {}, "line 32: unexpected end of data"),
@@ -181,8 +186,7 @@ NUMBERS = "x,y,ill\n" + "".join(f"{row}.5,{row % 3},{row % 2}\n" for row in rang
         (NUMBERS + '"4,5",1,1\n', {}, "row 32 has '4,5'. Write all decimals in one way"),
         (NUMBERS + "inf,1,1\n", {}, "row 32, is infinite"),
         (NUMBERS + "1,1,#REF!\n", {}, "'ill' holds numbers, but also '#REF!'"),
-        (NUMBERS, {"target": "x"}, "holds fractions"),
-        ("x;ill\n0,5;1,125\n1,5;2,125\n", {}, "holds fractions, such as 1.125"),
+        (NUMBERS, {"target": "x"}, "look like amounts, and the only `task`"),
         (NUMBERS, {"drop": ["x", "y"]}, "no column left"),
         (NUMBERS + "1,,1\n", {"client": "y"}, "client: row 32 of t.csv names none"),
         ("x;ill\n1.234;0\n987;1\n", {}, "'1.234' may have decimals or thousands"),
@@ -216,20 +220,11 @@ def test_too_many_categories_are_refused_before_any_matrix_is_made(tmp_path, mon
         read(tmp_path, "note,ill\n" + rows)
 
 
-def test_ids_copies_of_the_target_and_lost_rows_are_warned_of(tmp_path, caplog):
+def test_lost_rows_are_warned_of_by_their_label(tmp_path, caplog):
     read(tmp_path, CLEAN)
     assert caplog.messages == []
-    shuffled = np.random.default_rng(0).permutation(200)
-    frame = FRAME.assign(n=shuffled, code=[f"P{n}" for n in shuffled], patient_id=shuffled * 977)
-    frame = frame.assign(outcome=FRAME["ill"] == "no", income=shuffled**2)
-    read(tmp_path, frame.to_csv(index=False) + "NA,40,1.5,never,,1,P1,1,True,1\n")
-    assert "left out 1 of its rows, first row 202" in caplog.messages[0]
-    assert [message[:25] for message in caplog.messages[1:]] == [
-        "'n' looks like an id: no ",
-        "'code' looks like an id: ",
-        "'patient_id' looks like a",
-        "'outcome' equals the targ",
-    ]
+    read(tmp_path, CLEAN + "NA,40,1.5,never,\n007,41,1.5,never,NA\n")
+    assert re.search("left out 2 of its rows, first row 202.*'NA'", caplog.text)
 
 
 def test_logistic_reaches_scikit_learns_optimum_and_is_scored_as_there(tmp_path):
@@ -304,8 +299,160 @@ def test_feet_and_inches_are_no_number(tmp_path):
     assert data.columns == ("height=5'11", "height=5'9")
 
 
-def test_a_class_or_numbers_that_get_lost_are_warned_of(tmp_path, caplog):
-    rows = "".join(f"{row if row < 20 else 'unknown'},{row},{row % 3}\n" for row in range(600))
-    read(tmp_path, "dose,x,ill\n" + rows, missing=[0])
-    assert "the label '0' is in data.missing" in caplog.text
-    assert "all its values are categories" in caplog.text
+def test_no_class_and_no_numbers_get_lost(tmp_path):
+    rows = "".join(
+        f"{row / 2 if row < 20 else 'unknown'},{row % 7},{row % 3}\n" for row in range(600)
+    )
+    with pytest.raises(InputError, match="missing: has '0', which looks like a class"):
+        read(tmp_path, "dose,x,ill\n" + rows, missing=[0])
+    with pytest.raises(InputError, match="'dose' in t.csv holds numbers, but row 22 has 'unknown'"):
+        read(tmp_path, "dose,x,ill\n" + rows, missing={"x": 0})
+    data = read(tmp_path, "dose,x,ill\n" + rows, missing={"X": 0, "dose": ["unknown"]})
+    assert data.class_names == ("0", "1", "2")
+    assert data.columns == ("dose", "dose is missing", "x", "x is missing")
+
+
+WESTERN = FRAME.rename(columns={"age": "âge", "smokes": "Größe"}).assign(
+    site=["São Paulo", "Coruña", "Århus", "“Œuf” – €"] * 50,
+    ill=FRAME["ill"].map({"yes": "sí", "no": "não"}),
+)
+
+
+def saved(folder, name, **keys):
+    return loaded({"name": "csv", "path": folder / name, "target": "ill"} | keys)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("t.csv", {"encoding": "cp1252"}),
+        ("t.csv", {"encoding": "cp1252", "sep": ";", "decimal": ","}),
+        ("t.txt", {"encoding": "utf-16", "sep": "\t"}),
+        ("t.csv.gz", {}),
+        ("t.csv.gz", {"encoding": "cp1252"}),
+        ("t.csv.zip", {}),
+        ("t.xlsx", {}),
+        ("t.xlsx", {"startrow": 3, "startcol": 1}),
+    ],
+)
+def test_other_encodings_packed_files_and_workbooks_are_the_clean_file(name, options, tmp_path):
+    clean = read(tmp_path, WESTERN.to_csv(index=False), client="site")
+    save = WESTERN.to_excel if name.endswith("xlsx") else WESTERN.to_csv
+    save(tmp_path / name, index=False, **options)
+    data = saved(tmp_path, name, client="site")
+    assert (data.fingerprint, data.class_names) == (clean.fingerprint, ("não", "sí"))
+
+
+def test_utf8_that_is_full_of_symbols_stays_utf8(tmp_path):
+    data = read(tmp_path, "€,ill\n" + "€1,≤5\n£2,≥6\n" * 5)
+    assert (data.columns, data.class_names) == (("€=£2", "€=€1"), ("≤5", "≥6"))
+
+
+def test_a_workbooks_sheet_is_the_one_with_the_target(tmp_path):
+    frame = pandas.DataFrame({"x": [1.125, 2.375] * 5, "price": ["1,5 €", "2 €"] * 5})
+    frame = frame.assign(on=pandas.to_datetime(["1970-01-02", "1970-02-01"] * 5), ill=[0, 1] * 5)
+    for copies in (1, 2):
+        with pandas.ExcelWriter(tmp_path / "t.xlsx") as book:
+            frame[["x", "on"]].to_excel(book, sheet_name="Notes")
+            for year in range(2020, 2020 + copies):
+                frame.to_excel(book, sheet_name=str(year), index=False)
+        data = saved(tmp_path, "t.xlsx", **{"sheet": 2021} if copies > 1 else {})
+        assert data.x_train.tolist() == [[[1.125, 1.5, 1], [2.375, 2, 31]][y] for y in data.y_train]
+    with pytest.raises(InputError, match="sheets 2020, 2021. Name one in data.sheet"):
+        saved(tmp_path, "t.xlsx")
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.xlsx", "t.parquet"])
+def test_the_limit_on_size_holds_for_what_a_file_unpacks_to(name, tmp_path, monkeypatch):
+    frame = pandas.DataFrame({"x": [f"{n}{'a' * 30_000}" for n in range(20)], "ill": [0, 1] * 10})
+    save = {"gz": frame.to_csv, "xlsx": frame.to_excel, "parquet": frame.to_parquet}
+    save[name.split(".")[-1]](tmp_path / name)
+    assert (tmp_path / name).stat().st_size < 100_000
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=4 * 100_000))
+    with pytest.raises(InputError, match="over the limit of a quarter"):
+        saved(tmp_path, name)
+
+
+def test_equal_copies_of_a_column_are_read_as_one(tmp_path):
+    twice = FRAME[["ill", "site", "age", "blood level", "age", "smokes", "site", "ill"]]
+    found, clean = (read(tmp_path, t, client="site") for t in (twice.to_csv(index=False), CLEAN))
+    assert found.fingerprint == clean.fingerprint
+
+
+def column_of(folder, cells, **keys):
+    """As inputs, in the order of `cells`."""
+    frame = pandas.DataFrame({"x": cells, "ill": [0, 1] * (len(cells) // 2)})
+    frame.to_csv(folder / "test.csv", index=False)
+    keys |= {"test": "test.csv", "equal_rows": "independent"}
+    return read(folder, frame.to_csv(index=False), **keys).x_test
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["¥120", "¥1,500"], [120, 1500]),
+        (["₹1,23,456.50", "-₹2"], [123456.5, -2]),
+        (["12,5 €", "1.200 €"], [12.5, 1200]),
+        (["R$ 3", "4"], [3, 4]),
+        (["CHF 1'200.50", "CHF -3"], [1200.5, -3]),
+        (["$5.25", "($2.50)"], [5.25, -2.5]),
+        (["55 kg", "60.5KG"], [55, 60.5]),
+        (["1 year", "36 years"], [1, 36]),
+        (["-3 °C", "0"], [-3, 0]),
+        (["80 m²", "95 m2"], [80, 95]),
+        (["5.5 mg/dL", "7 mg/dl"], [5.5, 7]),
+        (["12%", "7.5 %"], [12, 7.5]),
+        (["1970-02", "1971-01"], [31, 365]),
+        (["Feb 1970", "Jan 1971"], [31, 365]),
+        (["02/1970", "01/1971"], [31, 365]),
+        (["1970Q2", "1971-Q1"], [90, 365]),
+        (["06:00", "6:00 PM"], [0.25, 0.75]),
+        (["13/01/70", "01/02/70"], [12, 31]),
+    ],
+)
+def test_a_number_with_a_unit_is_one_input(cells, values, tmp_path):
+    assert column_of(tmp_path, cells).tolist() == [[value] for value in values]
+
+
+@pytest.mark.parametrize(
+    ("usual", "other"),
+    [("{} kg", "7 lb"), ("${}", "€7"), ("{} mW", "7 MW"), ("{}k", "700"), ("{}%", "0.07")],
+)
+def test_different_units_are_never_merged(usual, other, tmp_path):
+    cells = [usual.format(n) for n in range(2, 17)] + [other]
+    with pytest.raises(InputError, match=f"row 17 has '{other}'. Write all in one unit"):
+        column_of(tmp_path, cells)
+    assert column_of(tmp_path, cells[-2:]).shape == (2, 2)
+
+
+@pytest.mark.parametrize("form", ["V{n}", "site {n}", "{n}{letter}", "{n}th", "20{n}-9{n}"])
+def test_codes_with_digits_stay_categories(form, tmp_path):
+    cells = [form.format(n=n, letter="ABCDEF"[n % 6]) for n in range(10, 28)]
+    assert column_of(tmp_path, cells).shape == (18, 18)
+
+
+def test_na_beside_other_codes_is_a_class_a_category_a_client_and_a_group(tmp_path):
+    rng = np.random.default_rng(0)
+    codes = {name: rng.choice(["EU", "NA", "AS"], 200) for name in ("ill", "site", "from")}
+    text = FRAME.assign(**codes).to_csv(index=False)
+    data = read(tmp_path, text, client="site")
+    assert data.class_names == data.groups.names == ("AS", "EU", "NA")
+    assert data.columns[-3:] == ("from=as", "from=eu", "from=na")
+    assert len(set(read(tmp_path, text, group="from").ties)) == 2
+    text = text.replace("EU", "Europe").replace("AS", "Asia")
+    with pytest.raises(InputError, match="often has 'NA'"):
+        read(tmp_path, text)
+    assert read(tmp_path, text, categories="ill").class_names == ("Asia", "Europe", "NA")
+    assert read(tmp_path, text, missing="NA").class_names == ("Asia", "Europe")
+
+
+def test_fractions_as_labels_are_the_same_under_either_decimal_mark(tmp_path):
+    data = read(tmp_path, "x;ill\n" + "0,5;10,125\n1,5;2,125\n" * 5)
+    assert data.class_names == ("2.125", "10.125")
+
+
+def test_other_names_for_the_classes_make_other_data(tmp_path):
+    renamed = CLEAN.replace(",yes\n", ",sick\n")
+    first, second = read(tmp_path, CLEAN), read(tmp_path, renamed)
+    assert np.array_equal(first.y_train, second.y_train)
+    assert first.fingerprint != second.fingerprint

@@ -1,0 +1,128 @@
+"""Reads a table's file into a data frame, whether it is text, a workbook or Parquet."""
+
+import logging
+import warnings
+import zipfile
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from flray.data.arrays import check_fits_in_memory
+from flray.data.delimited import SAMPLED_LINES, Dialect, header_in, read_delimited
+from flray.data.names import nearest, spelling
+from flray.errors import InputError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+log = logging.getLogger(__name__)
+
+PARQUET, ZIP = b"PAR1", b"PK\x03\x04"
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
+
+def read_table(path: Path, dialect: Dialect) -> "tuple[DataFrame, str | None]":
+    """The rows under the header, numbered as in a spreadsheet, and a text file's separator."""
+    try:
+        check_fits_in_memory(path.stat().st_size, path.name)
+        content = _unpacked(path)
+        if content.startswith(PARQUET):
+            return _parquet(content, path.name), None
+        if content.startswith(ZIP):
+            return _workbook(content, path.name, dialect), None
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # each format's library has errors of its own
+        if isinstance(error, OSError) and error.filename:
+            raise InputError(f"cannot read {path} on this machine: {error.strerror}.") from None
+        raise InputError(
+            f"{path.name} is truncated or damaged, or is not one table ({error}). Save it again as "
+            "CSV, xlsx or Parquet."
+        ) from None
+    content = _as_utf8(content, path.name, dialect.encoding)
+    return read_delimited(content, path.name, dialect)
+
+
+def _unpacked(path: Path) -> bytes:
+    from pandas.io.common import get_handle
+
+    with get_handle(path, "rb", compression="infer", is_text=False) as opened:
+        size = 0  # counted first, since a small file can unpack to any size
+        while opened.compression["method"] and (block := opened.handle.read(1 << 24)):
+            check_fits_in_memory(size := size + len(block), f"{path.name}, unpacked so far,")
+        opened.handle.seek(0)
+        return opened.handle.read()
+
+
+def _as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
+    from charset_normalizer import from_bytes
+
+    if not encoding:
+        # Among all encodings, the library takes Spanish for Czech. With one byte to judge style
+        # by, it asks only which of these decodes, so that UTF-8 full of symbols stays UTF-8.
+        found = from_bytes(content, steps=1, chunk_size=1, threshold=100, cp_isolation=ENCODINGS)
+        encoding = found[0].encoding if found else "utf-8"
+        if encoding == "cp1252":
+            log.warning("%s is read as Windows-1252. If it is not, set data.encoding.", name)
+    try:
+        text = content.decode(encoding)
+        if "\0" in text:
+            raise ValueError("it holds a NUL byte")
+    except ValueError as error:
+        raise InputError(
+            f"{name} is not {encoding} text ({error}). Save it as xlsx or as CSV in UTF-8, or set "
+            "data.encoding, as to cp1251 or utf-16-le."
+        ) from None
+    return text.removeprefix("\ufeff").encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _workbook(content: bytes, name: str, dialect: Dialect) -> "DataFrame":
+    import pandas
+
+    parts = zipfile.ZipFile(BytesIO(content)).infolist()
+    check_fits_in_memory(sum(part.file_size for part in parts), f"{name}, unpacked,")
+    options = {"header": None, "dtype": object, "na_filter": False}
+    # openpyxl warns of styles that it does not know.
+    with warnings.catch_warnings(action="ignore"), pandas.ExcelFile(BytesIO(content)) as book:
+        for sheet in book.book.worksheets:
+            rows, width = sheet.max_row or 0, sheet.max_column or 0
+            check_fits_in_memory(8 * rows * width, f"{name}, with {rows:,} by {width:,} cells,")
+        tops = book.parse(None, nrows=SAMPLED_LINES, **options)
+        layouts = {
+            title: header_in([list(map(str, row)) for row in top.to_numpy()], dialect)
+            for title, top in tops.items()
+        }
+        title = _chosen_sheet({title: at.fit for title, at in layouts.items()}, name, dialect.sheet)
+        skipped, header, _ = layouts[title]
+        frame = book.parse(title, **options).iloc[skipped:, : len(header)]
+        frame = frame.mask(frame == "").infer_objects()
+    frame.index += 1
+    return frame.set_axis(header, axis="columns")
+
+
+def _chosen_sheet(fits: dict[str, tuple[bool, int]], name: str, wanted: str | None) -> str:
+    if wanted is None or len(fits) == 1:
+        tables = [title for title, (_, rows) in fits.items() if rows]
+        found = [title for title in tables if fits[title][0]] or tables[:1]
+        if len(found) == 1:
+            return found[0]
+        if not found:
+            raise InputError(f"{name} has no sheet with a table.")
+        raise InputError(f"{name} has the sheets {', '.join(found)}. Name one in data.sheet.")
+    if not (found := [title for title in fits if spelling(title) == spelling(wanted)]):
+        raise InputError(f"{name} has no sheet '{wanted}'. {nearest(wanted, list(fits))}")
+    return found[0]
+
+
+def _parquet(content: bytes, name: str) -> "DataFrame":
+    import pandas
+    import pyarrow.parquet
+
+    size = pyarrow.parquet.read_metadata(BytesIO(content))
+    unpacked = sum(size.row_group(at).total_byte_size for at in range(size.num_row_groups))
+    check_fits_in_memory(max(unpacked, 8 * size.num_rows * size.num_columns), name)
+    frame = pandas.read_parquet(BytesIO(content))
+    is_named = all(frame.index.names) and not set(frame.index.names) & set(frame.columns)
+    frame = frame.reset_index(drop=not is_named)
+    frame.index += 1
+    return frame

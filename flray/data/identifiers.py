@@ -1,0 +1,144 @@
+"""Finds the columns that would give a score away: ids of rows or of people, and the target."""
+
+import re
+
+import numpy as np
+
+from flray.data.cells import ABSENT, Words, category_of
+from flray.data.features import MOST_CATEGORIES
+from flray.data.names import words_of_name
+
+LEAST_ROWS = 20  # among fewer, a column may look like any of these by chance
+TRIED_FIRST = 2000
+MOST_SPELLINGS = 5  # of one class, with an empty cell
+LEAST_REPEATS = 0.01  # of all rows; fewer cannot move a score by more
+PERSON = (
+    "patient|pat|pt|person|people|participant|individual|respondent|volunteer|subject|subj|user|"
+    "customer|cust|client|member|subscriber|employee|emp|worker|student|pupil|learner|child|donor|"
+    "speaker|author|writer|reviewer|annotator|driver|player|athlete|borrower|applicant|visitor|"
+    "buyer|owner|household|hh|family|account|acct|card|device|machine|sensor|meter|vehicle|engine|"
+    "animal|mouse|rat|cow|case|session|paciente|cliente|usuario|kunden?|utilisateur"
+)
+KEY = "id|ids|uid|uuid|guid|identifier|key|no|nr|nbr|num|number|code|ref|hash|idx|index|#"
+PERSONS_ID = re.compile(
+    rf"(.* )?({PERSON})s? ?({KEY}|name)( \d+| hash)?|(id|no|nr|cod) ?({PERSON})"
+    r"|(.* )?(mrn|ssn|imei|usubjid|pid|e ?mail( address)?|mac address)"
+)
+ANY_ID = re.compile(r"(.* )?(id|uid|uuid|guid|identifier)|id .*")
+ROW_NUMBER = re.compile(
+    r"unnamed \d+|level 0|index|idx|(row|record|line|serial|s|sr|sl) ?(id|no|num|number|names?)|row"
+)
+KEYED = re.compile(rf"(.* )?({KEY})|({KEY}) \d+")
+KIND = re.compile(
+    r"\b(type|category|class|kind|status|source|group|level|product|item|sku|model|brand|store|shop|"
+    r"zip|postal|post|area|region|city|county|state|country|district|location|zone|site|department|"
+    r"dept|channel|campaign|plan|language|genre|currency|day|week|month|year|time|diagnosis)\b"
+)
+ALSO_A_KIND = re.compile("subject|device|family|machine|sensor|engine|vehicle|animal|card|case")
+
+
+def _plain(name: str) -> str:
+    return " ".join(words_of_name(name))
+
+
+def may_name_people(name: str) -> bool:
+    """Or devices, households and the like, to judge by the column's name alone."""
+    plain = _plain(name)
+    is_some_id = ANY_ID.fullmatch(plain) and not (KIND.search(plain) or ROW_NUMBER.fullmatch(plain))
+    return bool(is_some_id or PERSONS_ID.fullmatch(plain) or re.fullmatch(PERSON, plain))
+
+
+def names_people(name: str, column: Words) -> bool:
+    """For a column that `may_name_people`: `student` may hold yes and no, and `subject` Maths."""
+    plain, count = _plain(name), len(column.names)
+    if PERSONS_ID.fullmatch(plain) or plain in ("id", "uid", "uuid"):
+        return count > 2
+    if ANY_ID.fullmatch(plain):  # of what is unknown, so only many small groups count
+        return count >= max(LEAST_ROWS, len(column.codes) / 50)
+    if any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", value) for value in column.names):
+        return False
+    are_numbered = all(re.search(r"\d", value) for value in column.names)
+    return count >= 10 and (are_numbered or not ALSO_A_KIND.fullmatch(plain))
+
+
+def leaks(
+    people: np.ndarray,
+    labels: np.ndarray,
+    parts: np.ndarray,
+    copies: np.ndarray | None,
+    is_given: bool,
+) -> bool:
+    """Whether enough people would have rows on both sides of the split to move a score.
+
+    `parts` has each row's file if the split `is_given`, and otherwise its client.
+    """
+    is_named = people != ABSENT
+    copies = np.arange(len(people)) if copies is None else copies
+    people, labels, parts, copies = (each[is_named] for each in (people, labels, parts, copies))
+    parts, count = parts.astype(int), len(np.unique(people))
+    in_parts = len(np.unique(people * (parts.max() + 1) + parts))
+    samples = len(np.unique(people * len(is_named) + copies))  # copies stay together anyway
+    if is_given:
+        repeats, scored = min(in_parts, samples) - count, len(np.unique(people[parts == 1]))
+    else:
+        repeats, scored = samples - count, len(is_named)
+    if repeats <= LEAST_REPEATS * scored:
+        return False
+    if not is_given and in_parts == len(np.unique(parts)):
+        return False  # another name for the clients, each of which is scored on its own rows
+    if in_parts < (1 - LEAST_REPEATS) * samples:
+        return True
+    # No part repeats an id, so each may count its own rows. Then their labels agree only by chance.
+    order = np.lexsort((parts, people))
+    agreement = (np.diff(labels[order]) == 0)[np.diff(people[order]) == 0].mean()
+    chance = np.square(np.bincount(labels) / len(labels)).sum()
+    return bool(agreement > chance + (1 - chance) / 3)
+
+
+def is_row_id(name: str, column: np.ndarray | Words) -> bool:
+    """A counter or a key. Where rows are sorted by class, it gives the class away."""
+    values = column.codes[column.codes != ABSENT] if isinstance(column, Words) else column
+    plain = _plain(name)
+    is_named = bool(KEYED.fullmatch(plain) or ROW_NUMBER.fullmatch(plain) or may_name_people(name))
+    values = values[~np.isnan(values)]
+    first = values[:TRIED_FIRST]
+    if len(values) < LEAST_ROWS or (first % 1).any():
+        return False
+    steps = np.diff(first)
+    if isinstance(column, Words):
+        # A great many sentences are refused later, with a pointer to data.text.
+        is_prose = len(column.names) > MOST_CATEGORIES and all(
+            " " in name for name in column.names[:100]
+        )
+        return len(column.names) >= 0.9 * len(values) and (is_named or not is_prose)
+    if is_named and np.isin(steps, (0, 1)).mean() > 0.9 and (steps == 1).sum() >= LEAST_ROWS:
+        return not KIND.search(plain)  # it may start again in each of the files that were joined
+    if len(np.unique(first)) < (0.2 if is_named else 0.9) * len(first):
+        return False
+    count, span = len(np.unique(values)), np.ptp(values) + 1
+    if count == span and count >= (0.2 if ROW_NUMBER.fullmatch(plain) else 0.9) * len(values):
+        return True
+    if is_named:
+        return count >= 0.9 * len(values) and not (count < len(values) and KIND.search(plain))
+    is_ordered = (np.diff(values) > 0).all() or (np.diff(values) < 0).all()
+    return count == len(values) and bool(span < 2 * count or is_ordered)
+
+
+def equals_target(column: np.ndarray | Words, labels: np.ndarray) -> bool:
+    """Each class has one value, and no two have the same. A few cells may be empty."""
+    first = (column.codes if isinstance(column, Words) else column)[:TRIED_FIRST]
+    if len(labels) < LEAST_ROWS or len(np.unique(first)) > MOST_SPELLINGS * (labels.max() + 1):
+        return False
+    values = column.respelt(category_of).codes if isinstance(column, Words) else column
+    values = np.nan_to_num(values, nan=np.inf)
+    is_present = values != (ABSENT if isinstance(column, Words) else np.inf)
+    return _mirrors(values, labels) or (
+        0.5 < is_present.mean() < 1 and _mirrors(values[is_present], labels[is_present])
+    )
+
+
+def _mirrors(values: np.ndarray, labels: np.ndarray) -> bool:
+    of_class = np.full(labels.max() + 1, np.nan)
+    of_class[labels] = values
+    shown = of_class[~np.isnan(of_class)]
+    return bool((of_class[labels] == values).all()) and len(np.unique(shown)) == len(shown) > 1
