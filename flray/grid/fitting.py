@@ -1,6 +1,5 @@
 """Tries a model on the data before a run, and lets it settle how ambiguous inputs are read."""
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import prod
@@ -17,17 +16,14 @@ from flray.data.inputs import NotPixels
 from flray.data.npz import Npz
 from flray.errors import InputError
 from flray.models.bag import Bag
-from flray.models.base import Model
+from flray.models.base import MAX_PARAMETERS, Model, check_parameters
+from flray.models.endings import ending_of
 from flray.models.network import CPU, Network, build_network
 from flray.models.transformer import Transformers
 from flray.randomness import stream
 
-log = logging.getLogger(__name__)
-
-MAX_PARAMETERS = 500_000_000
 LARGE_MODEL, LARGE_SAMPLE = 30_000_000, 200_000
 CASTS = ("long", "int", "short", "to", "type", "type_as", "as_tensor")
-RESHAPING = ("View", "Squeeze", "Unsqueeze", "Reshape", "ConstantPad", "Select", "Clone", "Clamp")
 
 Loader = Callable[[Reading | None], Dataset]
 
@@ -89,16 +85,16 @@ def _try(model: Model, dataset: Dataset, is_settled: bool) -> Fit:
     is_built_in = type(model).build.__module__.startswith("flray.")
     if dataset.tokenizer and is_built_in and not isinstance(model, Bag | Transformers):
         raise InputError(f"{model.title} cannot read text. Use bag or transformers.")
-    if model.static:
-        with torch.device("meta"):
-            empty = model.build(dataset.shape)
-        if (count := sum(p.numel() for p in empty.parameters() if not is_lazy(p))) > MAX_PARAMETERS:
-            raise InputError(f"has {count:,} parameters, over the limit of {MAX_PARAMETERS:,}.")
+    if (model.static or is_built_in) and not isinstance(model, Transformers):
+        empty = _without_memory(model, dataset)
+        count = sum(p.numel() for p in empty.parameters() if not is_lazy(p))
+        check_parameters(count)
         is_large = count > LARGE_MODEL or prod(dataset.shape.sample) > LARGE_SAMPLE
-        if is_large and type(model).__module__.startswith("flray."):
+        if is_large and is_built_in:
             # A built-in needs no proof, and the plan may yet refuse what a trial would allocate.
             _count_calls(empty, calls)
-            empty.eval()(torch.empty(2, *dataset.shape.sample, device="meta"))
+            kind = torch.int64 if dataset.tokenizer else torch.float32
+            empty.eval()(torch.empty(2, *dataset.shape.sample, dtype=kind, device="meta"))
             return _measured(dataset, 4 * count, calls, [])
     network = build_network(model, dataset, stream(0, "weights"))
     _count_calls(network.module, calls)
@@ -112,13 +108,19 @@ def _try(model: Model, dataset: Dataset, is_settled: bool) -> Fit:
     shape = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
     if shape != (2, dataset.shape.classes):
         raise InputError(f"must map 2 samples to (2, {dataset.shape.classes}) logits, not {shape}.")
-    if _are_probabilities(logits):
-        log.warning(
-            "%s returns probabilities, and flray takes them for logits, so it will learn badly. "
-            "Remove its last softmax or sigmoid.",
-            model.title,
-        )
+    if ending := ending_of(logits, network.trainable):
+        raise InputError(f"ends in a {ending} that flray cannot undo. Remove it, to return logits.")
     return _measured(dataset, network.vector.nbytes, calls, network.adapted)
+
+
+def _without_memory(model: Model, dataset: Dataset) -> nn.Module:
+    try:
+        with torch.device("meta"):
+            return model.build(dataset.shape)
+    except (RuntimeError, TypeError, ValueError) as error:
+        if "overflow" not in str(error).lower():
+            raise
+        raise InputError(f"is far over the limit of {MAX_PARAMETERS:,} parameters.") from None
 
 
 def _trial_rows(dataset: Dataset) -> Tensor | slice:
@@ -180,12 +182,3 @@ class _WatchForIds(TorchFunctionMode):
                     "`images` to scale them all the same."
                 )
         return result
-
-
-def _are_probabilities(logits: Tensor) -> bool:
-    made_by: Any = logits.grad_fn
-    while made_by and type(made_by).__name__.startswith(RESHAPING):
-        made_by = made_by.next_functions[0][0]
-    values = logits.detach().double()
-    adds_to_one = bool((values >= 0).all() and (values.sum(dim=1) - 1).abs().max() < 1e-5)
-    return adds_to_one or type(made_by).__name__.startswith(("Softmax", "Sigmoid"))

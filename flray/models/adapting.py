@@ -1,6 +1,7 @@
 """Makes a module as people write it into one that flray can train: inputs in, logits out."""
 
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -12,6 +13,8 @@ from torch.nn.modules.dropout import _DropoutNd
 from torch.nn.parameter import is_lazy
 
 from flray.errors import InputError
+from flray.models.endings import Ending, ending_of, logits_from
+from flray.models.scaling import WIDE
 
 FROZEN = "_flray_frozen"
 LOGIT_NAMES = ("logits", "logit", "out", "output")
@@ -21,10 +24,16 @@ def adapt(module: nn.Module, example: Tensor, classes: int) -> list[str]:
     """In place. Returns what it did that changes how a module without faults trains."""
     _freeze(module)
     _build_lazy_layers(module, example)
-    module.register_forward_hook(partial(_as_logits, classes))
+    endings = _endings(module, example, classes)
+    module.register_forward_hook(partial(_as_logits, classes, endings))
     held = (layer for layer in module.modules() if hasattr(layer, FROZEN))
     has_modes = any(isinstance(e, _DropoutNd) or [*e.buffers()] for h in held for e in h.modules())
-    return ["frozen layers stay frozen"] * has_modes + ["weights stay tied"] * _retie(module)
+    done = {
+        "frozen layers stay frozen": has_modes,
+        "weights stay tied": _retie(module),
+        "probabilities become logits": any(endings.values()),
+    }
+    return [what for what, was_needed in done.items() if was_needed]
 
 
 def is_exported(module: nn.Module) -> bool:
@@ -103,10 +112,45 @@ def _retie(module: nn.Module) -> bool:
     return retied
 
 
-def _as_logits(classes: int, module: nn.Module, inputs: tuple[Any, ...], output: Any) -> Any:
+def _endings(module: nn.Module, example: Tensor, classes: int) -> dict[bool, Ending | None]:
+    """By mode, since some models apply their softmax only outside training."""
+    endings = {}
+    if len(example) == classes:  # a softmax over the batch would pass for one over the classes
+        example = torch.cat([example, example[:1]])
+    for trains in (False, True):
+        try:
+            # A copy, so that the trial leaves no trace in statistics or attributes.
+            trial = deepcopy(module, {id(w): w for w in module.parameters() if not w.requires_grad})
+            trial.train(trains)
+            weights = [w for w in trial.parameters() if w.requires_grad and not is_lazy(w)]
+            for tensor in (
+                *weights,
+                *(b for n, b in trial.named_buffers() if not n.endswith(WIDE)),
+            ):
+                tensor.data = tensor.data.float() if tensor.is_floating_point() else tensor.data
+            with torch.enable_grad():
+                output = trial(example.clone())
+        except Exception:  # the check of the model meets the fault too, and explains it
+            continue
+        output = output if isinstance(output, Tensor) else _main_output(output, classes)
+        if isinstance(output, Tensor) and output.shape[:1] == example.shape[:1]:
+            with torch.enable_grad():
+                endings[trial.training] = ending_of(output, weights)
+    return endings
+
+
+def _as_logits(
+    classes: int,
+    endings: dict[bool, Ending | None],
+    module: nn.Module,
+    inputs: tuple[Any, ...],
+    output: Any,
+) -> Any:
     """What it cannot make logits of, it leaves for the check of the model to refuse."""
     if not isinstance(output, Tensor):
         output = _main_output(output, classes)
+    if ending := endings.get(module.training, endings.get(False)):
+        output = logits_from(output, ending)
     if classes == 2 and isinstance(output, Tensor) and inputs and _is_one_logit(output, inputs[0]):
         # The cross-entropy of (0, z) is the binary cross-entropy of z.
         return nn.functional.pad(output.reshape(-1, 1), (1, 0))

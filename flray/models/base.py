@@ -10,6 +10,8 @@ from flray.data.dataset import DataShape
 from flray.data.text import Tokenizer
 from flray.errors import InputError
 
+MAX_PARAMETERS = 500_000_000
+
 
 class Model(Component):
     """Builds a torch module that maps a float32 batch to class logits."""
@@ -23,6 +25,14 @@ class Model(Component):
     @abstractmethod
     def build(self, data: DataShape) -> nn.Module:
         """A new module. torch's random state is seeded for this call."""
+
+
+def check_parameters(count: int) -> None:
+    """Before they are allocated."""
+    if count > MAX_PARAMETERS:
+        raise InputError(
+            f"has {count:,} parameters, over the limit of {MAX_PARAMETERS:,}.", "model"
+        )
 
 
 def image_size(model: Model, data: DataShape) -> tuple[int, ...]:

@@ -17,7 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from flray.data.dataset import Dataset, DataShape
 from flray.data.pretrained import Pretrained, load_pretrained, quiet_transformers
 from flray.errors import InputError, suggestion
-from flray.models.base import Model, tokenizer_for
+from flray.models.base import Model, check_parameters, tokenizer_for
 
 TOKENS_WORTH_A_PASS = 48  # on a CPU, one more pass through the model costs as much as these
 
@@ -92,6 +92,8 @@ class Transformers(Model):
         kinds: Any = transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
         if type(config) not in kinds:
             raise InputError(f"transformers has no text classifier for {config.model_type}.", "id")
+        if not self.lora:
+            check_parameters(sum(tensor.numel() for tensor in base.tensors().values()))
         with quiet_transformers():
             # It takes these tensors as they are, so all networks of a process share one base.
             model = kinds[type(config)].from_pretrained(
@@ -120,12 +122,15 @@ class Transformers(Model):
         ]
         own = dict(model.base_model.named_parameters())
         new += sorted({name.partition(".")[0] for name in own.keys() - base.places.keys()})
+        targets = list(self.targets or USUAL.get(model.config.model_type, ()))
+        ends_of_targets = tuple(f".{target}.weight" for target in targets) or ".weight"
+        adapted = (w for name, w in own.items() if f".{name}".endswith(ends_of_targets))
+        check_parameters(self.lora * sum(sum(w.shape) for w in adapted if w.dim() == 2))
         settings = peft.LoraConfig(
             task_type="SEQ_CLS",
             r=self.lora,
             lora_alpha=self.alpha or 2 * self.lora,  # type: ignore[arg-type]
-            target_modules=list(self.targets or USUAL.get(model.config.model_type, ()))
-            or "all-linear",
+            target_modules=targets or "all-linear",
             modules_to_save=new,
         )
         if self.freeze_a:  # the same for all seeds, or `init` would pair it with another's B

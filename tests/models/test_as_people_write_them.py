@@ -106,19 +106,49 @@ def test_one_logit_for_two_classes_is_the_binary_cross_entropy(tmp_path, after):
     assert run.last("loss") == pytest.approx(binary_cross_entropy_with_logits(z, y.float()).item())
 
 
+class SoftmaxOutsideTraining(nn.Module):
+    def forward(self, z):
+        return z if self.training else z.softmax(1)
+
+
 @pytest.mark.parametrize(
-    ("width", "after", "warns"),
+    ("width", "last", "after"),
     [
-        (2, lambda z, x: z.softmax(1), True),
-        (2, lambda z, x: (z.exp() / z.exp().sum(1, keepdim=True), x), True),
-        (1, lambda z, x: z.sigmoid().clamp(0.1, 0.9).squeeze(1), True),
-        (2, lambda z, x: z.log_softmax(1), False),
-        (1, lambda z, x: z, False),
+        (2, nn.Softmax(1), lambda z, x: z),
+        (2, nn.LogSoftmax(1), lambda z, x: z),
+        (2, nn.Sigmoid(), lambda z, x: z),
+        (2, SoftmaxOutsideTraining(), lambda z, x: z),
+        (2, nn.Identity(), lambda z, x: {"out": z.softmax(-1) + 1e-9}),
+        (2, nn.Identity(), lambda z, x: (z.exp() / z.exp().sum(1, keepdim=True), x)),
+        (1, nn.Identity(), lambda z, x: z.sigmoid().clamp(1e-6, 1 - 1e-6).squeeze(1)),
+        (1, nn.Sigmoid(), lambda p, x: torch.cat([1 - p, p], 1)),
     ],
 )
-def test_probabilities_get_a_warning_with_the_fix(tmp_path, caplog, width, after, warns):
-    cell_of(lambda: Net(nn.Linear(3, width), after=after), data=npz(tmp_path, RNG.random((400, 3))))
-    assert ("Remove its last softmax" in caplog.text) == warns
+def test_probabilities_train_as_their_logits_do(tmp_path, width, last, after):
+    data = npz(tmp_path, RNG.normal(size=(400, 3)) + Y[:, None])
+    plain = trained(cell_of(lambda: Net(nn.Linear(3, width)), data=data))
+    found = trained(cell_of(lambda: Net(nn.Linear(3, width), last, after=after), data=data))
+    np.testing.assert_allclose(found.model, plain.model, atol=1e-4)
+    assert found.last("loss") == pytest.approx(plain.last("loss"), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "after",
+    [lambda z, x: z.softmax(0), lambda z, x: z.log_softmax(0), lambda z, x: z[:, :1].softmax(1)],
+)
+def test_a_softmax_that_is_not_over_the_classes_is_refused(tmp_path, after):
+    with pytest.raises(InputError, match="model: ends in a .*Softmax that does not give"):
+        cell_of(lambda: Net(nn.Linear(3, 2), after=after), data=npz(tmp_path, RNG.random((400, 3))))
+
+
+def test_logits_that_only_look_like_probabilities_are_left_alone():
+    def at_the_shares():
+        nn.init.zeros_((net := linear()).f[1].weight)
+        nn.init.constant_(net.f[1].bias, 0.25)
+        return net
+
+    for build in (at_the_shares, lambda: linear(after=lambda z, x: z * z.sigmoid())):
+        assert cell_of(build).adapted == ()
 
 
 def test_an_output_that_could_be_one_logit_or_two_is_refused(tmp_path):
