@@ -6,19 +6,25 @@ import unicodedata
 import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import chain, islice, pairwise
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 MOST_WORDS = 20_000
 BUCKETS = 4096
 SPARE = 8  # places after the longest text, so that a trigger pushes no word out
-# Chinese and Japanese have no spaces, so each of their characters is a word.
-UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-# `\w` lacks the combining vowels of the scripts from Devanagari to Myanmar.
-WORD = re.compile(rf"(?:[^\W{UNSPACED}]|[\u0900-\u0963\u0970-\u109f])+|\S")
+HAN_AND_KANA = "\u3005-\u3007\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+# Thai, Lao, Myanmar, Khmer, the Tai scripts, Balinese, Yi and Javanese.
+UNSPACED_LETTERS = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u1950-\u19df\u1a20-\u1aaf\u1b00-\u1b7f"
+    "\ua000-\ua48f\ua980-\ua9ff\uaa60-\uaadf"
+)
+SIMPLE_WORD = re.compile(r"(?:[^\W\u3040-\u30ff\u3400-\u9fff]|[\u0900-\u0963\u0970-\u109f])+|\S")
+
+WordRule = Literal["unicode", "simple"]
 
 
 class Texts(NamedTuple):
@@ -70,22 +76,59 @@ class Vocabulary(Tokenizer):
     One id for all unknown words would make a rare trigger word fire on any of them.
     """
 
-    def __init__(self, training: Iterable[str], most: int) -> None:
-        counts = Counter(word for text in training for word in words_of(text, most))
+    def __init__(self, training: Iterable[str], most: int, rule: WordRule = "unicode") -> None:
+        self.rule = rule
+        counts = Counter(word for text in training for word in words_of(text, most, rule))
         self.words = sorted(counts, key=lambda word: (-counts[word], word))[:MOST_WORDS]
         self._ids = {word: index for index, word in enumerate(self.words, 1)}
         self.size = 1 + len(self.words) + BUCKETS
 
     def ids(self, text: str) -> list[int]:
-        return list(map(self._id, words_of(text)))
+        return list(map(self._id, words_of(text, None, self.rule)))
 
     def rows(self, texts: Sequence[str], most: int) -> Iterable[list[int]]:
-        return (list(map(self._id, words_of(text, most))) for text in texts)
+        return (list(map(self._id, words_of(text, most, self.rule))) for text in texts)
 
     def _id(self, word: str) -> int:
         return self._ids.get(word) or 1 + len(self.words) + zlib.crc32(word.encode()) % BUCKETS
 
 
-def words_of(text: str, most: int | None = None) -> Iterable[str]:
+def words_of(text: str, most: int | None = None, rule: WordRule = "unicode") -> Iterable[str]:
     plain = unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'")
-    return (match[0] for match in islice(WORD.finditer(plain), most))
+    if rule == "simple" or plain.isascii():
+        return (match[0] for match in islice(SIMPLE_WORD.finditer(plain), most))
+    return islice(_words_in_any_script(plain), most)
+
+
+def _words_in_any_script(text: str) -> Iterator[str]:
+    """Without spaces, characters and pairs of neighbours stand in for words.
+
+    The kind that says more keeps its place. The other follows the text, so a cut takes it first.
+    """
+    (pieces, letter), rest = _patterns(), list[str]()
+    for piece in pieces.finditer(text):
+        if not piece.lastgroup:
+            yield piece[0]
+            continue
+        singles = letter.findall(piece[0])
+        pairs = map("".join, pairwise(singles))
+        is_han = piece.lastgroup == "han"
+        yield from singles if is_han else chain(pairs, singles[-1:])
+        rest += pairs if is_han else singles[:-1]
+    yield from rest
+
+
+@cache
+def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """For a run without spaces, a word or a sign; and for a letter with its combining marks."""
+    # `\w` lacks the marks, which are the vowels of Hindi and Thai. Few lie beyond 16 bits, where a
+    # class is slow to match, so the pattern looks at a character's range first.
+    found = [chr(code) for code in range(0x20000) if unicodedata.category(chr(code))[0] == "M"]
+    near, far = ("".join(c for c in found if (c > "\uffff") == is_far) for is_far in (False, True))
+    mark = rf"(?:[{near}]|(?=[^\0-\uffff])[{far}])"
+    runs = (
+        rf"(?P<{name}>(?:(?=[^\W\d])[{script}]{mark}*)+)"
+        for name, script in (("han", HAN_AND_KANA), ("letters", UNSPACED_LETTERS))
+    )
+    word = rf"(?:(?:[^\W{HAN_AND_KANA}{UNSPACED_LETTERS}]|\d)++{mark}*+)++"
+    return re.compile("|".join((*runs, word, r"\S"))), re.compile(rf".{mark}*")

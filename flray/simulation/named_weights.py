@@ -23,6 +23,10 @@ log = logging.getLogger(__name__)
 FROZEN = "frozen_sha256"
 COUNTER = "num_batches_tracked"  # every client starts it anew
 SHOWN = 3
+OTHER_COLUMNS = (
+    ". It had other input columns. Those follow from the training rows, which "
+    "`data.equal_rows: independent` and data.group change"
+)
 
 
 def meaning_of(model: Model, dataset: Dataset) -> dict[str, str]:
@@ -48,9 +52,17 @@ def load(network: Network, path: Path, meaning: Mapping[str, str]) -> None:
     """Fills the network's vector, or says why the file does not fit."""
     try:
         with safetensors.safe_open(path, "pt") as file:
-            _load(network, file)
             stored = file.metadata() or {}
-        if other := [key for key, own in meaning.items() if stored.get(key, own) != own]:
+            other = [key for key, own in meaning.items() if stored.get(key, own) != own]
+            if "vocabulary" in other:
+                raise InputError(
+                    "the stored model has another vocabulary, so its ids mean other words here. "
+                    "Give the data that it was trained on, read and split as it was then: "
+                    "`data.tokenizer: simple` and `data.equal_rows: independent` each change the "
+                    "words."
+                )
+            _load(network, file, OTHER_COLUMNS * ("input columns" in other))
+        if other:
             log.warning(
                 "init: the stored model differs from this one in its %s, so it will not start as "
                 "well as it ended.",
@@ -66,7 +78,7 @@ def load(network: Network, path: Path, meaning: Mapping[str, str]) -> None:
         ) from None
 
 
-def _load(network: Network, file: Any) -> None:
+def _load(network: Network, file: Any, hint: str) -> None:
     trained, frozen = _parts(network)
     keys = file.keys()
     stored = _without_wrapper([key for key in keys if not key.endswith(COUNTER)], trained)
@@ -75,7 +87,8 @@ def _load(network: Network, file: Any) -> None:
         raise _misfit(f"it has {_some(unknown)}, and the model has {_some(own)}")
     for name, key in stored.items():
         if (shape := tuple(file.get_slice(key).get_shape())) != own[name].shape:
-            raise _misfit(f"its {name} has shape {shape}, the model's {tuple(own[name].shape)}")
+            wanted = tuple(own[name].shape)
+            raise _misfit(f"its {name} has shape {shape}, the model's {wanted}{hint}")
     # Tied weights may be stored under one of their names.
     given = {own[name].data_ptr() for name in stored}
     if missing := [n for n, t in trained.items() if t.numel() and t.data_ptr() not in given]:

@@ -1,5 +1,8 @@
 """Texts, the bag of words, and the backdoor in a word."""
 
+import unicodedata
+
+import numpy as np
 import pytest
 import torch
 
@@ -13,7 +16,32 @@ from tests.data.samples import cells, loaded, resumed_sha, reviews, table, train
 
 def test_words_are_found_in_any_script():
     found = words_of("Don’t STOP, Ｃafé 東京 नमस्ते")
-    assert list(found) == ["don", "'", "t", "stop", ",", "café", "東", "京", "नमस्ते"]
+    assert list(found) == ["don", "'", "t", "stop", ",", "café", "東", "京", "नमस्ते", "東京"]
+    assert list(words_of("ดีมาก 5ปี")) == ["ดีม", "มา", "าก", "ก", "5", "ปี", "ดี", "ม", "า"]
+    assert list(words_of("مُحَمَّد שָׁלוֹם")) == unicodedata.normalize("NFKC", "مُحَمَّد שָׁלוֹם").split()
+    assert list(words_of("ดีมาก 東京", rule="simple")) == ["ดีมาก", "東", "京"]
+
+
+@pytest.mark.parametrize(
+    "letters", ["กขคงจฉ", "ກຂຄງຈຊ", "កខគឃងច", "ကခဂဃငစ", "上海山水火木", "あいうえカキ"]
+)
+def test_bag_reads_words_that_no_space_divides(letters, tmp_path):
+    rng, (a, b, *others) = np.random.default_rng(0), letters
+    rows = [
+        "".join([*rng.choice(others, 3), (a + b, b + a)[row % 2], *rng.choice(others, 3)])
+        + f",{row % 2}\n"
+        for row in range(400)
+    ]
+    (path := tmp_path / "texts.csv").write_text("text,y\n" + "".join(rows), "utf-8")
+    data = {"name": "csv", "path": path, "text": "text", "target": "y"}
+    run = trained(data=data, model="bag", clients={"count": 2}, training={"lr": 0.1})
+    assert run.last("accuracy") > 0.95
+
+
+@pytest.mark.parametrize("width", [200_000, 10**18, 10**30])
+def test_a_bag_past_the_limit_on_parameters_is_refused(width, tmp_path):
+    with pytest.raises(InputError, match="^model: .*over the limit of 500,000,000"):
+        cells(data=reviews(tmp_path), model={"name": "bag", "width": width})
 
 
 def test_the_vocabulary_is_the_training_sets_and_strangers_stay_apart():
