@@ -196,7 +196,8 @@ def _groups_in(parts: list[Part]) -> np.ndarray | None:
     if all(part.groups is None for part in parts):
         return None
     names = np.concatenate([np.full(len(p.y), "") if p.groups is None else p.groups for p in parts])
-    return np.where(names == "", NOBODY, np.unique(names, return_inverse=True)[1])
+    codes = np.unique(np.strings.lower(names), return_inverse=True)[1]
+    return np.where(names == "", NOBODY, codes)
 
 
 def holdout_asked(source: DataSource, dataset: Dataset) -> int:

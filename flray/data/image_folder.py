@@ -1,21 +1,26 @@
 """The user's own images, in a folder for each class."""
 
 import logging
+import re
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import PositiveInt, field_validator
 
-from flray.data.arrays import check_fits_in_memory
 from flray.data.base import ArraysWithClients, Part
 from flray.data.names import split_of, split_within
+from flray.data.pictures import Background, PictureReader, is_picture
 from flray.errors import InputError
 
 log = logging.getLogger(__name__)
 
-IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+LITTER = re.compile(
+    r"\._.*|\.DS_Store|\.git.*|\.ipynb_checkpoints|__MACOSX|Thumbs\.db|desktop\.ini"
+)
+MOST_NAMED = 5
 
 Labelled = list[tuple[Path, str]]
 
@@ -31,25 +36,58 @@ class ImageFolder(ArraysWithClients):
     client: Literal[1, 2] | None = None
     """The level of folders that names the clients, for `partition: natural`: 1 for
     `site/class`, 2 for `class/site`. Folders of splits do not count."""
+    group: str | None = None
+    """Which images belong together, such as one patient's, and stay on one side of every split:
+    `folder` for those in folders of one name, or a regular expression that finds the group's name
+    in an image's path, such as `patient\\d+`."""
+    background: Background = "auto"
+    """What transparent images are laid on. `auto` is white, or black for light drawings. `stored`
+    ignores transparency, and shows the colours that the file keeps under it."""
+
+    @field_validator("group")
+    @classmethod
+    def _a_pattern(cls, given: str | None) -> str | None:
+        try:
+            re.compile(given or "")
+        except re.error as error:
+            raise ValueError(f"is no regular expression: {error}.") from None
+        return given
 
     def parts(self) -> list[Part]:
         if not self.path.is_dir():
             raise InputError(f"there is no folder {self.path} on this machine.", "path")
         splits, clients = self._by_client() if self.client else (self._splits(), {})
-        count = sum(map(len, splits.values()))
-        check_fits_in_memory(count * (self.size or 1) ** 2, str(self.path))
-        first = splits["train"][0][0]
-        shape = self._image(first).shape
-        check_fits_in_memory(count * int(np.prod(shape)), str(self.path))
         # With no test set, the validation set is that.
+        names = [name for name in ("train", "test", "val") if name in splits]
+        files = [file for name in names for file, _ in splits[name]]
+        _report_left_out(self.path, set(files))
+        groups = {name: self._groups(splits[name]) for name in names}
+        reader = PictureReader(self.size, self.grayscale, self.background, self.scale is not None)
+        ends = np.cumsum([len(splits[name]) for name in names])
         return [
             Part(
-                *self._read(splits[name], first, shape),
+                x,
+                np.array([label for _, label in splits[name]]),
                 np.array(clients[name]) if clients else None,
+                groups[name],
             )
-            for name in ("train", "test", "val")
-            if name in splits
+            for name, x in zip(names, np.split(reader.read(files), ends[:-1]), strict=True)
         ]
+
+    def _groups(self, labelled: Labelled) -> np.ndarray | None:
+        if self.group is None:
+            return None
+        pattern = re.compile(r"([^/]+)/[^/]+$" if self.group == "folder" else self.group)
+        names = []
+        for file, _ in labelled:
+            if not (found := pattern.search(path := file.relative_to(self.path).as_posix())):
+                raise InputError(
+                    f"finds no group in {path}. Give `folder`, or a regular expression that "
+                    "matches a part of every image's path.",
+                    "group",
+                )
+            names.append("/".join(found.groups("")) or found[0])
+        return np.array(names)
 
     def _by_client(self) -> tuple[dict[str, Labelled], dict[str, list[str]]]:
         """Each split's images, and whose each is."""
@@ -94,11 +132,7 @@ class ImageFolder(ArraysWithClients):
             top: found for top in tops if name_of(top.name) and (found := _images_in_split(top))
         }
         if by_split:
-            splits = self._by_name(list(by_split.items()))
-            for top in tops:
-                if top not in by_split and any(map(_is_image, top.rglob("*"))):
-                    log.warning("%s is left out: it is no split with a folder for each class.", top)
-            return splits
+            return self._by_name(list(by_split.items()))
         labelled = _images_in_subfolders(top_folder)
         if not labelled:
             raise InputError(f"{self.path} has no class folders with images in them.", "path")
@@ -141,29 +175,6 @@ class ImageFolder(ArraysWithClients):
             )
         return splits
 
-    def _read(
-        self, labelled: Labelled, first: Path, shape: tuple[int, ...]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        images = np.empty((len(labelled), *shape), np.uint8)
-        for row, (file, _) in enumerate(labelled):
-            image = self._image(file)
-            if image.shape != shape:
-                raise InputError(f"{file} and {first} differ in size. Set data.size.")
-            images[row] = image
-        return images, np.array([label for _, label in labelled])
-
-    def _image(self, path: Path) -> np.ndarray:
-        from PIL import Image, ImageOps
-
-        try:
-            with Image.open(path) as file:
-                if file.mode.startswith(("I", "F")):
-                    raise InputError(f"{path} has more than 8 bits a pixel. Use an npz file.")
-                image = ImageOps.exif_transpose(file).convert("L" if self.grayscale else "RGB")
-        except (OSError, Image.DecompressionBombError) as error:
-            raise InputError(f"cannot read the image {path}: {error}") from None
-        return np.asarray(image.resize((self.size, self.size)) if self.size else image)
-
 
 def _subfolders(folder: Path) -> list[Path]:
     return sorted(
@@ -176,12 +187,44 @@ def _images_in_split(folder: Path) -> Labelled:
     return _images_in_subfolders(folder / folder.name if is_doubled else folder)
 
 
-def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
-
-
 def _images_in_subfolders(folder: Path) -> Labelled:
     """Each with the name of its subfolder."""
-    files = sorted(file.relative_to(folder) for file in folder.glob("*/**/*") if _is_image(file))
-    shown = (file for file in files if not any(part[0] == "." for part in file.parts))
-    return [(folder / file, file.parts[0]) for file in shown]
+    return [
+        (file, top.name)
+        for top in _subfolders(folder)
+        for file in _contents(top)
+        if not file.name.startswith(".") and not file.is_dir() and is_picture(file)
+    ]
+
+
+def _contents(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Its files at any depth, in order, and its empty and hidden folders. Links are followed."""
+    if (real := folder.resolve()) in above:
+        return
+    if not (entries := sorted(p for p in folder.iterdir() if not LITTER.fullmatch(p.name))):
+        yield folder
+    for entry in entries:
+        if entry.is_dir() and not entry.name.startswith("."):
+            yield from _contents(entry, (*above, real))
+        else:
+            yield entry
+
+
+def _report_left_out(top: Path, used: set[Path]) -> None:
+    """A folder of which nothing is read is named whole, since it may be meant as a class."""
+    in_use = {
+        parent for folder in {file.parent for file in used} for parent in (folder / "_").parents
+    }
+    unused = dict.fromkeys(
+        next(place for place in reversed((path, *path.parents)) if place not in in_use)
+        for path in _contents(top)
+        if path not in used
+    )
+    for kind, reason in (
+        ("folder", "no class folders with images, in a split where there are splits"),
+        ("file", "no images, hidden, or in no class's folder"),
+    ):
+        if names := [str(p.relative_to(top)) for p in unused if p.is_dir() == (kind == "folder")]:
+            shown = ", ".join(names[:MOST_NAMED]) + ", ..." * (len(names) > MOST_NAMED)
+            count = f"{len(names):,} {kind}{'s' * (len(names) > 1)}"
+            log.warning("%s left out of %s (%s): %s.", count, top, reason, shown)

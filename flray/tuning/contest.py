@@ -14,14 +14,14 @@ from flray.config.schema import Config
 from flray.config.tuning import ATTACKERS, Choice, Range, filled
 from flray.data.base import holdout_size
 from flray.errors import InputError
-from flray.grid.cells import Grid
+from flray.grid.cells import Cell, Grid
 from flray.tuning.search import Search, check_installed
 from flray.tuning.trials import Outcome, Run, Trial, Trials
 from flray.validation import validate
 
 log = logging.getLogger(__name__)
 
-SMALL_HOLDOUT = 200
+LEAST_HOLDOUT, SMALL_HOLDOUT = 50, 200
 UNUSABLE = -2.0  # below any score
 
 
@@ -58,16 +58,27 @@ def check_tuning(grid: Grid) -> str:
             "not read. Tune without `path`, and then give the values."
         )
         raise grid.job.locate(InputError(problem, "attack"))
-    if (least := min(holdout_size(c.config.data, c.dataset) for c in tuned)) == 0:
-        raise grid.job.locate(InputError("must be above 0: tuning scores on it.", "data.holdout"))
-    if least < SMALL_HOLDOUT:
-        log.warning("Tuning on %d held-out samples is mostly chance. Raise data.holdout.", least)
+    _check_holdout(grid.job, min(tuned, key=lambda c: holdout_size(c.config.data, c.dataset)))
     aims, settings = [a for p in _phases(grid.job, _contests(grid.job)) for a in p], grid.job.tuning
     cells = sum(len(aim.pairings) for aim in aims) * settings.trials * settings.seeds
     return (
         f"Tuning first runs up to {cells:,} cells: {len(aims)} "
         f"search{'es' * (len(aims) > 1)} of {settings.trials} trials."
     )
+
+
+def _check_holdout(job: Job, cell: Cell) -> None:
+    source = cell.config.data
+    if not (size := holdout_size(source, cell.dataset)):
+        raise job.locate(InputError("must be above 0: tuning scores on it.", "data.holdout"))
+    if size < LEAST_HOLDOUT and not isinstance(source.holdout, float):
+        problem = (
+            f"has only {size} samples of this data, and a choice by them would be chance. Give the "
+            "values in place of their ranges, or set it to a number to tune all the same."
+        )
+        raise job.locate(InputError(problem, "data.holdout"))
+    if size < SMALL_HOLDOUT:
+        log.warning("Tuning on %d held-out samples is mostly chance. Raise data.holdout.", size)
 
 
 def tuned_job(job: Job, run: Run) -> Job:

@@ -1,0 +1,139 @@
+"""Reads image files into one array, whatever their format, depth and transparency."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from flray.data.arrays import check_fits_in_memory
+from flray.errors import InputError
+
+Background = Literal["auto", "white", "black", "stored"]
+
+NO_PICTURES = {"BUFR", "GRIB", "HDF5", "MPEG"}  # Pillow recognises them, but reads none
+# Pillow may lack these. They are refused, since leaving them out would change the data.
+OTHER_SUFFIXES = {
+    *(".arw", ".avif", ".cr2", ".cr3", ".dcm", ".dng", ".exr"),
+    *(".heic", ".heif", ".jxl", ".nef", ".nii", ".svg"),
+}
+FULL_SCALES = (1, 255, 4095, 65535)
+FAINT = 64  # of 255: a drawing this near to its background is hard to see
+
+
+@cache
+def _formats() -> tuple[list[str], set[str]]:
+    """Those that Pillow reads, and the suffixes of images."""
+    from PIL import Image
+
+    by_suffix = Image.registered_extensions()
+    formats = [name for name in Image.ID if name not in NO_PICTURES]
+    return formats, {suffix for suffix, name in by_suffix.items() if name in formats}
+
+
+def is_picture(path: Path) -> bool:
+    """By its suffix, so that a damaged one is refused, or else by its content."""
+    from PIL import Image
+
+    formats, suffixes = _formats()
+    if (suffix := path.suffix.lower()) in suffixes or suffix in OTHER_SUFFIXES:
+        return True
+    if not path.is_file():
+        return False
+    try:
+        with Image.open(path, formats=formats):
+            return True
+    except (PermissionError, Image.DecompressionBombError):
+        return True
+    except (OSError, ValueError):
+        return False
+
+
+class Picture(NamedTuple):
+    pixels: np.ndarray
+    """Bytes, or float32 as it was saved if it has more than 8 bits."""
+    tone: float
+    """The mean brightness of what is drawn, if some of it is transparent. Otherwise NaN."""
+
+
+@dataclass(frozen=True)
+class PictureReader:
+    size: int | None
+    grayscale: bool
+    background: Background
+    is_scaled: bool
+    """The user says what to divide the pixels by."""
+
+    def read(self, files: Sequence[Path]) -> np.ndarray:
+        """NHWC, or NHW in grey. Bytes, unless some picture has more than 8 bits."""
+        check_fits_in_memory(len(files) * (self.size or 1) ** 2, "this folder")
+        ground = "black" if self.background == "black" else "white"
+        shape = self._picture(files[0], ground).pixels.shape
+        check_fits_in_memory(len(files) * int(np.prod(shape)), "this folder")
+        x = np.empty((len(files), *shape), np.uint8)
+        tones, is_deep = np.empty(len(files)), np.zeros(len(files), bool)
+        for row, file in enumerate(files):
+            pixels, tones[row] = self._picture(file, ground)
+            if pixels.shape != shape:
+                raise InputError(f"{file} and {files[0]} differ in size. Set data.size.")
+            is_deep[row] = pixels.dtype != np.uint8
+            if is_deep[row] and x.dtype == np.uint8:
+                check_fits_in_memory(4 * x.size, "this folder, with more than 8 bits a pixel,")
+                x = x.astype(np.float32)
+            x[row] = pixels
+        if self.background == "auto":
+            for row in np.flatnonzero(_need_black(tones)):
+                x[row] = self._picture(files[row], "black").pixels
+        return _in_unit_range(x, is_deep) if is_deep.any() and not self.is_scaled else x
+
+    def _picture(self, path: Path, ground: str) -> Picture:
+        from PIL import Image, ImageOps
+
+        tone = np.nan
+        try:
+            with Image.open(path) as file:
+                image = ImageOps.exif_transpose(file)
+            has_alpha = image.mode.endswith(("A", "a")) or "transparency" in image.info
+            if image.mode.startswith(("I", "F")):
+                image = Image.fromarray(np.asarray(image, np.float32))
+            elif has_alpha and self.background != "stored":
+                image = image.convert("RGBA")
+                alpha = np.asarray(image.getchannel("A"))
+                if alpha.min() < 255 and alpha.any():
+                    tone = float(np.average(np.asarray(image.convert("L")), weights=alpha))
+                image = Image.alpha_composite(Image.new("RGBA", image.size, ground), image)
+            if image.mode != "F":
+                image = image.convert("RGB") if image.mode == "LAB" else image
+                image = image.convert("L" if self.grayscale else "RGB")
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            raise InputError(
+                f"cannot read the image {path} ({error}). Save it as PNG, or remove it."
+            ) from None
+        pixels = np.asarray(image.resize((self.size, self.size)) if self.size else image)
+        if image.mode == "F":
+            pixels = pixels.clip(np.min(image), np.max(image))  # resizing overshoots at edges
+            pixels = pixels if self.grayscale else np.stack([pixels] * 3, axis=2)
+        return Picture(pixels, tone)
+
+
+def _need_black(tones: np.ndarray) -> np.ndarray:
+    """All get the background that suits most, but for those that would vanish on it."""
+    drawn = tones[~np.isnan(tones)]
+    are_light = len(drawn) and np.median(drawn) > 255 - 1.5 * FAINT
+    return tones >= FAINT if are_light else tones > 255 - FAINT
+
+
+def _in_unit_range(x: np.ndarray, is_deep: np.ndarray) -> np.ndarray:
+    """Deep pictures share the least usual scale that holds them: 12 bits often lie in 16."""
+    axes = tuple(range(1, x.ndim))
+    low, high = x.min(axes)[is_deep].min(), x.max(axes)[is_deep].max()
+    if not 0 <= low <= high <= FULL_SCALES[-1]:
+        raise InputError(
+            f"the pixels run from {low:g} to {high:g}. Set it to the number to divide them by.",
+            "scale",
+        )
+    full = next(scale for scale in FULL_SCALES if high <= scale)
+    x /= np.expand_dims(np.where(is_deep, full, 255).astype(np.float32), axes)
+    return x
