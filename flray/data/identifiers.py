@@ -11,6 +11,7 @@ from flray.data.names import words_of_name
 LEAST_ROWS = 20  # among fewer, a column may look like any of these by chance
 TRIED_FIRST = 2000
 MOST_SPELLINGS = 5  # of one class, with an empty cell
+NEARLY_ALL = 0.9
 LEAST_REPEATS = 0.01  # of all rows; fewer cannot move a score by more
 PERSON = (
     "patient|pat|pt|person|people|participant|individual|respondent|volunteer|subject|subj|user|"
@@ -95,32 +96,28 @@ def leaks(
     return bool(agreement > chance + (1 - chance) / 3)
 
 
-def is_row_id(name: str, column: np.ndarray | Words) -> bool:
+def is_row_id(name: str, column: np.ndarray | Words, has_unit: bool) -> bool:
     """A counter or a key. Where rows are sorted by class, it gives the class away."""
-    values = column.codes[column.codes != ABSENT] if isinstance(column, Words) else column
     plain = _plain(name)
-    is_named = bool(KEYED.fullmatch(plain) or ROW_NUMBER.fullmatch(plain) or may_name_people(name))
-    values = values[~np.isnan(values)]
-    first = values[:TRIED_FIRST]
-    if len(values) < LEAST_ROWS or (first % 1).any():
-        return False
-    steps = np.diff(first)
+    is_counter = ROW_NUMBER.fullmatch(plain) or may_name_people(name)
+    is_named = bool(is_counter or KEYED.fullmatch(plain))
     if isinstance(column, Words):
         # A great many sentences are refused later, with a pointer to data.text.
-        is_prose = len(column.names) > MOST_CATEGORIES and all(
-            " " in name for name in column.names[:100]
-        )
-        return len(column.names) >= 0.9 * len(values) and (is_named or not is_prose)
-    if is_named and np.isin(steps, (0, 1)).mean() > 0.9 and (steps == 1).sum() >= LEAST_ROWS:
-        return not KIND.search(plain)  # it may start again in each of the files that were joined
-    if len(np.unique(first)) < (0.2 if is_named else 0.9) * len(first):
+        count, filled = len(column.names), np.count_nonzero(column.codes != ABSENT)
+        is_prose = count > MOST_CATEGORIES and all(" " in value for value in column.names[:100])
+        return count >= max(LEAST_ROWS, NEARLY_ALL * filled) and (is_named or not is_prose)
+    if (has_unit and not is_named) or (np.nan_to_num(column[:TRIED_FIRST]) % 1).any():
         return False
-    count, span = len(np.unique(values)), np.ptp(values) + 1
-    if count == span and count >= (0.2 if ROW_NUMBER.fullmatch(plain) else 0.9) * len(values):
-        return True
-    if is_named:
-        return count >= 0.9 * len(values) and not (count < len(values) and KIND.search(plain))
-    is_ordered = (np.diff(values) > 0).all() or (np.diff(values) < 0).all()
+    if len(values := column[~np.isnan(column)]) < LEAST_ROWS:
+        return False
+    steps, count = np.diff(values), len(np.unique(values))
+    if is_counter and count >= LEAST_ROWS and np.isin(steps, (0, 1)).mean() > NEARLY_ALL:
+        return True  # it may start again in each of the files that were joined
+    span = np.ptp(values) + 1
+    if is_named or count == span:
+        is_copied = is_counter and count == span >= LEAST_ROWS
+        return bool(is_copied or count >= NEARLY_ALL * len(values))
+    is_ordered = (steps > 0).all() and (span < 10 * count or np.ptp(steps) == 0)
     return count == len(values) and bool(span < 2 * count or is_ordered)
 
 

@@ -280,12 +280,11 @@ class Csv(UserFiles):
         columns: dict[str, Column] = {}
         for name, found in numbers.items():
             column = first.values(name, found, first) if found else self._words(name, [first])
-            is_bare = not (found and found.unit)
             if first.place(name, "") in kept:
                 columns[name] = column
             elif identifiers.equals_target(column, labels):
                 log.warning(LEFT_OUT, name, "equals the target")
-            elif name in people or (is_bare and identifiers.is_row_id(name, column)):
+            elif name in people or identifiers.is_row_id(name, column, bool(found and found.unit)):
                 log.warning(LEFT_OUT, name, "looks like an id")
             else:
                 columns[name] = column
