@@ -11,6 +11,7 @@ EqualRows = Literal["auto", "together", "independent"]
 
 TOO_FEW_TO_SPLIT, FEW_ROWS = 15, 30
 MANY_TIMES = 10
+NEARLY_ALL = 0.8
 BYTES_AT_ONCE = 1 << 19
 
 
@@ -57,27 +58,29 @@ def _are_repeats(
 ) -> bool:
     """Whether new samples would equal these too, as they do with three binary columns.
 
-    To test on other rows would then measure something that never happens. Two of three signs
-    must agree, since copied samples can show any one of them.
+    To test on other rows would then measure something that never happens.
     """
     if len(counts) <= max(TOO_FEW_TO_SPLIT, classes) and counts.mean() >= 2:
         return True
-    shares = counts / counts.sum()
-    are_few = bool(1 / (shares @ shares) < max(FEW_ROWS, 2 * classes) - 0.5)
-    come_often = bool(counts.mean() >= MANY_TIMES)
-    if are_few == come_often:
-        return are_few
-    return bool(columns) and _fill_their_space(columns, distinct)
+    shares, (covered, varying) = counts / counts.sum(), _coverage(columns, distinct)
+    are_few = 1 / (shares @ shares) < max(FEW_ROWS, 2 * classes) - 0.5
+    come_often = counts.mean() >= MANY_TIMES
+    # The rows of a single column always cover its values.
+    return bool((covered >= NEARLY_ALL and varying > 1) or (come_often and (are_few or covered)))
 
 
-def _fill_their_space(columns: Sequence[np.ndarray], distinct: np.ndarray) -> bool:
-    """Whether at least half of all combinations of the columns' values occur."""
-    combinations = 1
+def _coverage(columns: Sequence[np.ndarray], distinct: np.ndarray) -> tuple[float, int]:
+    """The share of all combinations of the columns' values that occur, and how many columns vary.
+
+    Both are 0 unless that share is over a half.
+    """
+    combinations, varying = 1, 0
     for values in _each_column(columns, distinct):
-        combinations *= len(np.unique(values))
-        if combinations > 2 * len(distinct):
-            return False
-    return True
+        count = len(np.unique(values))
+        combinations, varying = combinations * count, varying + (count > 1)
+        if combinations >= 2 * len(distinct):
+            return 0, 0
+    return len(distinct) / combinations if varying else 0, varying
 
 
 def _each_column(columns: Sequence[np.ndarray], rows: np.ndarray) -> Iterator[np.ndarray]:

@@ -85,7 +85,8 @@ def given_split(
         if not (leaks := is_kept & (sides < last_side[codes])).any():
             continue
         scored = "test or validation" if (sides == VALIDATION).any() else "test"
-        told = f"{np.count_nonzero(leaks):,} training rows {relation} {scored} rows"
+        leaking = "training or validation" if (sides[leaks] == VALIDATION).any() else "training"
+        told = f"{np.count_nonzero(leaks):,} {leaking} rows {relation} {scored} rows"
         trains = is_kept & (sides == TRAIN)
         if len(np.unique(classes[trains & ~leaks])) < len(np.unique(classes[trains])):
             raise InputError(

@@ -116,6 +116,7 @@ def test_few_distinct_rows_are_repeats_and_score_what_can_be_known(tmp_path):
     ("x", "are_copies"),
     [
         (RNG.integers(3, size=(20_000, 5)), False),
+        (RNG.integers(4, size=(1000, 4)), False),
         (np.eye(20)[RNG.integers(20, size=500)], False),
         (np.repeat(RNG.integers(2, size=(300, 13)), 20, axis=0), True),
         (np.repeat(RNG.random((40, 3)), 20, axis=0), True),
@@ -149,7 +150,7 @@ class Arrays(flray.DataSource):
 def test_a_given_test_set_stays_whole_and_its_copies_leave_the_others(caplog):
     assert are_apart(sides(data=Arrays()))
     np.testing.assert_array_equal(Arrays().dataset().x_test, COPIES[-50:].astype(np.float32))
-    assert "training rows are copies of test or validation rows, and are left out" in caplog.text
+    assert "rows are copies of test or validation rows, and are left out" in caplog.text
     assert len(Arrays(equal_rows="independent").dataset().y_train) == 1050
 
 
