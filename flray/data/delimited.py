@@ -54,10 +54,13 @@ def read_delimited(content: bytes, name: str, dialect: Dialect) -> "tuple[DataFr
     }
     separator = max(layouts, key=lambda each: layouts[each].fit[:: -1 if dialect.columns else 1])
     skipped, header, _ = layouts[separator]
-    if not 2 <= len(header) <= MOST_COLUMNS:
-        problem = "has one column, whether it is split at commas, semicolons, tabs or bars. Set "
-        problem = f"{problem}data.separator" if content.strip() else "is empty"
-        problem = f"has over the limit of {MOST_COLUMNS:,} columns" if header else problem
+    if not header and content.strip():
+        raise InputError(
+            f"{name} has one column, whether it is split at commas, semicolons, tabs or bars. Set "
+            "data.separator."
+        )
+    if not header or len(header) > MOST_COLUMNS:
+        problem = f"has over the limit of {MOST_COLUMNS:,} columns" if header else "is empty"
         raise InputError(f"{name} {problem}.")
     if dialect.columns and len(dialect.columns) != len(header):
         raise InputError(
@@ -143,7 +146,8 @@ def header_in(rows: list[list[str]], dialect: Dialect) -> Layout:
     # A title may name the target too, but fills few cells; and so may a label, but comes later.
     most = max(filled[at] for at in top)
     wide = [at for at in top if 2 * filled[at] > most and len(rows[at]) + 1 >= width]
-    named = [at for at in (*wide, *top) if spelling(dialect.target) in map(spelling, rows[at])]
+    target = spelling(dialect.target)
+    named = [*islice((at for at in (*wide, *top) if target in map(spelling, rows[at])), 1)]
     at = (named or wide or top)[0]
     return Layout(at + 1, rows[at], (bool(named), agreeing))
 
@@ -161,7 +165,7 @@ def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
 
 def _cells(line: str, separator: str) -> list[str]:
     """Of one line alone, so that a title's quote does no harm."""
-    cells = next(_reader([line], separator))
+    cells = next(_reader([line[:LONGEST_ROW]], separator))
     is_unclosed = bool(cells) and cells[-1].endswith("\n")
     return line.rstrip("\n").split(separator) if is_unclosed else cells
 

@@ -73,7 +73,9 @@ def _as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
             f"{name} is not {encoding} text ({error}). Save it as xlsx or as CSV in UTF-8, or set "
             "data.encoding, as to cp1251 or utf-16-le."
         ) from None
-    return text.removeprefix("\ufeff").encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.removeprefix("\ufeff").encode()
 
 
 def _workbook(content: bytes, name: str, dialect: Dialect) -> "DataFrame":
@@ -94,6 +96,8 @@ def _workbook(content: bytes, name: str, dialect: Dialect) -> "DataFrame":
         }
         title = _chosen_sheet({title: at.fit for title, at in layouts.items()}, name, dialect.sheet)
         skipped, header, _ = layouts[title]
+        if dialect.columns and not any(header):
+            raise InputError(f"data.columns does not name the {len(header)} columns of {name}.")
         frame = book.parse(title, **options).iloc[skipped:, : len(header)]
         frame = frame.mask(frame == "").infer_objects()
     frame.index += 1

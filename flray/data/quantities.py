@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 FEW = 10  # distinct numbers beside words are grades, such as 0, 1, 2 and 3+
 MOST_UNITS = 4  # more are the letters of codes, such as the seats 12A to 12F
-TRIED_FIRST = 100
+TRIED_FIRST = 200
+SHOWING = 40  # cells; if these show no decimal mark but later ones do, the slow way reads them
 OTHER = {".": ",", ",": "."}
 NUMBER = {
     mark: re.compile(
@@ -111,15 +112,20 @@ def _plain(column: "Series", marks: str, missing: Sequence[str]) -> Numbers | No
 
     with suppress(pyarrow.ArrowException):
         cells = pyarrow.array(column).cast("string")
-        first = {cell.strip() for cell in cells[:TRIED_FIRST].drop_null().to_pylist()} - {*missing}
+        first = {cell.strip() for cell in cells[:SHOWING].drop_null().to_pylist()} - {*missing}
         fitting = [mark for mark in marks if all(map(NUMBER[mark].fullmatch, first))]
         if not fitting or (fitting == [","] and column.str.contains(".", regex=False).any()):
             return None
-        cells = compute.ascii_trim_whitespace(cells)
-        cells = compute.if_else(compute.is_in(cells, pyarrow.array(missing)), None, cells)
         cells = compute.replace_substring(cells, ",", ".") if fitting == [","] else cells
         mark = fitting[0] if len(fitting) == 1 else ""
-        numbers = (cells if mark else cells.cast("int64")).cast("float64", safe=False)
+        kind = "float64" if mark else "int64"
+        try:
+            numbers = cells.cast(kind)
+        except pyarrow.ArrowInvalid:
+            cells = compute.ascii_trim_whitespace(cells)
+            is_missing = compute.is_in(cells, pyarrow.array(missing))
+            numbers = compute.if_else(is_missing, None, cells).cast(kind)
+        numbers = numbers.cast("float64", safe=False)
         return Numbers({mark: numbers.to_numpy(zero_copy_only=False)})
     return None
 

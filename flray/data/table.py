@@ -24,7 +24,7 @@ from flray.data.groups import NOBODY, Groups, groups_of
 from flray.data.labels import ONLY_CLASSES, classes_of, sign_of_amounts
 from flray.data.sheet import Sheet
 from flray.data.splitting import TEST, TRAIN, Split, drawn_split, given_split
-from flray.data.text import Texts, Vocabulary
+from flray.data.text import Texts, Vocabulary, WordRule
 from flray.errors import InputError
 from flray.randomness import stream
 
@@ -84,6 +84,8 @@ class Csv(UserFiles):
     list for all columns, or a list for each column by its name."""
     max_tokens: int = Field(256, ge=8, le=100_000)
     """Of each text, the model gets the first so many."""
+    tokenizer: WordRule = "unicode"
+    """How `bag` and plugins get a text's words. `simple` finds none in scripts without spaces."""
     separator: str | None = None
     """By default the one that fits: a comma, a semicolon, a tab or a bar."""
     decimal: Literal[".", ","] | None = None
@@ -264,7 +266,7 @@ class Csv(UserFiles):
     def _with_texts(self, data: Dataset, every: list[str], split: Split) -> Dataset:
         sides = (list(compress(every, side)) for side in (split.is_train, split.is_test))
         texts = Texts(next(sides), next(sides), self.max_tokens)
-        tokenizer = Vocabulary(texts.train, self.max_tokens)
+        tokenizer = Vocabulary(texts.train, self.max_tokens, self.tokenizer)
         train, test = tokenizer.encode(texts)
         return replace(
             data, x_train=train, x_test=test, reading="ids", texts=texts, tokenizer=tokenizer

@@ -1,6 +1,13 @@
 # SST-2 sentences over 20 clients, with no download. See docs/text.md.
 name: sst2-bag
-data: {name: csv, path: sst2/train.tsv, test: sst2/test.tsv, columns: [sentence, y], text: sentence, target: y}
+data:
+  name: csv
+  path: sst2/train.tsv
+  test: sst2/test.tsv
+  columns: [sentence, y]
+  text: sentence
+  target: y
+  equal_rows: independent  # the published split, in which 3 training sentences are test sentences
 model: bag
 clients: {count: 20}
 rounds: 40
