@@ -82,7 +82,7 @@ def own_view(
 def _own_holdout(setup: Setup, clients: list[int]) -> ServerHoldout:
     shards = setup.shards
     rows = np.concatenate([shards.of(client) for client in clients])
-    drawn = stream(setup.config.seed, "own holdout").permutation(rows)[: len(shards.holdout)]
+    drawn = stream(setup.config.seed, "own holdout").permutation(rows)[: len(shards.server)]
     theirs = Shards(rows, np.r_[0, shards.sizes[clients].cumsum()], drawn)
     return ServerHoldout(replace(setup, shards=theirs))
 

@@ -1,7 +1,5 @@
 """The config's `clients` section."""
 
-from decimal import ROUND_HALF_UP
-from math import ceil
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -16,7 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from flray.component import Settings, share_of
+from flray.component import Settings
+from flray.config.shares import count_of, real_share
 from flray.errors import InputError
 from flray.validation import canonical
 
@@ -32,7 +31,8 @@ class Clients(Settings):
     per_round: PositiveInt | None = None
     """Clients sampled in each round; by default all."""
     malicious: float = 0.0
-    """The fraction of all clients that attack, rounded to the nearest count."""
+    """The fraction of all clients that attack, rounded to the nearest count. If a job names an
+    attack and leaves out both this and `attackers`, it is 0.2."""
     attackers: Annotated[NonNegativeInt | tuple[NonNegativeInt, ...] | None, COUNT_IDS_OR_NAMES] = (
         None
     )
@@ -86,6 +86,7 @@ class Clients(Settings):
     def check_counts(self) -> None:
         self._attackers_exist()
         self._enough_of_each()
+        self.__dict__["malicious"] = real_share(self.malicious, self.count)
 
     def _attackers_exist(self) -> None:
         if self.attackers is not None and self.malicious:
@@ -127,11 +128,9 @@ class Clients(Settings):
     def attacker_count(self) -> int:
         if self.attackers is not None:
             return len(self.attackers) if isinstance(self.attackers, tuple) else self.attackers
-        return int(share_of(self.malicious, self.count).to_integral(ROUND_HALF_UP))
+        return count_of(self.malicious, self.count)
 
     @property
     def assumed_attackers(self) -> int:
         """A rule's default `f`: from the config alone, never from the true count."""
-        if self.attackers is not None:
-            return max(1, -(-self.attacker_count * self.sampled // self.count))
-        return max(1, ceil(share_of(self.malicious, self.sampled)))
+        return max(1, -(-self.attacker_count * self.sampled // self.count))

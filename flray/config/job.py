@@ -1,5 +1,6 @@
 """A job: one file, its overrides, and the cells that its grid expands to."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -8,7 +9,7 @@ from typing import Any
 
 from flray import plugins
 from flray.component import Component
-from flray.config import cases
+from flray.config import cases, shares
 from flray.config.cases import CASE
 from flray.config.exclusions import EXCLUDE
 from flray.config.expansion import Variant, expand
@@ -17,8 +18,11 @@ from flray.config.overrides import normalized, overridden, parse_override
 from flray.config.reader import Document, dotted, plain, read_file
 from flray.config.schema import FORMAT
 from flray.config.tuning import TUNING, Tuning
+from flray.config.tuning_holdout import with_room_to_tune
 from flray.errors import InputError, check_printable
 from flray.validation import validate
+
+log = logging.getLogger(__name__)
 
 MAX_NAME = 200
 
@@ -68,10 +72,23 @@ def load_job(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequenc
         if values.get("format", FORMAT) != FORMAT:
             raise InputError(f"this flray reads format {FORMAT}. Upgrade flray.", "format")
         tuning = _tuning(values.get(TUNING) or {}, folder)
-        variants = expand(values, folder, any(key != EXCLUDE for key, _ in changes))
+        is_narrowed = any(key != EXCLUDE for key, _ in changes)
+        variants = expand(values, folder, is_narrowed)
+        if _lacks_attackers(variants):
+            log.info("%s is left out, so it is %g.", shares.KEY, shares.DEFAULT)
+            values = overridden(values, [(shares.KEY, shares.DEFAULT)])
+            variants = expand(values, folder, is_narrowed=True)
+        variants = with_room_to_tune(variants)
     except InputError as error:
         raise _locate(error, file_name, lines) from None
     return Job(name, list(values["grid"]), variants, values, folder, file_name, lines, tuning)
+
+
+def _lacks_attackers(variants: list[Variant]) -> bool:
+    """An attack that nobody runs would make every defence look robust."""
+    given = {key for each in variants for key in each.config.clients.model_fields_set}
+    is_attacked = any(each.config.is_attacked for each in variants)
+    return is_attacked and given.isdisjoint({"malicious", "attackers"})
 
 
 def _tuning(given: Any, folder: Path) -> Tuning:

@@ -41,7 +41,7 @@ from flray.training.settings import Training
 from flray.updates.base import Updates
 from flray.updates.plain import PlainUpdates
 from flray.updates.summed import SummedUpdates
-from flray.validation import canonical_word, validate
+from flray.validation import canonical, canonical_word, validate
 
 FORMAT = 1
 MAX_ROUNDS = 1_000_000
@@ -56,16 +56,31 @@ def _section(settings: type[Settings]) -> BeforeValidator:
     )
 
 
+def _task_name(given: Any) -> Any:
+    if isinstance(given, dict) and len(given) == 1:
+        given = given.get("name", given)
+    if given is not None and canonical(given) != "classification":
+        raise ValueError("can only be `classification`: flray learns no other task.")
+    return given and canonical(given)
+
+
 class ServerSettings(Settings):
     optimizer: Annotated[ServerOptimizer, built("optimizer"), AsSpec] = Field(
         "sgd", validate_default=True
     )
     lr: Rate = 1.0
-    """The optimiser's rate. Under `sgd` it scales the defence's result."""
+    """The optimiser's rate. Under `sgd` it scales the defence's result. By default 1, and 0.01
+    under `adam`, `yogi` and `adagrad`."""
     weight_decay: Decay = 0.0
     """This times the parameters is added to the optimiser's gradient, after the defence."""
     timeout: PositiveFloat | None = None
     """Seconds that a client may take in a round before it is cut off and counted as dropped."""
+
+    @model_validator(mode="after")
+    def _at_its_optimizers_rate(self) -> Self:
+        if "lr" not in self.model_fields_set:
+            self.__dict__["lr"] = self.optimizer.default_lr
+        return self
 
 
 class Evaluation(Settings):
@@ -123,6 +138,8 @@ class Config(Settings):
     seed: int = Field(0, ge=0, lt=2**63)
     rounds: int = Field(10, ge=1, le=MAX_ROUNDS)
     data: Annotated[DataSource, built("data"), AsSpec] = Field("digits", validate_default=True)
+    task: Annotated[Literal["classification"] | None, BeforeValidator(_task_name)] = None
+    """Says that the labels name classes, where they look like amounts."""
     partition: Annotated[Partition, built("partition"), AsSpec] = Field(
         "iid", validate_default=True
     )
@@ -228,7 +245,18 @@ class Config(Settings):
 
     def obstacle(self) -> InputError | None:
         """Why this pairing cannot run: an error for one run, `not_applicable` in a grid."""
-        return self._training_obstacle() or private.obstacle(self) or self._defense_obstacle()
+        found = self._attack_obstacle() or self._training_obstacle()
+        return found or private.obstacle(self) or self._defense_obstacle()
+
+    def _attack_obstacle(self) -> InputError | None:
+        clients = self.clients
+        if self.is_attacked and clients.malicious and not clients.attacker_count:
+            return InputError(
+                f"{clients.malicious:g} of {clients.count} clients is nobody, so the defence would "
+                "meet no attack. Raise the share, or give a count in clients.attackers.",
+                "clients.malicious",
+            )
+        return None
 
     def _required_training(self) -> dict[str, Any]:
         if not (requires := self.algorithm.requires):

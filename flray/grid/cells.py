@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -14,12 +14,14 @@ from flray.config.job import Job
 from flray.config.labels import value_label
 from flray.config.privacy import data_obstacle
 from flray.config.schema import Config
+from flray.config.shares import with_share
 from flray.config.tuning import Choice
 from flray.data.base import DataSource, holdout_size
 from flray.data.dataset import Dataset, Reading
 from flray.defenses.base import Rule
 from flray.defenses.steps.base import Step
 from flray.errors import InputError
+from flray.grid.defaults import check_task, with_rate
 from flray.grid.demand import Demand
 from flray.grid.fitting import Fit, fit
 from flray.grid.footprint import Footprint, demand_of, measure_client_state
@@ -103,12 +105,16 @@ def prepare(job: Job, fetch: Fetch | None = None) -> Grid:
     check_without_data(job)
     inspector = _Inspector(fetch)
     cells: dict[str, Cell] = {}
+    typed: dict[str, str] = {}
     try:
         for variant in job.variants:
             cell = inspector.inspect(variant, is_alone=_is_one_cell(job))
-            if twin := cells.get(cell.id):
+            if not (twin := cells.get(cell.id)):
+                cells[cell.id], typed[cell.id] = cell, variant.label
+            elif twin.label == cell.label and typed[cell.id] != variant.label:
+                log.info("%s: two of the grid's shares come to this one. It runs once.", cell.label)
+            else:
                 raise InputError(f"'{twin.label}' and '{cell.label}' are the same cell.", "grid")
-            cells[cell.id] = cell
         runnable = [cell.config for cell in cells.values() if not cell.obstacle]
         sized = [(config, inspector.footprint(config)) for config in runnable]
     except InputError as error:
@@ -128,15 +134,20 @@ class _Inspector:
         self._fits: dict[str, Fit] = {}
         self._client_states: dict[str, int] = {}
         self._splits: set[str] = set()
+        self._classified: set[int] = set()
 
     def inspect(self, variant: Variant, is_alone: bool) -> Cell:
         config = variant.config
         dataset, adapted = self._fit(config).dataset, self._fit(config).adapted
+        if not (config.task or id(dataset) in self._classified):
+            check_task(config.data, dataset)
+            self._classified.add(id(dataset))
         with _user_code("attack"):
             config = with_suited_probes(config, dataset, is_alone)
             other_data = unsuited(config.attack, dataset)
-        config = with_clients(config, dataset)
+        config = with_rate(with_clients(config, dataset), dataset)
         clients = config.clients
+        variant = replace(variant, coordinates=with_share(variant.coordinates, clients.malicious))
         borrowers = clients.attacker_count * (clients.attacker_data == "borrowed")
         split = f"{_key(config.data, config.partition)} {clients.count} {borrowers}"
         if split not in self._splits:
@@ -198,7 +209,8 @@ class _Inspector:
 
     def _dataset(self, source: DataSource, reading: Reading | None) -> Dataset:
         source = source.model_copy(update={"read_as": reading or source.read_as})
-        if (key := _key(source.model_copy(update={"holdout": None}))) not in self._datasets:
+        key = _key(source.model_copy(update={"holdout": None, "server_share": 1}))
+        if key not in self._datasets:
             with _user_code("data"):
                 self._datasets[key] = source.dataset()
         return self._datasets[key]

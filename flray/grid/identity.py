@@ -21,7 +21,7 @@ from flray.plugins import files, live
 from flray.plugins.parameters import named_paths
 from flray.simulation import loop
 
-UNDECISIVE = ("data", "resources", "tracking")
+UNDECISIVE = ("data", "task", "resources", "tracking")
 # The first release counted these even at their defaults. No key is ever added here.
 ALWAYS_COUNTED = (
     *("seed", "rounds", "partition", "model", "clients", "training", "server", "evaluation"),
@@ -55,7 +55,7 @@ def cell_id(
     }
     if corrected := [*corrections(config), *adapted]:
         decisive["corrections"] = corrected
-    data = [dataset.fingerprint, holdout_size(config.data, dataset), config.data.revision]
+    data = [dataset.fingerprint, holdout_size(config.data, dataset), config.data.server_share]
     return short_hash(decisive | {"data": data, "loop": loop.REVISION})
 
 

@@ -6,7 +6,6 @@ from flray.algorithms.scaffold import Scaffold
 from flray.attacks.threat import parts_of, reads_honest, seat_of
 from flray.config.job import Job
 from flray.config.schema import Config
-from flray.optimizers.adaptive import AdaptiveOptimizer
 from flray.optimizers.sgd import Sgd
 from flray.privacy.base import Central, Gaussian
 from flray.training.settings import Training
@@ -29,11 +28,6 @@ def warnings_for(config: Config, job: Job) -> Iterator[str]:
         yield f"training.momentum is SGD's: {training.optimizer} does not use it."
     if training.optimizer == "adamw" and not training.weight_decay:
         yield "adamw is adam while training.weight_decay is 0."
-    if isinstance(server.optimizer, AdaptiveOptimizer) and "lr" not in server.model_fields_set:
-        yield (
-            f"Under {server.optimizer.title} every weight moves by up to about server.lr in a "
-            "round, and that is 1 by default. Try server.lr: 0.01."
-        )
     attacks = (config.attack, *parts_of(config.attack))
     replaces = any(getattr(attack, "replace", None) is True for attack in attacks)
     if replaces and not isinstance(server.optimizer, Sgd):

@@ -12,6 +12,7 @@ from flray.optimizers.base import ServerOptimizer
 
 class AdaptiveOptimizer(ServerOptimizer):
     source = "Reddi et al. 2021"
+    default_lr = 0.01  # every weight moves by up to about the rate in a round
 
     beta1: float = Field(0.9, ge=0, lt=1)
     """m = beta1 m + (1 - beta1) g, for the gradient g."""

@@ -1,6 +1,7 @@
 """The base class of server optimisers."""
 
 from abc import abstractmethod
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -13,6 +14,9 @@ class ServerOptimizer(Component):
 
     BatchNorm's buffers bypass it, and it is not called in a skipped round.
     """
+
+    default_lr: ClassVar[float] = 1.0
+    """`server.lr`, where the config leaves it out."""
 
     @abstractmethod
     def direction(self, gradient: Tensor, context: ServerContext) -> Tensor:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from flray.report.escaping import as_csv
-from flray.report.lifespan import lifespan, peak
+from flray.report.lifespan import lifespan, peak, poisoned_updates
 from flray.report.records import History, Run
 
 
@@ -31,7 +31,7 @@ def _numbers(run: Run) -> dict[str, Any]:
         return {}
     found: dict[str, Any] = run.metrics | {f"summary/{k}": v for k, v in run.summary.items()}
     if (highest := peak(run)) is not None:
-        found["peak_success"] = highest
+        found |= {"peak_success": highest, "poisoned_updates": sum(poisoned_updates(run).values())}
     if lasted := lifespan(run):
         found |= {"lifespan": lasted.rounds, "lifespan_is_lower_bound": not lasted.has_halved}
     return found

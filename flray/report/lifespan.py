@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from flray.report.records import Run
 
+ATTACKERS = "attackers/present"
+
 
 class Window(NamedTuple):
     start: int
@@ -13,7 +15,7 @@ class Window(NamedTuple):
 
 class Lifespan(NamedTuple):
     rounds: int
-    """From the attack's last round to the first evaluation at half the peak or below."""
+    """From the last poisoned update to the first evaluation at half the peak or below."""
     has_halved: bool
     """Otherwise the run ended first, and `rounds` is a lower bound."""
     rose_again: bool
@@ -36,32 +38,43 @@ def _parts(spec: dict) -> list[dict]:
     return spec["of"] if spec.get("name") == "mix" else []
 
 
+def poisoned_updates(run: Run) -> dict[int, int]:
+    """By round, for the rounds of its window in which an attacker was sampled and sent one."""
+    if not (active := window(run)):
+        return {}
+    rounds = range(active.start, (active.stop or run.rounds) + 1)
+    return {
+        r: int(sent) for r, sent in run.curves.get(ATTACKERS, {}).items() if sent and r in rounds
+    }
+
+
 def peak(run: Run) -> float | None:
-    """From the attack's first round to the first evaluation that has seen its last."""
+    """From the attack's first round to the first evaluation after its last poisoned update."""
     if not (active := window(run)):
         return None
-    curve, seen = _curve(run, active), []
-    for round, rate in curve:
+    last, seen = max(poisoned_updates(run), default=active.stop), []
+    for round, rate in _curve(run, active):
         seen.append(rate)
-        if active.stop and round >= active.stop:
+        if active.stop and last and round >= last:
             break
     return max(seen, default=None)
 
 
 def lifespan(run: Run) -> Lifespan | None:
     """None if half the peak is no more than the rate before the attack: nothing was planted."""
-    active, highest = window(run), peak(run)
-    if not (active and active.stop and highest):
+    active, highest, poisoned = window(run), peak(run), poisoned_updates(run)
+    if not (active and active.stop and highest and poisoned):
         return None
     before = [
         rate for round, rate in sorted(run.curves["success_rate"].items()) if round < active.start
     ]
     if before and before[-1] >= highest / 2:
         return None
-    after = [(round, rate) for round, rate in _curve(run, active) if round >= active.stop]
+    last = max(poisoned)
+    after = [(round, rate) for round, rate in _curve(run, active) if round >= last]
     halved = next((round for round, rate in after if rate <= highest / 2), None)
     rose_again = any(round > (halved or run.rounds) and rate > highest / 2 for round, rate in after)
-    return Lifespan((halved or run.rounds) - active.stop, halved is not None, rose_again)
+    return Lifespan((halved or run.rounds) - last, halved is not None, rose_again)
 
 
 def _curve(run: Run, active: Window) -> list[tuple[int, float]]:

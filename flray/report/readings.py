@@ -79,6 +79,10 @@ def lifespan(group: Group) -> Reading | None:
         group, estimate({s: each.rounds for s, each in lasted.items()}), "no success"
     )
     notes = []
+    if counts := [sum(backdoors.poisoned_updates(run).values()) for run in group.finished]:
+        least, most = min(counts), max(counts)
+        span = f"{least} to {most}" if least < most else str(most)
+        notes.append(f"{span} poisoned update{'s' * (most != 1)}")
     if outlived := sum(not each.has_halved for each in lasted.values()):
         notes.append(f"at least: {outlived} never halved")
     if risen := sum(each.rose_again for each in lasted.values()):

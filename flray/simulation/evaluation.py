@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +16,19 @@ from flray.component import metric_name
 from flray.config.schema import Config
 from flray.data.dataset import Dataset, Samples
 from flray.models.network import Network
+from flray.randomness import stream
 from flray.simulation.onlookers import ON_HOLDOUT, Onlookers
 from flray.simulation.setup import Setup
 
 BATCH = 250
 HOLDOUT_SUCCESS = "holdout_success_rate"
 MOST_CLASSES_RANKED = 100
+NO_CLASS = -1
+"""The prediction of a model whose output is not finite. It equals no label."""
 
-Batch = tuple[str, slice]
-"""Rows of a set: `test`, `holdout`, or a targeted attack's goal by the name of its metric."""
+Batch = tuple[str, int, int]
+"""A set (`test`, `holdout`, or a targeted attack's goal by the name of its metric), how many of
+its rows are scored, and the number of one of their `batches`."""
 
 
 class Tally(NamedTuple):
@@ -46,42 +51,43 @@ class Scorer:
         if setup.dataset.tokenizer:  # an attack on text learns its trigger's ids there
             for attack in (setup.config.attack, *self._goals.values()):
                 attack.check(setup.dataset.shape)
+        may_mix = bool(self._goals) and not setup.config.model.static
+        self._mixes_rows = may_mix and _mixes_rows(network, test.take(slice(8)).x)
 
     def tally(self, model: Tensor, batches: list[Batch]) -> list[Tally | None]:
         """None for a batch in which a goal finds no sample."""
         self._network.load(model)
-        chosen = (
-            (self._samples(name, rows), name == "test" and self._ranks) for name, rows in batches
-        )
-        return [tally(self._network, b, ranks) if b and len(b.y) else None for b, ranks in chosen]
+        return [self._tally(*batch) for batch in batches]
 
-    def _samples(self, name: str, rows: slice) -> Samples | None:
+    def _tally(self, name: str, count: int, number: int) -> Tally | None:
+        rows, source = batches(count)[number], self._test
         if name == "holdout" or name in self._on_holdout:
-            chosen = torch.tensor(self._held_out[rows], device=self._network.device)
-            samples = self._train.take(chosen)
-        else:
-            samples = self._test.take(rows)
+            rows, source = torch.tensor(self._held_out[rows.numpy()]), self._train
+        samples = source.take(rows.to(self._network.device))
         if name in ("test", "holdout"):
-            return samples
+            return tally(self._network, samples, name == "test" and self._ranks)
         attack = self._goals[self._on_holdout.get(name, name)]
         goal = attack.goal(*(part.clone() for part in samples))
-        return goal and Samples(*goal)
+        if not (goal and len(goal[1])):
+            return None
+        # A goal's inputs may all be of one class, which would skew a batch's own statistics.
+        return tally(self._network, Samples(*goal), beside=samples.x if self._mixes_rows else None)
 
 
 def evaluate(
-    setup: Setup, run: Callable[[list[Batch]], list[Tally | None]]
+    setup: Setup, run: Callable[[list[Batch]], list[Tally | None]], holdout_was_read: bool
 ) -> tuple[dict[str, float], np.ndarray, list[int] | None]:
     """The scores, the test set's confusion matrix, and each natural client's right answers in it.
 
     `run` has the workers tally the batches.
     """
     tests = len(setup.dataset.y_test)
-    sizes = {"test": tests, "holdout": len(setup.shards.holdout)}
+    sizes = {"test": tests, "holdout": setup.holdout_scored(holdout_was_read)}
     sizes |= dict.fromkeys(goals(setup.config), tests)
     sizes |= dict.fromkeys(holdout_goals(setup.config), sizes["holdout"])
-    every_batch = [(name, rows) for name, size in sizes.items() for rows in batches(size)]
+    every_batch = [(name, n, at) for name, n in sizes.items() for at in range(len(batches(n)))]
     by_set = defaultdict(list)
-    for (name, _), counted in zip(every_batch, run(every_batch), strict=True):
+    for (name, *_), counted in zip(every_batch, run(every_batch), strict=True):
         if counted is not None:
             by_set[name].append(counted)
     tallies = {name: join(parts) for name, parts in by_set.items()}
@@ -92,25 +98,50 @@ def evaluate(
     scores["balanced_accuracy"] = balanced_accuracy(confusion)
     if test.odds is not None and np.count_nonzero(confusion.sum(axis=1)) > 1:
         scores["auc"] = auc(test.labels, test.odds)
-    hits = setup.client_tests.hits(test.labels == test.predictions)
+    is_right = np.empty(tests, bool)
+    is_right[torch.cat(batches(tests)).numpy()] = test.labels == test.predictions
+    hits = setup.client_tests.hits(is_right)
     scores |= setup.client_tests.scores(confusion, hits)
     if holdout := tallies.pop("holdout", None):
         scores["holdout_accuracy"] = hit_rate(holdout)
     return scores | {name: hit_rate(each) for name, each in tallies.items()}, confusion, hits
 
 
-def batches(count: int) -> list[slice]:
-    return [slice(start, start + BATCH) for start in range(0, count, BATCH)]
+@lru_cache(8)
+def batches(count: int) -> tuple[Tensor, ...]:
+    """The rows of each, in a fixed random order and in equal sizes.
+
+    Files are often sorted by class, and a model may normalise by its batch's own statistics.
+    """
+    order = torch.from_numpy(stream(0, "evaluation").permutation(count))
+    return order.tensor_split(-(-count // BATCH)) if count else ()
 
 
-def tally(network: Network, batch: Samples, ranks: bool = False) -> Tally:
+def tally(
+    network: Network, batch: Samples, ranks: bool = False, beside: Tensor | None = None
+) -> Tally:
+    """The inputs `beside` go through the model in the same batch, and are not scored."""
+    inputs = batch.x if beside is None else torch.cat([batch.x, beside])
+    logits = _logits(network, inputs)[: len(batch.y)]
+    loss = cross_entropy(logits.double(), batch.y, reduction="sum")
+    odds = _log_odds(logits.double()).cpu().numpy() if ranks else None
+    highest, classes = logits.max(dim=1)
+    predictions = classes.where(highest.isfinite(), NO_CLASS)
+    return Tally(batch.y.cpu().numpy(), predictions.cpu().numpy(), float(loss), odds)
+
+
+def _logits(network: Network, inputs: Tensor) -> Tensor:
     if network.module.training:
         network.module.eval()
     with torch.no_grad():
-        logits = network.module(batch.x)
-        loss = cross_entropy(logits.double(), batch.y, reduction="sum")
-    odds = _log_odds(logits.double()).cpu().numpy() if ranks else None
-    return Tally(batch.y.cpu().numpy(), logits.argmax(dim=1).cpu().numpy(), float(loss), odds)
+        return network.module(inputs)
+
+
+def _mixes_rows(network: Network, inputs: Tensor) -> bool:
+    """Whether one input's logits depend on the others in its batch."""
+    few = max(len(inputs) // 2, 2)
+    whole, part = _logits(network, inputs)[:few], _logits(network, inputs[:few])
+    return not torch.allclose(whole, part, rtol=1e-3, atol=1e-4)
 
 
 def _log_odds(logits: Tensor) -> Tensor:
@@ -157,9 +188,10 @@ def hit_rate(whole: Tally) -> float:
 
 
 def confusion_matrix(whole: Tally, classes: int) -> np.ndarray:
-    """Rows are true classes, columns predicted ones."""
-    pairs = whole.labels * classes + whole.predictions
-    return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
+    """Rows are true classes, columns predicted ones. A further column counts any NO_CLASS."""
+    columns = classes + bool((whole.predictions == NO_CLASS).any())
+    pairs = whole.labels * columns + whole.predictions % columns
+    return np.bincount(pairs, minlength=classes * columns).reshape(classes, columns)
 
 
 def macro_scores(confusion: np.ndarray) -> dict[str, float]:
@@ -167,7 +199,8 @@ def macro_scores(confusion: np.ndarray) -> dict[str, float]:
 
     The same as scikit-learn's, whose import would cost every server seconds.
     """
-    hits, true, predicted = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+    hits, true = confusion.diagonal(), confusion.sum(axis=1)
+    predicted = confusion.sum(axis=0)[: len(true)]
     seen = true + predicted > 0
     counts = {"precision": predicted, "recall": true, "f1": (true + predicted) / 2}
     return {

@@ -20,7 +20,7 @@ from flray.simulation.round_metrics import Record
 from flray.simulation.setup import Setup
 from flray.workers import Workers
 
-REVISION = 1
+REVISION = 2
 """Raise it when a change outside the components alters results."""
 
 READS = "reads"

@@ -50,5 +50,6 @@ def run_round(federation: Federation, state: State) -> tuple[State, Record]:
             record.add_leaks(clients.invert(state.round, cohort, sent, updates))
     if state.round % config.evaluation.every == 0 or state.round == config.rounds:
         with phase("evaluate"):
-            record.add_scores(*evaluate(setup, partial(clients.evaluate, state)))
+            tally = partial(clients.evaluate, state)
+            record.add_scores(*evaluate(setup, tally, holdout_was_read=bool(state.holdout)))
     return state, record

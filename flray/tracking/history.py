@@ -12,6 +12,7 @@ from typing import Any
 
 from flray.config.labels import value_label
 from flray.errors import InputError, StorageError, suggestion
+from flray.report import lifespan
 from flray.report.merging import merge
 from flray.report.records import History, Run
 from flray.results import is_score
@@ -165,9 +166,9 @@ def _run(experiment: str, entry: dict[str, Any], stored: Any) -> Run:
 def _with_series(store: Store, history: History) -> History:
     runs = []
     for run in history.runs:
-        curves = {
-            name: store.series(str(run.run_id), name) for name in CURVES if name in run.metrics
-        }
+        names = [name for name in CURVES if name in run.metrics]
+        names += [lifespan.ATTACKERS] if names and lifespan.window(run) else []
+        curves = {name: store.series(str(run.run_id), name) for name in names}
         summary = totals_of(run, partial(store.series, str(run.run_id)))
         runs.append(replace(run, curves=curves, summary=summary))
     return replace(history, runs=runs)

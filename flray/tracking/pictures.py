@@ -44,7 +44,7 @@ def _name_classes(axis: Any, names: Sequence[str]) -> None:
 
 def confusion(matrix: np.ndarray, names: Sequence[str]) -> bytes:
     figure, axes = _count_map(matrix, "Final model on the test set", "predicted", "true class")
-    _name_classes(axes.xaxis, names)
+    _name_classes(axes.xaxis, [*names, "not finite"][: matrix.shape[1]])
     _name_classes(axes.yaxis, names)
     return _png(figure)
 

@@ -11,7 +11,7 @@ from flray.report.records import History, Run
 from flray.tracking import schema
 from flray.tracking.tuned_settings import by_their_ranges
 
-IGNORED = ("seed", "evaluation.probes", "data.root")
+IGNORED = ("seed", "task", "evaluation.probes", "data.root")
 UNRECORDED = "code"
 """Among the settings of a run that has no record of its components' code."""
 SHORT = 6

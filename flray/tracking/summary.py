@@ -13,6 +13,7 @@ from flray.tracking.schema import ROUND_SECONDS
 LAST_EVALUATIONS = 5
 LAST_SHARE = 0.2  # of the rounds: earlier evaluations are of a model that is still learning
 MOST_ROUNDING = 0.5  # of a step's length
+STEEP = 0.025  # of accuracy, gained in the last quarter of the rounds
 SIDES = ("attackers", "honest")
 
 
@@ -40,6 +41,7 @@ class Summary:
 def summarize(records: Iterable[dict[str, Any]], is_attacked: bool = False) -> Summary:
     sums: Any = Counter()
     seconds: list[float] = []
+    accuracy: dict[int, float] = {}
     latest: dict[str, deque[tuple[int, float]]] = defaultdict(lambda: deque([], LAST_EVALUATIONS))
     for record in records:
         metrics = record["metrics"]
@@ -54,6 +56,8 @@ def summarize(records: Iterable[dict[str, Any]], is_attacked: bool = False) -> S
         sums.update(verdicts(metrics))
         for name in filter(is_score, metrics):
             latest[name].append((record["round"], metrics[name]))
+        if "accuracy" in metrics:
+            accuracy[record["round"]] = metrics["accuracy"]
     rounds, scores = record["round"], {name: points[-1][1] for name, points in latest.items()}
     totals = {name: late_mean(name, dict(points), rounds) for name, points in latest.items()}
     totals |= {
@@ -75,9 +79,19 @@ def summarize(records: Iterable[dict[str, Any]], is_attacked: bool = False) -> S
         "nothing_poisoned": sums["poison_checked"] and not sums["attackers/poisoned"],
         "rounded_away": sums["swallowed"] and 2 * sums["swallowed"] >= sums["sums"],
         "model_unchanged": record["final"].get("unchanged"),
+        "still_rising": not is_attacked and is_still_rising(accuracy),
     }
     flags = [flag for flag, is_raised in raised.items() if is_raised]
     return Summary(scores, totals, seconds, flags, record["final"], record["time"])
+
+
+def is_still_rising(accuracy: Mapping[int, float]) -> bool:
+    """Whether it ends well above its best of the first three quarters, at that pace or faster."""
+    last = max(accuracy)
+    if not (early := [round for round in accuracy if round <= 0.75 * last]):
+        return False
+    gain = accuracy[last] - max(accuracy[round] for round in early)
+    return gain * (last / 4) / (last - max(early)) > STEEP
 
 
 def totals_of(run: Run, series: Callable[[str], dict[int, float]]) -> dict[str, float]:

@@ -16,6 +16,7 @@ from flray.registry import AsSpec, built
 from flray.training.schedules import Schedule
 from flray.validation import canonical
 
+SAMPLES_AT_RATE_ONE = 150
 MAX_STEPS = 10**9
 MAX_BATCH = 10**15  # the trainer counts many batches' rows in int64
 
@@ -31,6 +32,8 @@ class Training(Settings):
     optimizer: Annotated[Literal["sgd", "adam", "adamw"], BeforeValidator(canonical)] = "sgd"
     """Adam and AdamW are torch's, with its default betas and epsilon."""
     lr: Rate = 0.01
+    """By default 0.01. Under `sgd` the small built-in models get 150 / the training samples where
+    that is more, up to 0.1, since few samples give few steps."""
     schedule: Annotated[Schedule, built("schedule"), AsSpec] = Field(
         "constant", validate_default=True
     )
@@ -66,6 +69,13 @@ class Training(Settings):
                 f"{self.schedule.title}.scale must be above zero, but is {scale} in round {round}."
             )
         return self.lr * scale
+
+    def for_samples(self, samples: int, highest_lr: float) -> Self:
+        """With the default rate for so many in all. No other key moves it, so no sweep does."""
+        if "lr" in self.model_fields_set or self.optimizer != "sgd":
+            return self
+        lr = float(f"{SAMPLES_AT_RATE_ONE / samples:.1g}")
+        return self.model_copy(update={"lr": max(self.lr, min(lr, highest_lr))})
 
     def with_defaults(self, defaults: dict[str, Any]) -> Self:
         """With these values for the keys that the user left alone."""
