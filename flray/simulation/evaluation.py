@@ -48,9 +48,9 @@ class Scorer:
         self._held_out, self._goals = setup.shards.holdout, goals(setup.config)
         self._on_holdout = holdout_goals(setup.config)
         self._ranks = has_auc(setup.dataset)
-        if setup.dataset.tokenizer:  # an attack on text learns its trigger's ids there
+        if setup.dataset.tokenizer or setup.dataset.shape.is_image:
             for attack in (setup.config.attack, *self._goals.values()):
-                attack.check(setup.dataset.shape)
+                attack.check(setup.dataset.shape)  # where a backdoor fits its trigger to the data
         may_mix = bool(self._goals) and not setup.config.model.static
         self._mixes_rows = may_mix and _mixes_rows(network, test.take(slice(8)).x)
 
