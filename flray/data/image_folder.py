@@ -75,7 +75,7 @@ class ImageFolder(ArraysWithClients):
         ]
 
     def _groups(self, labelled: Labelled) -> np.ndarray | None:
-        if self.group is None:
+        if self.group is None or self.group == "none":
             return None
         pattern = re.compile(r"([^/]+)/[^/]+$" if self.group == "folder" else self.group)
         names = []

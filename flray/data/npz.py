@@ -9,13 +9,17 @@ from typing import Literal
 
 import numpy as np
 
+from flray.data import identifiers
 from flray.data.arrays import NAMES, VALIDATION, check_fits_in_memory
 from flray.data.base import ArraysWithClients, Part
+from flray.data.cells import Words
 from flray.data.groups import as_names
 from flray.data.names import SPLITS, array_of, nearest, spelling
 from flray.errors import InputError, suggestion
 
 log = logging.getLogger(__name__)
+
+MOST_BYTES_OF_A_NAME = 1024
 
 Array = Literal["x", "y", "x_train", "y_train", "x_test", "y_test", "x_val", "y_val"]
 
@@ -35,7 +39,8 @@ class Npz(ArraysWithClients):
     test set, `site` stands for `site_train` and perhaps `site_test`."""
     group: str | None = None
     """The array that says which samples belong together, such as one patient's. They stay on one
-    side of every split. It is named as `client` is."""
+    side of every split. It is named as `client` is. `none` says that the samples are independent,
+    though an array looks like such an id."""
 
     def parts(self) -> list[Part]:
         if not self.path.is_file():
@@ -56,6 +61,10 @@ class Npz(ArraysWithClients):
                 )
                 arrays = [self._read(archive, member) for member in wanted]
                 whose = {at: self._read(archive, members[name]) for at, name in owners.items()}
+                if self.group is None and len(arrays) == 2:
+                    for name in rest:
+                        if members[name] not in wanted:
+                            self._ask_for_group(archive, members[name], arrays[1], whose)
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
             raise InputError(
                 f"{self.path} is truncated or no npz file ({error}). Save it again with "
@@ -73,9 +82,43 @@ class Npz(ArraysWithClients):
                 parts[place] = part._replace(**{f"{key}s": names})
         return parts
 
+    def _ask_for_group(
+        self,
+        archive: zipfile.ZipFile,
+        member: zipfile.ZipInfo,
+        y: np.ndarray,
+        whose: dict[tuple[str, str], np.ndarray],
+    ) -> None:
+        """If this unused array names people, whom a split by rows would cut through."""
+        name = member.filename.removesuffix(".npy")
+        kind = re.sub("^group$", "person", name.removesuffix("s"))  # as scikit-learn calls them
+        is_small = member.file_size <= MOST_BYTES_OF_A_NAME * y.size
+        if not (is_small and identifiers.may_name_people(kind)):
+            return
+        try:
+            names = _one_a_sample("group", name, self._read(archive, member), y)
+        except InputError:
+            return
+        people, codes = np.unique(names, return_inverse=True)
+        clients = np.unique(whose.get(("client", "train"), np.zeros(len(y))), False, True)[
+            1
+        ].ravel()
+        labels = np.unique(y, axis=0, return_inverse=True)[1].ravel()
+        if (
+            len(clients) == len(codes)
+            and identifiers.names_people(kind, Words(codes, people.tolist()))
+            and identifiers.leaks(codes, labels, clients, None, is_given=False)
+        ):
+            raise InputError(
+                f"is not set, but '{name}' looks like the ids of people, devices or the like, "
+                f"whose samples would be both trained and tested on. Set it to '{name}' to keep "
+                "each one's samples on one side, or to `none` if they are independent.",
+                "group",
+            )
+
     def _arrays_named(self, key: str, stored: list[str]) -> dict[str, str]:
         """Those that `client` or `group` stands for, by split."""
-        if (given := getattr(self, key)) is None:
+        if (given := getattr(self, key)) is None or (key, given) == ("group", "none"):
             return {}
         training = SPLITS["train"]
         stem = re.escape(re.sub(f"^({training})|({training})$", "", spelling(given)))

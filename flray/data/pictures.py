@@ -84,7 +84,7 @@ class PictureReader:
                 x = x.astype(np.float32)
             x[row] = pixels
         if self.background == "auto":
-            for row in np.flatnonzero(_need_black(tones)):
+            for row in np.flatnonzero(_need_black(tones)).tolist():
                 x[row] = self._picture(files[row], "black").pixels
         return _in_unit_range(x, is_deep) if is_deep.any() and not self.is_scaled else x
 
@@ -113,7 +113,7 @@ class PictureReader:
             ) from None
         pixels = np.asarray(image.resize((self.size, self.size)) if self.size else image)
         if image.mode == "F":
-            pixels = pixels.clip(np.min(image), np.max(image))  # resizing overshoots at edges
+            pixels = pixels.clip(np.asarray(image).min(), np.asarray(image).max())  # no overshoot
             pixels = pixels if self.grayscale else np.stack([pixels] * 3, axis=2)
         return Picture(pixels, tone)
 

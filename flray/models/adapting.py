@@ -135,7 +135,7 @@ def _endings(module: nn.Module, example: Tensor, classes: int) -> dict[bool, End
         output = output if isinstance(output, Tensor) else _main_output(output, classes)
         if isinstance(output, Tensor) and output.shape[:1] == example.shape[:1]:
             with torch.enable_grad():
-                endings[trial.training] = ending_of(output, weights)
+                endings[trial.training] = ending_of(output, [*weights])
     return endings
 
 

@@ -61,6 +61,15 @@ def test_groups_stay_together_within_and_across_clients(tmp_path, site):
     np.testing.assert_allclose(tested, 0.2, atol=0.04)
 
 
+@pytest.mark.parametrize("name", ["patient_id", "subjects", "groups"])
+def test_an_unused_array_of_peoples_ids_makes_flray_ask(tmp_path, name):
+    spec = npz(tmp_path, x=VISITS, y=COINS, **{name: WHO})
+    with pytest.raises(InputError, match=f"group: is not set, but '{name}'"):
+        loaded(spec)
+    assert loaded(spec | {"group": "none"}).ties is None
+    assert loaded(npz(tmp_path, x=VISITS, y=COINS, **{name: np.arange(1200)})).ties is None
+
+
 def test_groups_that_are_the_clients_are_tested_on_whole(tmp_path):
     spec = npz(tmp_path, {"group": "who", "client": "who"}, x=VISITS, y=COINS, who=WHO)
     setup = setup_of(data=spec)
