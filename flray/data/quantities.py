@@ -30,9 +30,12 @@ NUMBER = {
     for mark, other in OTHER.items()
 }
 SIGNS = "".join(c for c in map(chr, range(0x3000)) if unicodedata.category(c) == "Sc")
-CURRENCY = rf"[A-Z]{{0,3}}[{SIGNS}]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|BRL|R[sMp]\.?|kr\.?|Fr\.|%"
-LETTER = rf"[^\W\d_]|[{SIGNS}%‰°]"
-UNIT = rf"(?!(?:st|nd|rd|th)$)(?:{LETTER})(?:{LETTER}|[/.^ ]|(?<=[mt^])[23]){{0,14}}"
+CURRENCY = (
+    rf"[A-Z]{{0,3}}[{SIGNS}]|%|R[sMp]\.?|[kK]r\.?|Fr\.|Kč|zł|USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|"
+    "NZD|HKD|SGD|KRW|SEK|NOK|DKK|PLN|CZK|HUF|RUB|TRY|BRL|MXN|ZAR|NGN|KES|AED|SAR|IDR|THB|PKR"
+)
+LETTER = r'[a-zA-Z$%"]|[^\0-\x7f\d’]'
+UNIT = rf"(?!(?:st|nd|rd|th)$)(?:{LETTER})(?:{LETTER}|/100|[/.^ ]|(?<=[mt^])[23]){{0,14}}"
 QUANTITY = re.compile(
     rf"'?(?P<sign>[-+(]?) ?(?P<before>{CURRENCY})? ?(?P<number>[-+]?[\d.,](?:[\d.,'’ ]*[\d.,])?"
     rf"(?:[eE][-+]?\d+)?|(?i:inf|infinity)$)(?P<minus>-?) ?(?P<after>/?{UNIT})?(?P<end>\)?)"
@@ -134,7 +137,8 @@ def _written(words: Words, column: "Series", where: str, marks: str) -> Numbers 
     """One for each name. A column that is mostly numbers must not silently become categories."""
     parts = list(map(_parts, words.names))
     units = Counter(unit for number, unit in parts if number)
-    if sum(not NO_SCALE.fullmatch(unit) for unit in units) > MOST_UNITS:
+    are_streets = sum(" " in unit for unit in units) > 1
+    if are_streets or sum(not NO_SCALE.fullmatch(unit) for unit in units) > MOST_UNITS:
         parts = [("", "") if unit else (number, unit) for number, unit in parts]
     every = {mark: np.array([_value(number, mark) for number, _ in parts]) for mark in OTHER}
     fitting = {mark: every[mark] for mark in marks if not np.isnan(every[mark]).any()}

@@ -71,7 +71,7 @@ class Csv(UserFiles):
     drop: Names = ()
     """Columns to leave out."""
     keep: Names = ()
-    """Columns that are inputs, though they look like an id or equal the target."""
+    """Columns that are inputs, though they look like an id or equal the target. `*` is all."""
     test: Path | None = None
     """A file of test rows, with the same columns."""
     columns: Names = ()
@@ -178,7 +178,9 @@ class Csv(UserFiles):
     def _input_names(self, sheet: Sheet) -> list[str]:
         roles: dict[int, str] = {}
         named = [*self._roles().items()]
-        named += [("drop", name) for name in self.drop] + [("keep", name) for name in self.keep]
+        named += [("drop", name) for name in self.drop] + [
+            ("keep", name) for name in self.keep if name != "*"
+        ]
         for key, name in named:
             for place in (key == "drop" and sheet.places(name)) or [sheet.place(name, key)]:
                 other = roles.setdefault(place, key)
@@ -205,7 +207,7 @@ class Csv(UserFiles):
 
     def _people(self, sheets: Sequence[Sheet]) -> dict[str, Words]:
         """The columns that look like ids of people, whether or not they are dropped."""
-        first, found = sheets[0], {}
+        first, found = sheets[0], dict[str, Words]()
         taken = {place for name in self._roles().values() for place in first.places(name)}
         for place, name in first.columns.items():
             if place not in taken and identifiers.may_name_people(name):
@@ -277,7 +279,7 @@ class Csv(UserFiles):
     ) -> dict[str, Column]:
         """Without the columns that give the label away. The first file alone decides."""
         first, *rest = sheets
-        kept = {first.place(name, "keep") for name in self.keep}
+        kept = {first.place(name, "keep") for name in (names if "*" in self.keep else self.keep)}
         numbers = {name: first.numbers(name) for name in names}
         columns: dict[str, Column] = {}
         for name, found in numbers.items():

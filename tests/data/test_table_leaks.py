@@ -110,7 +110,8 @@ def test_a_rows_id_or_the_target_is_an_input_only_on_purpose(name, tmp_path, cap
     frame = VISITS.assign(**{name: GIVEAWAYS[name]})
     assert read(tmp_path, frame).columns == ("who", "x")
     assert f"'{name}'" in caplog.text
-    assert list(read(tmp_path, frame, keep=name).recipe) == ["who", "x", name]
+    for keep in (name, "*"):
+        assert list(read(tmp_path, frame, keep=keep).recipe) == ["who", "x", name]
 
 
 @pytest.mark.parametrize("keys", [{}, {"drop": "id"}, {"text": "note"}])

@@ -401,6 +401,8 @@ def column_of(folder, cells, **keys):
         (["-3 °C", "0"], [-3, 0]),
         (["80 m²", "95 m2"], [80, 95]),
         (["5.5 mg/dL", "7 mg/dl"], [5.5, 7]),
+        (["SEK 12", "SEK 7"], [12, 7]),
+        (["5 किलो", "7 किलो"], [5, 7]),
         (["12%", "7.5 %"], [12, 7.5]),
         (["1970-02", "1971-01"], [31, 365]),
         (["Feb 1970", "Jan 1971"], [31, 365]),
@@ -425,7 +427,9 @@ def test_different_units_are_never_merged(usual, other, tmp_path):
     assert column_of(tmp_path, cells[-2:]).shape == (2, 2)
 
 
-@pytest.mark.parametrize("form", ["V{n}", "site {n}", "{n}{letter}", "{n}th", "20{n}-9{n}"])
+@pytest.mark.parametrize(
+    "form", ["V{n}", "site {n}", "{n}{letter}", "{n}th", "{n} {letter} St", "20{n}-9{n}"]
+)
 def test_codes_with_digits_stay_categories(form, tmp_path):
     cells = [form.format(n=n, letter="ABCDEF"[n % 6]) for n in range(10, 28)]
     assert column_of(tmp_path, cells).shape == (18, 18)
