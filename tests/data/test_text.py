@@ -11,7 +11,8 @@ from flray.attacks.word_trigger import WordTrigger
 from flray.data.dataset import DataShape
 from flray.data.text import Texts, Vocabulary, words_of
 from flray.errors import InputError
-from tests.data.samples import cells, loaded, resumed_sha, reviews, table, trained
+from flray.simulation import named_weights
+from tests.data.samples import cells, loaded, resumed_sha, reviews, setup_for, table, trained
 
 
 def test_words_are_found_in_any_script():
@@ -130,3 +131,17 @@ def test_a_fault_is_named(changes, message, tmp_path):
 def test_bag_needs_text(tmp_path):
     with pytest.raises(InputError, match="bag needs text.*data.text"):
         cells(data=table(tmp_path), model="bag")
+
+
+def test_a_stored_model_with_other_words_is_refused_with_the_key_that_settles_it(tmp_path):
+    rows = "".join(f"{'กขคง'[row % 4] * 2}{row} {row},{row % 2}\n" for row in range(80))
+    (path := tmp_path / "texts.csv").write_text("text,y\n" + rows, "utf-8")
+    data = {"name": "csv", "path": path, "text": "text", "target": "y", "tokenizer": "simple"}
+    setup = setup_for(data=data, model="bag")
+    meaning = named_weights.meaning_of(setup.config.model, setup.dataset)
+    (stored := tmp_path / "bag.safetensors").write_bytes(
+        named_weights.as_file(setup.network(), meaning)
+    )
+    assert cells(data=data, model="bag", init={"path": stored})[0].config.init
+    with pytest.raises(InputError, match="another vocabulary.*data.tokenizer: simple"):
+        cells(data=data | {"tokenizer": "unicode"}, model="bag", init={"path": stored})

@@ -1,6 +1,7 @@
 """Users' own modules, on users' own arrays."""
 
 from collections import namedtuple
+from io import BytesIO
 from types import SimpleNamespace
 
 import numpy as np
@@ -130,6 +131,14 @@ def test_probabilities_train_as_their_logits_do(tmp_path, width, last, after):
     found = trained(cell_of(lambda: Net(nn.Linear(3, width), last, after=after), data=data))
     np.testing.assert_allclose(found.model, plain.model, atol=1e-4)
     assert found.last("loss") == pytest.approx(plain.last("loss"), abs=1e-4)
+
+
+def test_the_saved_model_of_a_softmax_returns_its_logarithm():
+    cell = cell_of(lambda: linear(after=lambda z, x: z.softmax(1)))
+    files = model_files.export(cell.config, cell.dataset, trained(cell).model)
+    (saved,) = (content for name, content in files.items() if name.endswith(".pt2"))
+    logits = torch.export.load(BytesIO(saved)).module()(torch.rand(3, 1, 8, 8))
+    torch.testing.assert_close(logits.exp().sum(1), torch.ones(3))
 
 
 @pytest.mark.parametrize(
