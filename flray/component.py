@@ -1,10 +1,11 @@
 """What every attack, defence, algorithm, model and other part of a config has in common."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -83,6 +84,9 @@ class Component(Settings):
     """The paper or the publisher."""
     revision: ClassVar[int] = 1
     """Raise it when a change alters results, so that finished cells are not reused."""
+    depends_on: ClassVar[Sequence[str | Path] | None] = None
+    """For a plugin that reads more than its arguments: the files, folders and `$VARIABLES` that its
+    result depends on, besides those that its parameters name. Without this it is never reused."""
 
     _reference: str = PrivateAttr(default="")
     _state: dict[str, Any] = PrivateAttr(default_factory=dict)

@@ -15,7 +15,6 @@ import flray
 from flray import plugins
 from flray.component import Component
 from flray.errors import InputError, check_printable, suggestion
-from flray.plugins import reads
 from flray.validation import TRY_SEVERAL, canonical, validate
 
 # kind: (the package that holds the built-ins, the module of the base class, the base class)
@@ -90,7 +89,6 @@ def _importable_base(kind: str) -> str:
 def build(kind: str, spec: Any, folder: Path) -> Any:
     """The component that `spec` describes. Relative paths start at `folder`."""
     if isinstance(spec, base_class(kind)):
-        reads.start()
         return spec
     if inspect.isclass(spec) and issubclass(spec, base_class(kind)):
         return build(kind, validate(spec, {}, folder), folder)

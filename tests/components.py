@@ -52,6 +52,7 @@ class DiesOnce(flray.Attack):
 class Waits(flray.Attack):
     """Trains honestly, but slowly; and in round `at` it waits while the file `gate` exists."""
 
+    depends_on = []
     gate: str
     at: int
     pause: float = 0.0

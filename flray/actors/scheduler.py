@@ -23,6 +23,7 @@ from flray.grid.display import Display
 from flray.grid.pace import Pace
 from flray.grid.plan import Staffing
 from flray.grid.trunks import trunks_of
+from flray.privacy.base import Gaussian
 from flray.results import Result
 from flray.simulation.loop import Progress
 from flray.tracking.shared_rounds import SharedRounds
@@ -234,6 +235,8 @@ class Scheduler:
     def _train(self, runner: CellRunner | RemoteCellRunner, upload: Upload) -> ModelFiles:
         cell, spool = upload.cell, upload.spool
         config, data = cell.config, self._data[id(cell.dataset)]
+        if isinstance(config.privacy, Gaussian):
+            config = config.model_copy(update={"privacy": config.privacy.with_key(spool.key())})
 
         def run(config: Config, checkpoint: bytes | None) -> Iterator[Progress]:
             for progress in runner.run(config, data, checkpoint):

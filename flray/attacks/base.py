@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from flray.attacks.line import Line, simulated_line
@@ -96,6 +96,9 @@ class Attack(Component):
     """The last round of the attack; by default it never stops."""
     lie: bool | Literal["cosine"] = False
     """Report an honest client's cosine and norm; `cosine` fakes the cosine alone."""
+    claim_samples: Annotated[int, Field(ge=1, le=10**12)] | None = None
+    """Report this sample count in place of the true one. Under `clients.weights: equal` nobody is
+    asked for any."""
     knowledge: Annotated[Literal["all", "own"], BeforeValidator(canonical_word)] = "all"
     """`own` keeps the honest clients' updates and reports from the attack, and the defence's state
     and data. The updates that the attackers would send if they were honest take their place."""

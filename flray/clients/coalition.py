@@ -54,7 +54,9 @@ class Coalition:
         self._setup, self._server, self._attackers, self._order = setup, server, attackers, order
         self._state, self._matrices = replace(order.state, model=model), matrices
         self._model = torch.tensor(model[: server.parameters], device=device)
-        self._reporter = Reporter(self._model, server.parameters, bool(setup.config.rule))
+        self._reporter = Reporter(
+            self._model, server.parameters, bool(setup.config.rule), server.reported_buffers
+        )
         seen = order.honest.values() if reads_honest(setup.config.attack) else ()
         self._honest = self._gather(list(seen), server.parameters)
         self._updates = self._gather(list(order.attackers.values()), len(model))
@@ -183,17 +185,21 @@ class _Group:
     ) -> None:
         self._config, self._role, self._view = setup.config, role, view
         self._model, self._reporter = model, reporter
-        self._samples = {client: int(setup.counted[client]) for client in clients}
+        true = {client: int(setup.counted[client]) for client in clients}
+        claim = self._config.attack.claim_samples or role.attack.claim_samples
+        is_asked = self._config.clients.weights == "samples"
+        self._samples = dict.fromkeys(true, claim) if claim and is_asked else true
+        self._others_samples = view.samples - sum(true.values())
 
     def context(self) -> CraftContext:
-        view, round = self._view, self._view.state.round
+        view, round, samples = self._view, self._view.state.round, sum(self._samples.values())
         return CraftContext(
             round=round,
             rng=stream(self._config.seed, "craft", round, self._role.place),
             model=self._model,
             honest=view.honest if self._role.attack.needs_honest else view.honest[:0],
             participants=view.participants,
-            attacker_share=sum(self._samples.values()) / view.samples,
+            attacker_share=samples / (samples + self._others_samples),
             server_lr=self._config.server.lr,
             simulate=self._simulate,
             layers=dict(view.server.layers),
@@ -228,7 +234,8 @@ class _Group:
             claim = replace(truth, cosine=float(np.interp(rank, ranks, cosines)))
             if lie != "cosine":
                 norm = np.interp(rank, ranks, [report.norm for report in ranked])
-                claim = replace(claim, norm=float(norm))
+                buffers = ranked[round(rank)].buffer_norms or (0.0,) * len(truth.buffer_norms)
+                claim = replace(claim, norm=float(norm), buffer_norms=buffers)
             claims.append(claim if isfinite(truth.norm) else truth)
         return claims
 

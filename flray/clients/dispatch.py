@@ -14,7 +14,6 @@ from flray.clients.messages import CraftOrder, Outcome, TrainOrder
 from flray.data.dataset import as_tensor
 from flray.defenses.context import Report
 from flray.models.network import Network
-from flray.plugins.reads import Read
 from flray.privacy.noise import Protection
 from flray.privacy.scoring import Leak
 from flray.simulation.cohort import Cohort
@@ -68,8 +67,6 @@ class Dispatcher:
         must_train = has_buffers or (attack.stop and setup.config.algorithm.overrides("train"))
         self._enough_honest = None if must_train else threat.enough_honest(attack)
         self._model: np.ndarray | None = None
-        self.reads: dict[Read, str] = {}
-        """The files that plugins have opened on the workers."""
 
     def train(self, state: State, cohort: Cohort) -> tuple[Sent, State]:
         """Clients train by the algorithm; an attacker on what it has poisoned, or if need be."""
@@ -105,8 +102,7 @@ class Dispatcher:
             return state
         call = (clients, state.for_clients(clients, clients), self._shared(state.model))
         (reply,) = self._workers.map("prepare", [call])
-        prepared, sent.attack_metrics, reads = reply.value
-        self.reads |= reads
+        prepared, sent.attack_metrics = reply.value
         for client, memory in prepared.attackers.items():
             state.keep_attacker(client, memory)
         return replace(state, attack=prepared.attack)
@@ -129,8 +125,7 @@ class Dispatcher:
         kept = [is_read or not cohort.attackers.keys().isdisjoint(group) for group in groups]
         options = {"homes": homes, "timeout": config.server.timeout}
         for reply in self._send("train", calls, sent, kept, **options):
-            outcomes, partial_sum, reads = reply.value or ([], None, {})
-            self.reads |= reads
+            outcomes, partial_sum = reply.value or ([], None)
             if partial_sum is not None:
                 sent.total += partial_sum
             for outcome in outcomes:
@@ -168,7 +163,6 @@ class Dispatcher:
         for client, alignment in crafted.alignments.items():
             sent.outcomes[client].metrics["alignment"] = alignment
         sent.attack_metrics |= crafted.metrics
-        self.reads |= crafted.reads
         return sent, replace(state, attack=crafted.attack_state)
 
     def evaluate(self, state: State, batches: list[Batch]) -> list[Tally | None]:
@@ -178,8 +172,7 @@ class Dispatcher:
         model = self._shared(state.model)
         calls = [(batches[first::workers], attack, model) for first in range(workers)]
         for reply in self._workers.map("evaluate", calls):
-            tallies[reply.call :: workers], reads = reply.value
-            self.reads |= reads
+            tallies[reply.call :: workers] = reply.value
         return tallies
 
     def invert(self, round: int, cohort: Cohort, sent: Sent, updates: Updates) -> list[Leak]:

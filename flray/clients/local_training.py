@@ -9,9 +9,10 @@ import numpy as np
 from torch import Tensor
 
 from flray.algorithms.context import TrainingContext
-from flray.component import Memory, checked_vector, remembering
+from flray.component import Memory, checked_vector
 from flray.config.schema import Config
 from flray.data.dataset import Samples
+from flray.plugins.memory import reading_only
 from flray.randomness import stream
 from flray.training.trainer import GradientHook, Loss, Trainer, honest_loss
 
@@ -50,6 +51,7 @@ class LocalTraining:
     def __init__(self, config: Config, trainer: Trainer) -> None:
         self.network = trainer.network
         self._config, self._trainer = config, trainer
+        self._is_plugin = any(each is config.algorithm for each in config.plugins())
 
     def update(self, model: Tensor, task: Task) -> Tensor:
         """Parameters and buffers, which the next call overwrites. It fills in the task's loss."""
@@ -66,7 +68,7 @@ class LocalTraining:
     def _by_algorithm(self, model: Tensor, task: Task) -> Tensor:
         network, algorithm = self.network, self._config.algorithm
         split = len(network.parameters)
-        with remembering(algorithm, task.shared):
+        with reading_only(algorithm, task.shared, self._is_plugin):
             sent = algorithm.train(self._context(model[:split], task))
         sent = checked_vector(sent, network.parameters, f"{algorithm.title}.train")
         if task.tampering.inspect:

@@ -8,7 +8,6 @@ import numpy as np
 
 from flray.component import Memory
 from flray.defenses.context import Report
-from flray.plugins.reads import Read
 from flray.privacy.noise import Protection
 from flray.simulation.state import State
 from flray.updates.held import Place
@@ -47,8 +46,6 @@ class Outcome:
 class Trained(NamedTuple):
     outcomes: list[Outcome]
     partial_sum: np.ndarray | None
-    reads: dict[Read, str]
-    """The files that plugins have opened on the worker since its last reply."""
 
     @property
     def senders(self) -> list[int]:
@@ -72,7 +69,6 @@ class Crafted(NamedTuple):
     """Each update's cosine with the mean of the other honest updates."""
     attack_state: Memory
     metrics: dict[str, float]
-    reads: dict[Read, str] = {}
 
     @property
     def senders(self) -> list[int]:

@@ -16,12 +16,19 @@ class Reporter:
     Those are float64 too, unless the reports are `for_log_only`: float32 is much faster.
     """
 
-    def __init__(self, model: Tensor, parameters: int, for_log_only: bool = False) -> None:
+    def __init__(
+        self,
+        model: Tensor,
+        parameters: int,
+        for_log_only: bool = False,
+        buffers: tuple[slice, ...] = (),
+    ) -> None:
+        """`buffers` are the places of the tensors whose lengths are to be reported."""
         # A copy, since a float32 product rounds by where in memory its vectors start.
         self._model, self._wide_model = model[:parameters].clone(), model[:parameters].double()
         self._model_square = float(self._wide_model @ self._wide_model)
         self._wide = torch.empty_like(self._wide_model)
-        self._for_log_only = for_log_only
+        self._for_log_only, self._buffers = for_log_only, buffers
 
     def report(self, client: int, samples: int, update: Tensor) -> Report:
         """An update that is not finite, in its buffers either, gets a report that is not."""
@@ -34,6 +41,6 @@ class Reporter:
             square, along = float(wide @ wide), float(wide @ self._wide_model)
         if not isfinite(square) or (len(buffers) and not buffers.isfinite().all()):
             return Report(client, samples, nan, nan)
-        return Report(
-            client, samples, cosine_after(self._model_square, along, square), sqrt(square)
-        )
+        lengths = [buffers[place].double().norm() for place in self._buffers if len(buffers)]
+        cosine = cosine_after(self._model_square, along, square)
+        return Report(client, samples, cosine, sqrt(square), tuple(map(float, lengths)))

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flray.attacks.base import Attack
 from flray.clients.attackers import Attackers
 from flray.clients.coalition import Coalition
 from flray.clients.local_training import LocalTraining, Task
@@ -22,7 +23,7 @@ from flray.config.schema import Config
 from flray.data.dataset import Dataset, as_tensor
 from flray.data.shards import Shards
 from flray.models.network import CPU
-from flray.plugins.reads import Read
+from flray.plugins.memory import MemoryWatch, reading_only
 from flray.privacy.scoring import Leak
 from flray.randomness import stream
 from flray.simulation.aggregate import Server
@@ -46,7 +47,6 @@ class ClientWorker:
 
     def load(self, config: Config, dataset: Dataset, shards: Shards) -> str:
         """Get ready for a cell. Returns the name of the device."""
-        self._journal = config.journal()
         with blame("loading the model and the data"):
             if dataset.fingerprint != self._fingerprint:
                 self._train, self._test = dataset.train(self._device), dataset.test(self._device)
@@ -58,21 +58,26 @@ class ClientWorker:
         self._attackers = Attackers(setup, self._training, self._train)
         self._servers_twin = Server.of(setup, network)
         self._scorer = Scorer(setup, network, self._train, self._test)
+        self._memories = MemoryWatch(plugins := setup.config.running_plugins())
+        self._has_plugin_attack = any(isinstance(each, Attack) for each in plugins)
         is_gpu = self._device.type == "cuda"
         return torch.cuda.get_device_name(self._device) if is_gpu else "cpu"
 
     def prepare(
         self, clients: list[int], state: State, weights: np.ndarray
-    ) -> tuple[State, dict[str, float], dict[Read, str]]:
+    ) -> tuple[State, dict[str, float]]:
         model = as_tensor(weights).to(self._device)
         with blame(f"the attack in round {state.round}"):
-            return *self._attackers.prepare(clients, state, model), self._journal.news()
+            prepared = self._attackers.prepare(clients, state, model)
+        self._check_memories(state.round)
+        return prepared
 
     def train(self, order: TrainOrder, weights: np.ndarray) -> tuple[Trained, np.ndarray]:
         """These clients' rounds, and the updates that were not summed, one a row."""
         model, parameters = as_tensor(weights).to(self._device), len(self._network.parameters)
         # A rule reads no report.
-        reporter = Reporter(model, parameters, bool(order.sum_over or self._setup.config.rule))
+        for_log_only = bool(order.sum_over or self._setup.config.rule)
+        reporter = Reporter(model, parameters, for_log_only, self._servers_twin.reported_buffers)
         outbox, outcomes = Outbox(len(order.clients), len(model), parameters, order.sum_over), []
         is_saved = order.state.round in self._setup.config.tracking.save_updates
         for outcome, update in self._play_all(order, model, reporter):
@@ -82,7 +87,8 @@ class ClientWorker:
             outcome.row = outbox.put(update, outcome.report, client not in order.attackers)
             outcomes.append(outcome)
             self._between()
-        return Trained(outcomes, outbox.partial_sum(), self._journal.news()), outbox.rows()
+        self._check_memories(order.state.round)
+        return Trained(outcomes, outbox.partial_sum()), outbox.rows()
 
     def craft(
         self, order: CraftOrder, weights: np.ndarray, *matrices: np.ndarray
@@ -93,7 +99,8 @@ class ClientWorker:
                 self._setup, server, order, weights, matrices, device, self._attackers
             )
             crafted, updates = coalition.craft()
-        return crafted._replace(reads=self._journal.news()), updates
+        self._check_memories(order.state.round)
+        return crafted, updates
 
     def for_shards(self, method: str, shards: int, keeps_rows: bool, *arguments: Any) -> tuple:
         """`train` or `craft`: its reply with the buffers, its rows, and each shard's columns."""
@@ -108,15 +115,21 @@ class ClientWorker:
 
     def evaluate(
         self, batches: list[Batch], attack: Memory, weights: np.ndarray
-    ) -> tuple[list[Tally | None], dict[Read, str]]:
+    ) -> list[Tally | None]:
         memory = copy_to(attack, self._device)
         with blame("the evaluation"), remembering(self._setup.config.attack, memory):
-            return self._scorer.tally(as_tensor(weights), batches), self._journal.news()
+            tallies = self._scorer.tally(as_tensor(weights), batches)
+        self._memories.check()
+        return tallies
 
     def invert(self, target: Target, weights: np.ndarray) -> Leak:
         gpus = [self._device] if self._device.type == "cuda" else []
         with blame(f"the inversion in round {target.round}"), torch.random.fork_rng(gpus):
             return invert(self._setup, self._train, self._test, weights, target)
+
+    def _check_memories(self, round: int) -> None:
+        config = self._setup.config
+        self._memories.check(at_any_cost=round in (config.attack.stop, config.rounds))
 
     def _play_all(
         self, order: TrainOrder, model: Tensor, reporter: Reporter
@@ -152,7 +165,7 @@ class ClientWorker:
                 (state.attack, state.attackers.get(client, {})), device
             )
             self._network.load(model)
-            with remembering(setup.config.attack, attack):
+            with reading_only(setup.config.attack, attack, self._has_plugin_attack):
                 self._attackers.corrupt(task, state, model, attacker_state)
                 update = self._training.update(model, task)
         else:
@@ -169,7 +182,7 @@ class ClientWorker:
         """An honest client protects its update, in place, and reports on what it then sends."""
         metrics = {}
         if order.protection and client not in order.attackers:
-            rng = stream(self._setup.config.seed, "local noise", order.state.round, client)
+            rng = order.protection.secret.stream("local noise", order.state.round, client)
             metrics = order.protection.apply(update, rng)
         report = reporter.report(client, int(self._setup.counted[client]), update)
         if not isfinite(report.norm) or metrics.get("overflowed"):

@@ -55,6 +55,7 @@ class Job:
 
 
 def load_job(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Job:
+    plugins.begin_run()
     if isinstance(source, Mapping):
         document, folder, file_name = Document(plain(source)), Path.cwd(), ""
     else:

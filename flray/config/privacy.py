@@ -42,8 +42,8 @@ def check(config: "Config") -> None:
             config.cipher.check(most_terms(config))
         except InputError as error:
             raise error.under("encryption") from None
-    if isinstance(privacy := config.privacy, Gaussian) and privacy.epsilon:
-        check_reachable(privacy.epsilon, config.rounds, privacy.delta)
+    if isinstance(config.privacy, Gaussian):
+        check_reachable(config.privacy, config.rounds)
     if (inversion := config.evaluation.inversion) and inversion.rounds[-1] > config.rounds:
         raise InputError(
             f"names round {inversion.rounds[-1]}, but the last is {config.rounds}.",
@@ -69,7 +69,7 @@ def central_noise(config: "Config", privacy: Central) -> float:
     if privacy.noise is not None:
         return privacy.noise
     rate = config.clients.sampled / config.clients.count
-    return noise_for(privacy.epsilon, rate, config.rounds, privacy.delta)
+    return noise_for(privacy, rate, config.rounds)
 
 
 def required_kind(config: "Config") -> type[Updates] | None:

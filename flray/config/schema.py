@@ -33,7 +33,7 @@ from flray.defenses.steps.base import Step
 from flray.errors import InputError
 from flray.models.base import Model
 from flray.optimizers.base import ServerOptimizer
-from flray.plugins import live, reads, source_of
+from flray.plugins import live
 from flray.privacy.base import Privacy
 from flray.privacy.settings import OptionalInversion
 from flray.registry import AsSpec, built
@@ -73,6 +73,9 @@ class ServerSettings(Settings):
     under `adam`, `yogi` and `adagrad`."""
     weight_decay: Decay = 0.0
     """This times the parameters is added to the optimiser's gradient, after the defence."""
+    buffers: Annotated[Literal["bounded", "weighted"], BeforeValidator(canonical)] = "bounded"
+    """Under any defence but plain `fedavg`, outliers among BatchNorm's buffers are left out.
+    `weighted` takes their mean by the defence's weights, which one attacker can take anywhere."""
     timeout: PositiveFloat | None = None
     """Seconds that a client may take in a round before it is cut off and counted as dropped."""
 
@@ -238,10 +241,9 @@ class Config(Settings):
         others = (each for each in self.components() if each is not self.data)
         return [each for each in others if ":" in each.reference or live.is_live(each)]
 
-    def journal(self) -> reads.Journal:
-        """Of the files that those read in this process."""
-        sources = [(each, source_of(each.reference)) for each in self.plugins()]
-        return reads.Journal({s.digest if s else reads.live_owner(each) for each, s in sources})
+    def running_plugins(self) -> list[Component]:
+        """Those whose methods are called round after round."""
+        return [each for each in self.plugins() if not isinstance(each, Model | Partition)]
 
     def obstacle(self) -> InputError | None:
         """Why this pairing cannot run: an error for one run, `not_applicable` in a grid."""

@@ -17,6 +17,9 @@ class Piece(NamedTuple):
     row: int
     columns: slice
     weight: float
+    first_buffer: int
+    """From this column on the weight is `for_buffers`."""
+    for_buffers: float
 
 
 def sampled(values: Any) -> Any:
@@ -37,7 +40,9 @@ class CryptoWorker:
         clipped = int(np.count_nonzero(np.abs(values) > cipher.range))
         if clipped:
             values.clip(-cipher.range, cipher.range, out=values)
-        values *= piece.weight
+        split = max(piece.first_buffer - piece.columns.start, 0)
+        values[:split] *= piece.weight
+        values[split:] *= piece.for_buffers
         return cipher.encrypt(secret, values, terms), clipped, sampled(values).copy()
 
     def decrypt(self, cipher: Cipher, terms: int, total: Ciphertext, secret: Any) -> np.ndarray:

@@ -6,14 +6,15 @@ from flray.arithmetic import kernels
 from flray.component import Need, Sizes, share_of
 from flray.defenses.base import Aggregate, Rule
 from flray.defenses.context import DefenseContext
+from flray.defenses.counts import WeighsBySamples
 
 
-class AlignIns(Rule):
+class AlignIns(WeighsBySamples, Rule):
     """Averages the updates that align as most do with the global model and the majority's signs.
 
     Two numbers describe an update: its cosine with the global model, and the share of its largest
     coordinates whose sign is the majority's. It is kept if each lies within a radius of the median,
-    in standard deviations. Those kept are clipped to their median norm, and averaged by samples.
+    in standard deviations. Those kept are clipped to their median norm, and averaged.
     Many honest updates are left out too: about half, where these numbers are normal.
     """
 
@@ -44,7 +45,7 @@ class AlignIns(Rule):
             context.note(client, model_cosine=float(cosine), sign_agreement=float(agreement))
         kept = is_typical(cosines, self.cosine_radius) & is_typical(agreements, self.sign_radius)
         bound = lengths[kept].median() if kept.any() else 0.0
-        weights = kernels.shares(kept * context.samples) * kernels.clip_factors(lengths, bound)
+        weights = kernels.shares(kept * self.masses(context)) * kernels.clip_factors(lengths, bound)
         return Aggregate(kernels.combine(updates, weights), weights)
 
     def _agreements(self, updates: Tensor) -> Tensor:

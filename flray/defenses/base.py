@@ -20,8 +20,8 @@ from flray.errors import CellError
 class Aggregate(NamedTuple):
     update: Tensor
     weights: Tensor | None = None
-    """Each update's say in the result, at any scale; zero means left out. It scores detection
-    and combines BatchNorm buffers. A coordinate-wise rule has none."""
+    """Each update's say in the result, at any scale; zero means left out. It scores detection,
+    and says whose BatchNorm buffers count. A coordinate-wise rule has none."""
 
 
 class Choice(NamedTuple):

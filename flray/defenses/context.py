@@ -28,11 +28,13 @@ class Report:
     client: int
     """The sender's id."""
     samples: int
-    """How many it holds; 1 under `clients.weights: equal`."""
+    """How many it says that it holds; 1 under `clients.weights: equal`."""
     cosine: float
     """Between the client's whole model and the global one."""
     norm: float
     """Of the update."""
+    buffer_norms: tuple[float, ...] = ()
+    """Of the change of each of the model's buffers, such as BatchNorm's, for a selector."""
 
 
 class Holdout(Protocol):

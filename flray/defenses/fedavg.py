@@ -2,12 +2,14 @@ from flray.arithmetic.rows import Rows
 from flray.component import Need, Sizes
 from flray.defenses.base import Choice, RowsRule, Selector
 from flray.defenses.context import DefenseContext, Report
+from flray.defenses.counts import WeighsBySamples
 
 
-class FedAvg(Selector, RowsRule):
+class FedAvg(WeighsBySamples, Selector, RowsRule):
     """The mean weighted by sample count: no defence at all.
 
-    Alone it is a selector and works under encryption; behind `steps` it is a rule.
+    Alone it is a selector and works under encryption; behind `steps` it is a rule, and only then
+    does `trust_counts` matter.
     """
 
     name = "fedavg"
@@ -24,4 +26,5 @@ class FedAvg(Selector, RowsRule):
         return [report.samples for report in reports]
 
     def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
-        return Choice(rows.mean(context.samples), context.samples)
+        masses = self.masses(context) if self.steps else context.samples
+        return Choice(rows.mean(masses), masses)

@@ -10,12 +10,13 @@ from flray.arithmetic.rows import Rows
 from flray.component import Need, Sizes
 from flray.defenses.base import Choice, RowsRule
 from flray.defenses.context import DefenseContext
+from flray.defenses.counts import WeighsBySamples
 
 
-class GeometricMedian(RowsRule):
-    """The point with the least sample-weighted sum of distances to the updates.
+class GeometricMedian(WeighsBySamples, RowsRule):
+    """The point with the least sum of distances to the updates.
 
-    Smoothed Weiszfeld from the weighted mean. Every iterate is a mix of the updates, so the
+    Smoothed Weiszfeld from the mean. Every iterate is a mix of the updates, so the
     iteration runs on their n coefficients and a Gram matrix, and can afford to converge.
     """
 
@@ -35,7 +36,7 @@ class GeometricMedian(RowsRule):
         return Need(PAIRWISE * sizes.pairs)
 
     def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
-        lengths, masses = rows.norms(), shares(context.samples).numpy()
+        lengths, masses = rows.norms(), shares(self.masses(context)).numpy()
         # Around a row of typical length, close updates do not cancel and huge ones stay apart.
         products = rows.gram_around(int(lengths.median(dim=0).indices)).numpy()
         mix, done = masses, 0

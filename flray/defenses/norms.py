@@ -43,5 +43,4 @@ class FedEqual(RowsRule):
     def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
         lengths = rows.norms()
         factors = torch.where(lengths > 0, lengths.quantile(0.5) / lengths, 0.0)
-        # The say is equal: by its factor, a tiny update would outweigh all the others' buffers.
         return Choice(rows.mixed(factors / len(rows)), lengths > 0)

@@ -6,10 +6,11 @@ from flray.arithmetic.kernels import sign_sums, weighted_mean
 from flray.component import Need, Sizes
 from flray.defenses.base import Rule
 from flray.defenses.context import DefenseContext
+from flray.defenses.counts import WeighsBySamples
 
 
-class RobustLearningRate(Rule):
-    """FedAvg, reversed in each coordinate where |sum of the updates' signs| is below a threshold.
+class RobustLearningRate(WeighsBySamples, Rule):
+    """The mean, reversed in each coordinate where |sum of the updates' signs| is below a threshold.
 
     It is meant for backdoors and bounds no length: put the step `clipping` before it for that.
     """
@@ -32,5 +33,5 @@ class RobustLearningRate(Rule):
     def aggregate(self, updates: Tensor, context: DefenseContext) -> Tensor:
         agreed = sign_sums(updates).abs() >= (self.threshold or self.f + 1)
         context.log("reversed_share", int((~agreed).sum()) / len(agreed))
-        mean = weighted_mean(updates, context.samples)
+        mean = weighted_mean(updates, self.masses(context))
         return torch.where(agreed, mean, -mean)

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flray import registry
+from flray import plugins, registry
 from flray.arithmetic.kernels import finite_rows
 from flray.data.dataset import as_tensor
 from flray.defenses.base import Rule
 from flray.defenses.context import DefenseContext
+from flray.defenses.counts import WeighsBySamples
 from flray.errors import InputError
 from flray.randomness import stream
 
@@ -26,6 +27,8 @@ def aggregate(name: str, updates: Matrix, weights: Any = None, **params: Any) ->
     `context.layers` names one layer, `all`.
     """
     rule = _stateless_rule(name, params)
+    if weights is not None and isinstance(rule, WeighsBySamples):  # they are the caller's own word
+        rule = rule.model_copy(update={"trust_counts": params.get("trust_counts", True)})
     matrix = _matrix(updates)
     samples = _samples(weights, len(matrix))
     finite = finite_rows(matrix)
@@ -49,6 +52,7 @@ def aggregate(name: str, updates: Matrix, weights: Any = None, **params: Any) ->
 
 
 def _stateless_rule(name: str, params: dict[str, Any]) -> Rule:
+    plugins.begin_run()
     rule = registry.build("defense", {**params, "name": name}, Path.cwd())
     parts: tuple[Any, ...] = (rule, *rule.steps) if isinstance(rule, Rule) else ()
     if not parts or rule.needs_model or any(p.stateful or p.needs_holdout for p in parts):

@@ -25,7 +25,7 @@ from flray.grid.defaults import check_task, with_rate
 from flray.grid.demand import Demand
 from flray.grid.fitting import Fit, fit
 from flray.grid.footprint import Footprint, demand_of, measure_client_state
-from flray.grid.identity import cell_id, essence_id, family_id, lineage_id, setting_id, short_hash
+from flray.grid.identity import cell_id, family_id, lineage_id, setting_id, short_hash
 from flray.grid.settling import unsuited, with_clients, with_suited_probes
 from flray.grid.warnings import warnings_for
 from flray.models.network import build_network
@@ -42,9 +42,8 @@ Fetch = Callable[[str], Path]
 @dataclass(frozen=True, eq=False)
 class Cell:
     id: str
-    essence: str
     setting: str
-    """Two looser identities: see `identity`."""
+    """The same for cells whose configs read the same, whatever their files hold."""
     adapted: tuple[str, ...]
     label: str
     coordinates: dict[str, object]
@@ -164,10 +163,8 @@ class _Inspector:
             config = self._with_first_weights(config, dataset)
         # Tuning may arrive at the value that another cell of the grid was given.
         adapted = [*adapted, *(f"{r.key} from {r.low} to {r.high}" for r in variant.tuned)]
-        identity = cell_id(config, dataset, adapted)
         return Cell(
-            id=identity,
-            essence=essence_id(config, dataset, adapted) if config.plugins() else identity,
+            id=cell_id(config, dataset, adapted),
             setting=setting_id(config),
             adapted=tuple(adapted),
             label=variant.label,

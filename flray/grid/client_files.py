@@ -63,7 +63,8 @@ def _recipe(dataset: Dataset) -> dict[str, Any]:
     """What the saved model's inputs are."""
     if isinstance(dataset.tokenizer, Vocabulary):
         width = dataset.shape.sample[0]
-        return {"tokens": width, "buckets": BUCKETS, "words": dataset.tokenizer.words}
+        rule, words = dataset.tokenizer.rule, dataset.tokenizer.words
+        return {"tokens": width, "tokenizer": rule, "buckets": BUCKETS, "words": words}
     return {"inputs": dataset.columns, "columns": dataset.recipe} if dataset.recipe else {}
 
 

@@ -9,7 +9,7 @@ from flray.attacks.base import Attack
 from flray.attacks.threat import parts_of
 from flray.config.schema import Config
 from flray.grid.cells import Cell
-from flray.grid.lineage import Record, forgetful_plugin
+from flray.grid.lineage import Record
 from flray.simulation import checkpoint
 from flray.simulation.evaluation import HOLDOUT_SUCCESS, goals
 from flray.simulation.onlookers import ON_HOLDOUT, Onlookers
@@ -83,7 +83,7 @@ def _calm_rounds(config: Config) -> int:
     attack = config.attack
     # A plugin's goal may depend on what it has observed, and a probe observes nothing.
     is_opaque = attack.overrides("observe") and _any_attack(config.plugins())
-    if is_opaque or attack.overrides("is_active") or forgetful_plugin(config):
+    if is_opaque or attack.overrides("is_active"):
         return 0
     return min(_first_round(attack) if config.is_attacked else config.rounds, config.rounds) - 1
 

@@ -7,6 +7,7 @@ from flray.attacks.threat import parts_of, reads_honest, seat_of
 from flray.config.job import Job
 from flray.config.schema import Config
 from flray.optimizers.sgd import Sgd
+from flray.plugins.inputs import why_unknown
 from flray.privacy.base import Central, Gaussian
 from flray.training.settings import Training
 
@@ -23,6 +24,9 @@ def warnings_for(config: Config, job: Job) -> Iterator[str]:
     if config.attack.start > config.rounds:
         yield f"Nobody attacks: attack.start is after the last round, {config.rounds}."
     yield from _idle_parts(config)
+    for plugin in config.plugins():
+        if why := why_unknown(plugin):
+            yield f"{plugin.title} runs again every time, and is never resumed: {why}."
     training, server = config.training, config.server
     if training.optimizer != "sgd" and training.momentum != Training().momentum:
         yield f"training.momentum is SGD's: {training.optimizer} does not use it."

@@ -1,6 +1,6 @@
-"""The user's own classes: loading them, and finding all that their results depend on."""
+"""The user's own classes: loading them, and what their results depend on."""
 
-from flray.plugins.loading import describe, install, load, source_of
+from flray.plugins.loading import begin_run, describe, install, load, source_of, this_run
 from flray.plugins.source import Source
 
-__all__ = ["Source", "describe", "install", "load", "source_of"]
+__all__ = ["Source", "begin_run", "describe", "install", "load", "source_of", "this_run"]

@@ -4,12 +4,15 @@ import hashlib
 import os
 import site
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-ABSENT = "absent"
+ABSENT, TOO_LARGE = "absent", "too large to compare"
+MOST_FILES, MOST_BYTES = 20_000, 2**33  # in a folder
 SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share/zoneinfo")
 
 Signature = tuple[int, ...] | None
@@ -35,25 +38,36 @@ def signature(path: Path) -> Signature:
     return None
 
 
+def resolved(path: str | Path) -> Path:
+    """As the plugin's own `open` would take it, but for `~`."""
+    return Path(os.path.normpath(Path(os.path.expanduser(path)).absolute()))  # noqa: PTH111
+
+
 def digest(path: Path) -> str:
-    """Of a file's content, or of the names in a folder."""
-    found = signature(path)
-    return _digest(path, found) if found else ABSENT
+    """Of a file's content, or of the names and the contents of all files under a folder."""
+    if not (found := signature(path)):
+        return ABSENT
+    if not path.is_dir():
+        return _of_file(path, found)
+    inside = {file: signature(file) for file in islice(files_in(path), MOST_FILES + 1)}
+    if len(inside) > MOST_FILES or sum(each[0] for each in inside.values() if each) > MOST_BYTES:
+        return TOO_LARGE
+    parts = [(str(file.relative_to(path)), _of_file(file, each)) for file, each in inside.items()]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-@lru_cache(maxsize=10_000)
-def _digest(path: Path, _: Signature) -> str:
-    try:
-        if path.is_dir():
-            return hashlib.sha256(repr([p.name for p in children(path)]).encode()).hexdigest()
-        if not path.is_file():  # reading a pipe would use it up
-            return "special"
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return "unreadable"
+def files_in(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Through links too, or a linked folder would silently be left out."""
+    if path.is_file():
+        yield path
+    elif path.is_dir() and path.name != "__pycache__" and path.resolve() not in above:
+        for child in sorted(path.iterdir()):
+            yield from files_in(child, (*above, path.resolve()))
 
 
-def children(folder: Path) -> list[Path]:
-    """Without what editors, Git and Python leave there."""
-    return sorted(p for p in folder.iterdir() if p.name[0] != "." and p.name != "__pycache__")
+@lru_cache(maxsize=2 * MOST_FILES)
+def _of_file(path: Path, _: Signature) -> str:
+    if not path.is_file():  # reading a pipe would use it up
+        return "special"
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -3,20 +3,16 @@
 import ast
 import hashlib
 import importlib.util
-import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
 
-from flray.component import Component
 from flray.errors import InputError
-from flray.plugins.code import Relevant, relevant_code
+from flray.plugins.purity import way_out
 
 MAX_FILES = 2000
-FILE_NAME = re.compile(r"[^\0\n]{0,500}[\w*]\.[A-Za-z]\w{0,11}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,24 +24,19 @@ class Source:
     files: dict[str, bytes]
     module: str = ""
     """The dotted name of a `package.module` plugin; empty for a `my_file.py` one."""
-    _relevant: dict[str, Relevant] = field(default_factory=dict)
+    run: str = ""
+    """Code that may read files as it is imported is imported anew for each run: this one."""
 
     @cached_property
-    def paths(self) -> set[Path]:
-        return {self.root / name for name in self.files}
+    def code(self) -> dict[str, str]:
+        """A digest of each file, without its comments and layout."""
+        return {name: _digest_of_code(content) for name, content in self.files.items()}
 
-    def relevant(self, name: str) -> Relevant:
-        """The code that the class of this name can depend on."""
-        if name not in self._relevant:
-            self._relevant[name] = relevant_code(self.files, self.entry, name)
-        return self._relevant[name]
-
-    def file_names(self, plugin: Component) -> set[str]:
-        """The texts in the plugin's code that look like a file's name, or name a module."""
-        texts = {_filled_in(text, dict(plugin)) for text in self.relevant(plugin.title).strings}
-        modules = (f"{text}.py" for text in texts if text.isidentifier() and len(text) < 100)
-        beside = (file for file in modules if (self.root / file).is_file())
-        return {*filter(FILE_NAME.fullmatch, texts), *beside}
+    @cached_property
+    def way_out(self) -> str | None:
+        """The first name by which it could read a file or the environment."""
+        own = frozenset(part.removesuffix(".py") for name in self.files for part in name.split("/"))
+        return next(filter(None, (_way_out(content, own) for content in self.files.values())), None)
 
     @cached_property
     def digest(self) -> str:
@@ -57,8 +48,14 @@ class Source:
             (folder / name).write_bytes(content)
 
 
-def _filled_in(text: str, parameters: dict[str, Any]) -> str:
-    return re.sub(r"\{self\.(\w+)\}", lambda found: str(parameters.get(found[1], "*")), text)
+@lru_cache(MAX_FILES)
+def _digest_of_code(content: bytes) -> str:
+    return hashlib.sha256(ast.unparse(ast.parse(content)).encode()).hexdigest()
+
+
+@lru_cache(MAX_FILES)
+def _way_out(content: bytes, own: frozenset[str]) -> str | None:
+    return way_out([compile(content, "<string>", "exec")], own=own)
 
 
 def read_file(path: Path) -> Source:

@@ -1,12 +1,15 @@
 """Differential privacy for a client's whole data: the mechanisms that `privacy` names."""
 
+import secrets
 from importlib.util import find_spec
-from typing import Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from flray.component import Component, Rate
 from flray.errors import InputError
+from flray.privacy.secret import KEY_BYTES, Secret
+from flray.validation import canonical
 
 LEAST_NOISE, MOST_NOISE = 1e-12, 1e6
 
@@ -33,6 +36,25 @@ class Gaussian(Privacy):
     """What the whole run may spend. The least noise that keeps to it is used."""
     delta: float = Field(1e-5, ge=1e-30, lt=1)
     """Keep it well below 1 / clients.count."""
+    seed: int | None = Field(None, ge=0, lt=2**63)
+    """Draw public noise from this and the cell's seed, the same on every machine. The model is then
+    not private, and the run is flagged `epsilon_simulated`. By default the noise is secret."""
+    accountant: Annotated[Literal["pld", "rdp"], BeforeValidator(canonical)] = "pld"
+    """The privacy loss distribution, or Renyi divergences, whose epsilon is higher."""
+
+    _key: bytes | None = PrivateAttr(default=None)
+
+    def with_key(self, key: bytes) -> Self:
+        """For a cell that may be resumed. No dump of the config has the key."""
+        keyed = self.model_copy()
+        keyed._key = key
+        return keyed
+
+    def secret(self, cell_seed: int) -> Secret:
+        """No two cells share a key: the difference of their models would be free of noise."""
+        if self.seed is not None:
+            return Secret(self.seed << 64 | cell_seed)
+        return Secret(self._key or secrets.token_bytes(KEY_BYTES))
 
     @model_validator(mode="after")
     def _can_be_accounted(self) -> Self:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flray.models.network import Network
+from flray.privacy.secret import Secret
 
 # Rounding a clipped update to float32 must not take it over the bound.
 JUST_UNDER = 1 - 2.0**-22
@@ -19,6 +19,7 @@ class Protection(NamedTuple):
     clip: float
     deviation: float
     """Of the noise that it adds itself; 0 where that is the server's job."""
+    secret: Secret
 
     def apply(self, update: Tensor, rng: np.random.Generator) -> dict[str, float]:
         """Changes `update` in place, and says what that took."""
@@ -38,13 +39,3 @@ class Protection(NamedTuple):
 def normal_noise(size: int, deviation: float, rng: np.random.Generator) -> Tensor:
     """Drawn on the CPU, so that every device gets the same."""
     return torch.from_numpy(rng.standard_normal(size, np.float32)).mul_(deviation)
-
-
-def variances_in(network: Network) -> tuple[slice, ...]:
-    """Where in its vector BatchNorm keeps them."""
-    own = network.vector.untyped_storage().data_ptr()
-    return tuple(
-        slice(start := int(buffer.storage_offset()), start + buffer.numel())
-        for name, buffer in network.module.named_buffers()
-        if name.endswith("running_var") and buffer.untyped_storage().data_ptr() == own
-    )

@@ -15,6 +15,7 @@ from flray.config.job import Job
 from flray.config.reader import dotted
 from flray.data.published import Published
 from flray.errors import InputError
+from flray.plugins.files import files_in
 from flray.plugins.parameters import named_paths
 from flray.service.plugin_files import PluginFile, files_of
 from flray.validation import canonical
@@ -110,7 +111,7 @@ class Bundle:
 
     def _add(self, path: Path, part: Path, place: str) -> None:
         """`path` goes to `place`, but of a folder only the `part`."""
-        for file in _files_in(part):
+        for file in files_in(part):
             if (name := Path(place, file.relative_to(path)).as_posix()) not in self.files:
                 self._size += file.stat().st_size
                 self.files[name] = file
@@ -183,9 +184,8 @@ class Bundle:
 
 def _flray_files() -> Iterator[tuple[str, Path]]:
     package = Path(flray.__file__).parent
-    for file in _files_in(package):
-        if "__pycache__" not in (relative := file.relative_to(package)).parts:
-            yield f"flray/{relative.as_posix()}", file
+    for file in files_in(package):
+        yield f"flray/{file.relative_to(package).as_posix()}", file
 
 
 def _tail(path: Path, parts: int) -> str:
@@ -198,15 +198,6 @@ def _part_read(component: Component, path: Path) -> Path:
     if isinstance(component, Published) and path == component.root and component.folder.is_dir():
         return component.folder
     return path
-
-
-def _files_in(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Through links too, or a linked class folder would silently stay behind."""
-    if path.is_file():
-        yield path
-    elif path.is_dir() and path.resolve() not in above:
-        for child in sorted(path.iterdir()):
-            yield from _files_in(child, (*above, path.resolve()))
 
 
 class _TextDumper(yaml.SafeDumper):

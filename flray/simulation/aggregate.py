@@ -1,7 +1,6 @@
 """The server's decision. An attack that simulates the defence calls the same function."""
 
 from contextlib import ExitStack
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import sqrt
@@ -17,12 +16,12 @@ from flray.component import remembering
 from flray.crypto.two_server import TwoServer
 from flray.data.dataset import as_tensor
 from flray.defenses.base import Defense, Rule, Selector, checked_weights
+from flray.defenses.buffers import BufferBound
 from flray.defenses.chain import apply_rule
 from flray.defenses.context import DefenseContext
 from flray.defenses.fedavg import FedAvg
 from flray.models.network import Network
 from flray.privacy.base import Central, Gaussian
-from flray.privacy.noise import variances_in
 from flray.simulation.holdout import ServerHoldout
 from flray.simulation.setup import Setup
 from flray.simulation.state import State
@@ -54,8 +53,11 @@ class Server:
     measures_reports: bool = False
     """Two servers work a selector's norms and cosines out themselves, and ignore the claims."""
     variances: tuple[slice, ...] = ()
-    """BatchNorm's, in the model's vector, where noise could make them negative."""
+    """BatchNorm's, in the model's vector, where noise or an attacker could make them negative."""
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    buffers: tuple[slice, ...] = ()
+    """Each tensor's place among the buffers."""
+    bound: BufferBound | None = None
 
     @classmethod
     def of(cls, setup: Setup, network: Network) -> Self:
@@ -66,6 +68,12 @@ class Server:
             central = ClippedSum(None if config.cipher else privacy.clip, config.clients.sampled)
         reads_reports = not config.rule and type(config.defense) is not FedAvg
         shapes = {n: tuple(p.shape) for n, p in zip(network.layers, network.trainable, strict=True)}
+        places, clients = _buffers_of(network), config.clients
+        buffers = tuple(slice(at.start - count, at.stop - count) for at in places.values())
+        bound, f = None, clients.assumed_attackers
+        if buffers and config.server.buffers == "bounded" and (config.rule or reads_reports):
+            bound = BufferBound(buffers, f, 2 * f < clients.sampled, config.encryption.precision)
+        variances = tuple(at for name, at in places.items() if name.endswith("running_var"))
         return cls(
             config.defense,
             ServerHoldout(setup),
@@ -74,15 +82,32 @@ class Server:
             rounding,
             central,
             measures_reports=reads_reports and isinstance(config.encryption, TwoServer),
-            variances=variances_in(network) if isinstance(privacy, Gaussian) else (),
+            variances=variances if bound or isinstance(privacy, Gaussian) else (),
             shapes=shapes,
+            buffers=buffers,
+            bound=bound,
         )
+
+    @property
+    def reported_buffers(self) -> tuple[slice, ...]:
+        """A selector's server cannot read the buffers, so the clients report their lengths."""
+        return self.buffers if self.bound and not self.defense.reads_updates else ()
 
     @cached_property
     def is_built_in(self) -> bool:
-        """Then the defence writes to nothing but its state."""
+        """Then the defence never writes to what it is given."""
         parts = (self.defense, *(self.defense.steps if isinstance(self.defense, Rule) else ()))
         return all(type(part).__module__.startswith("flray.") for part in parts)
+
+
+def _buffers_of(network: Network) -> dict[str, slice]:
+    """Where those that are sent lie in its vector."""
+    own = network.vector.untyped_storage().data_ptr()
+    return {
+        name: slice(start := int(buffer.storage_offset()), start + buffer.numel())
+        for name, buffer in network.module.named_buffers()
+        if buffer.numel() and buffer.untyped_storage().data_ptr() == own
+    }
 
 
 @dataclass
@@ -143,9 +168,8 @@ def decide(
 
 
 def rehearse(server: Server, state: State, updates: Updates, rng: np.random.Generator) -> Decision:
-    """The decision of a copy of the defence, which leaves no trace."""
-    if not server.is_built_in:  # a plugin may write to its private attributes
-        server = replace(server, defense=deepcopy(server.defense))
+    """The decision of a copy of the defence, which leaves no trace. It is on parameters alone."""
+    server = replace(server, bound=None) if server.bound else server
     return decide(server, state.with_defense_copied(), updates, rng)
 
 
@@ -158,7 +182,9 @@ def _by_rule(
     result, weights = apply_rule(rule, updates.rows(), context)
     if weights is not None and not weights.any():
         return Decision(context, skipped="nobody_selected", weights=weights)
-    return Decision(context, result, updates.combined_buffers(weights), weights=weights)
+    return Decision(
+        context, result, updates.combined_buffers(weights, server.bound), weights=weights
+    )
 
 
 def _by_selector(
@@ -169,7 +195,11 @@ def _by_selector(
     weights = checked_weights(selector, selector.select(list(reports), context), len(reports))
     if not weights.any():
         return Decision(context, skipped="nobody_selected", weights=weights)
-    total, buffers = updates.weighted_sum(kernels.shares(weights)).tensor_split([server.parameters])
+    for_buffers = kernels.shares(server.bound.weights(reports, weights)) if server.bound else None
+    summed = updates.weighted_sum(kernels.shares(weights), for_buffers)
+    total, buffers = summed.tensor_split([server.parameters])
+    if server.bound and for_buffers is not None:
+        buffers = server.bound.audited(buffers, reports, for_buffers)
     decision = Decision(context, Rows(total[None]), buffers, "", weights, True, server.rounding)
     selected = [report for report, weight in zip(reports, weights.tolist(), strict=True) if weight]
     assert decision.length is not None

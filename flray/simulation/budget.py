@@ -1,6 +1,6 @@
 """A cell's noise, and the epsilon that it has spent by each round.
 
-Both follow from the config alone, so a resumed cell has nothing to restore.
+Their sizes follow from the config alone, so a resumed cell has nothing to restore.
 """
 
 from functools import lru_cache
@@ -14,6 +14,7 @@ from flray.config.schema import Config
 from flray.privacy.accounting import epsilon_of, noise_for
 from flray.privacy.base import Central, Gaussian
 from flray.privacy.noise import Protection
+from flray.privacy.secret import Secret
 from flray.simulation.cohort import Population
 
 LOCAL_SENSITIVITY = 2  # in clips: how far apart two clipped updates can be
@@ -33,16 +34,18 @@ class Budget:
         self.deviation = self.noise * privacy.clip
         self.is_central = isinstance(privacy, Central)
 
-    @property
-    def protection(self) -> Protection:
-        return Protection(self._privacy.clip, 0.0 if self.is_central else self.deviation)
+    def protection(self, secret: Secret) -> Protection:
+        return Protection(self._privacy.clip, 0.0 if self.is_central else self.deviation, secret)
 
     def spent(self, round: int) -> dict[str, float]:
         """There is no bound without noise, or if attackers read honest updates before it."""
         if not self.noise or (self.is_central and reads_honest(self._config.attack)):
             return {}
         noise, releases = self.noise / self._sensitivity, int(self._releases[round])
-        return {"epsilon": epsilon_of(noise, self._rate, releases, self._privacy.delta)}
+        # The accountant takes longer than a small round, so a long run counts ahead in steps.
+        step = 10 ** max(len(str(releases)) - 2, 0)
+        releases = min(-(-releases // step) * step, int(self._releases[-1]))
+        return {"epsilon": epsilon_of(noise, self._rate, releases, self._privacy)}
 
     def __str__(self) -> str:
         privacy, rounds = self._privacy, self._config.rounds
@@ -52,11 +55,13 @@ class Budget:
         over = f"sampling rate {self._rate:.3g}"
         if not self.is_central:
             over = f"a client takes part in at most {self._releases[rounds]} of the rounds"
-        return f"{start}: epsilon {spent['epsilon']:.4g} at delta {privacy.delta:g} ({over})"
+        bound = f"epsilon {spent['epsilon']:.4g} at delta {privacy.delta:g} ({over})"
+        is_public = privacy.seed is not None
+        return f"{start}: {bound}" + ", only simulated: the noise is public" * is_public
 
     def _local_noise(self) -> float:
         privacy, releases = self._privacy, max(int(self._releases[-1]), 1)
-        return LOCAL_SENSITIVITY * noise_for(privacy.epsilon, 1.0, releases, privacy.delta)
+        return LOCAL_SENSITIVITY * noise_for(privacy, 1.0, releases)
 
 
 def budget_of(config: Config) -> Budget | None:

@@ -9,8 +9,13 @@ import safetensors.numpy
 import torch
 
 from flray.errors import CellError
+from flray.simulation.overlap import refuse_overlap
 
 FORMAT = 1
+ARRAYS = (torch.Tensor, np.ndarray)
+
+Met = dict[int, tuple[int, Any]]
+"""By id: the objects that can be written to, each with its number in the order of completion."""
 
 
 class DamagedCheckpoint(Exception):
@@ -19,7 +24,9 @@ class DamagedCheckpoint(Exception):
 
 def dumps(state: dict[str, Any]) -> bytes:
     arrays: dict[str, np.ndarray] = {}
-    tree = json.dumps({"format": FORMAT, "state": _encode(state, arrays)})
+    met: Met = {}
+    tree = json.dumps({"format": FORMAT, "state": _encode(state, arrays, met)})
+    refuse_overlap([each for _, each in met.values() if isinstance(each, ARRAYS)])
     arrays["tree"] = np.frombuffer(tree.encode(), np.uint8)
     return safetensors.numpy.save(arrays | {"sha256": _checksum(arrays)})
 
@@ -37,7 +44,7 @@ def loads(content: bytes) -> dict[str, Any]:
         raise CellError(
             f"its checkpoint has format {tree['format']}. Upgrade flray, or use --fresh."
         )
-    return _decode(tree["state"], arrays)
+    return _decode(tree["state"], arrays, [])
 
 
 def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
@@ -48,7 +55,17 @@ def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
     return np.frombuffer(digest.digest(), np.uint8)
 
 
-def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _encode(value: Any, arrays: dict[str, np.ndarray], met: Met) -> Any:
+    """One object that is held in two places is written once, and so stays one."""
+    if id(value) in met:
+        return {"again": met[id(value)][0]}
+    node = _node(value, arrays, met)
+    if isinstance(value, (*ARRAYS, dict, list, set)):
+        met[id(value)] = len(met), value
+    return node
+
+
+def _node(value: Any, arrays: dict[str, np.ndarray], met: Met) -> Any:
     """JSON in which every container says what it is, so that all comes back as it went in."""
     if isinstance(value, torch.Tensor) and (value.is_sparse or value.dtype == torch.bfloat16):
         raise CellError("a checkpoint cannot keep a sparse or bfloat16 tensor. Make it float32.")
@@ -60,9 +77,9 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         arrays[name] = np.asarray(array, order="C")
         return {kind: name}
     if type(value) is dict:
-        return {"dict": [[_encode(k, arrays), _encode(v, arrays)] for k, v in value.items()]}
+        return {"dict": [[_encode(each, arrays, met) for each in item] for item in value.items()]}
     if type(value) in (list, tuple, set):
-        return {type(value).__name__: [_encode(item, arrays) for item in value]}
+        return {type(value).__name__: [_encode(item, arrays, met) for item in value]}
     if value is None or isinstance(value, bool | int | float | str):
         return value
     raise CellError(
@@ -71,17 +88,25 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     )
 
 
-def _decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _decode(node: Any, arrays: dict[str, np.ndarray], met: list[Any]) -> Any:
     if not isinstance(node, dict):
         return node
     ((kind, content),) = node.items()
+    value: Any
     match kind:
-        case "tensor":
-            return torch.tensor(arrays[content])
-        case "array":
-            return arrays[content].copy()
+        case "again":
+            return met[content]
         case "scalar":
             return arrays[content][()]
+        case "tuple":
+            return tuple(_decode(item, arrays, met) for item in content)
+        case "tensor":
+            value = torch.tensor(arrays[content])
+        case "array":
+            value = arrays[content].copy()
         case "dict":
-            return {_decode(key, arrays): _decode(item, arrays) for key, item in content}
-    return {"list": list, "tuple": tuple, "set": set}[kind](_decode(i, arrays) for i in content)
+            value = dict([_decode(each, arrays, met) for each in item] for item in content)
+        case _:
+            value = {"list": list, "set": set}[kind](_decode(i, arrays, met) for i in content)
+    met.append(value)
+    return value

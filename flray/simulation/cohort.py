@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flray.config.clients import Clients
+from flray.privacy.secret import Secret
 from flray.randomness import stream
 
 
@@ -27,15 +28,17 @@ def attackers_of(clients: Clients, seed: int) -> np.ndarray:
 class Population:
     """Depends on the seed and `clients` alone, so all cells of a seed meet the same clients."""
 
-    def __init__(self, clients: Clients, seed: int, independently: bool = False) -> None:
-        """`independently`: each client takes part by its own chance: Poisson sampling."""
+    def __init__(self, clients: Clients, seed: int, independently: Secret | None = None) -> None:
+        """With a secret, each client takes part by its own chance: Poisson sampling, which lowers
+        epsilon only while nobody can tell who did."""
         self._clients, self._seed, self._independently = clients, seed, independently
         self.attackers = attackers_of(clients, seed)
         self._ranks = {client: rank for rank, client in enumerate(self.attackers.tolist())}
         self._honest = np.delete(np.arange(clients.count), self.attackers)
 
     def cohort(self, round: int, attacked: bool) -> Cohort:
-        clients, rng = self._clients, stream(self._seed, "sampling", round)
+        draws = self._independently or Secret(self._seed)
+        clients, rng = self._clients, draws.stream("sampling", round)
         if self._independently:
             size = rng.binomial(clients.count, clients.sampled / clients.count)
             sampled = rng.choice(clients.count, size, replace=False)
@@ -48,6 +51,6 @@ class Population:
                 rng.choice(self._honest, honest, replace=False),
             ]
         sampled.sort()
-        stays = stream(self._seed, "dropout", round).random(len(sampled)) >= clients.dropout
+        stays = draws.stream("dropout", round).random(len(sampled)) >= clients.dropout
         ids, ranks = sampled.tolist(), self._ranks if attacked else {}
         return Cohort(ids, sampled[stays].tolist(), {c: ranks[c] for c in ids if c in ranks})

@@ -6,9 +6,8 @@ from flray.clients.dispatch import Dispatcher, Sent
 from flray.config.privacy import most_terms
 from flray.crypto.two_server import TwoServer
 from flray.data.dataset import as_tensor
-from flray.privacy.base import Central
+from flray.privacy.base import Gaussian
 from flray.privacy.noise import normal_noise
-from flray.randomness import stream
 from flray.simulation.aggregate import Server
 from flray.simulation.budget import budget_of
 from flray.simulation.cohort import Population
@@ -34,9 +33,12 @@ class Federation:
         config, network = setup.config, setup.network()
         self.setup, self.watch, self.budget = setup, Stopwatch(), budget_of(config)
         self.first_model = network.vector.numpy()
-        is_central = isinstance(config.privacy, Central)
-        self.population = Population(config.clients, config.seed, independently=is_central)
-        protection = self.budget.protection if self.budget else None
+        protection = sampling = None
+        if self.budget and isinstance(config.privacy, Gaussian):
+            self._secret = config.privacy.secret(config.seed)
+            protection = self.budget.protection(self._secret)
+            sampling = self._secret if self.budget.is_central else None
+        self.population = Population(config.clients, config.seed, independently=sampling)
         columns = shards if config.can_shard else None
         self.clients = Dispatcher(setup, workers, columns, network, protection)
         self.server = Server.of(setup, network)
@@ -64,15 +66,15 @@ class Federation:
         """What central privacy adds to the round's sum."""
         if not (self.budget and self.budget.is_central):
             return None
-        rng = stream(self.setup.config.seed, "central noise", round)
+        rng = self._secret.stream("central noise", round)
         return normal_noise(len(self.first_model), self.budget.deviation, rng)
 
     def _shared(self, sent: Sent, scheme: TwoServer) -> Updates:
         parties, parameters = Parties(self._servers, self._crypto), self.server.parameters
         with self.watch.phase("encrypt"):
             updates = SharedUpdates(
-                sent.reports.values(), sent.held, scheme, parties, parameters, len(sent.model)
+                sent.reports.values(), sent.held, scheme, parties, parameters, self.server.buffers
             )
         if self.server.measures_reports:
-            updates.measure_reports(as_tensor(sent.model[:parameters]))
+            updates.measure_reports(as_tensor(sent.model[:parameters]), bool(self.server.bound))
         return updates

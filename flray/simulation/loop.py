@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flray.plugins.memory import MemoryWatch
 from flray.simulation import checkpoint
 from flray.simulation.failures import blame
 from flray.simulation.federation import Federation
@@ -23,10 +24,8 @@ from flray.workers import Workers
 REVISION = 2
 """Raise it when a change outside the components alters results."""
 
-READS = "reads"
-"""In a round's entry until it is stored: the files that plugins have newly opened."""
 UPDATES = "updates"
-"""Likewise: the file of the round's updates, if they are to be saved."""
+"""In a round's entry until it is stored: the file of its updates, if they are to be saved."""
 INVERSION = "inversion"
 """In the entry of a round that a curious server attacked: its picture, as a PNG in base 64."""
 CHECKPOINT_SECONDS = 2.0
@@ -43,13 +42,13 @@ class Simulation:
     def __init__(
         self, setup: Setup, workers: Workers, crypto: Workers, shards: Workers | None = None
     ) -> None:
-        # A plugin may write to its private attributes, and the caller's config must stay as it is.
+        # Components are lent their state, and another thread may be using the caller's config.
         setup = replace(setup, config=deepcopy(setup.config))
-        self._journal = setup.config.journal()
         self.federation = Federation(setup, workers, crypto, shards)
         if init := setup.config.init:
             self.federation.first_model = np.frombuffer(init.weights, np.float32).copy()
         self.state = self.federation.first_state()
+        self._memories = MemoryWatch(setup.config.running_plugins())
 
     def run(self, resume_from: bytes | None = None) -> Iterator[Progress]:
         config, watch = self.federation.setup.config, self.federation.watch
@@ -64,6 +63,7 @@ class Simulation:
             entry = self._entry(record, is_last=self.state.round == config.rounds)
             start = time.monotonic()
             due = start >= checkpoint_due or self.state.round == end or UPDATES in entry
+            self._memories.check(at_any_cost=due)
             with watch.phase("record"):
                 yield Progress(entry, checkpoint.dumps(self.state.as_tree()) if due else None)
             if due:
@@ -77,9 +77,6 @@ class Simulation:
         entry = {"round": self.state.round, "metrics": metrics, "clients": record.clients}
         if record.inversion:
             entry[INVERSION] = b64encode(record.inversion).decode()
-        clients = self.federation.clients
-        if reads := self._journal.news() | clients.reads:
-            entry[READS], clients.reads = reads, {}
         if record.saved_updates:
             entry[UPDATES] = record.saved_updates
         if is_last:
@@ -90,6 +87,8 @@ class Simulation:
                 "model_sha256": hashlib.sha256(self.state.model.data).hexdigest(),
                 "diverged": not isfinite(metrics["loss"]) or record.nothing_finite,
                 "unchanged": np.array_equal(first, last),
+                "public_noise": getattr(self.federation.setup.config.privacy, "seed", None)
+                is not None,
                 "confusion": record.confusion.tolist(),
                 **({"client_hits": record.client_hits} if record.client_hits else {}),
             }

@@ -63,7 +63,7 @@ def optimize(
     metrics |= {f"optimizer/{name}": value for name, value in context.metrics.items()}
     change = direction * -settings.lr
     model = torch.cat([change, buffers]).add_(as_tensor(state.model))
-    for place in server.variances:  # one that noise took to zero or below keeps its last value
+    for place in server.variances:  # one that would fall to zero or below keeps its last value
         model[place] = torch.where(model[place] > 0, model[place], as_tensor(state.model[place]))
     return Change(change, metrics), replace(state, model=model.numpy())
 
@@ -72,7 +72,7 @@ def _context(
     setup: Setup, server: Server, state: State, updates: Updates, decision: Decision
 ) -> ServerContext:
     config, clients, given = setup.config, updates.clients, decision.weights
-    share = sum(report.samples for report in updates.reports) / setup.total
+    share = int(setup.counted[clients].sum()) / setup.total  # a claim here would pass the defence
     if server.central:  # the bound holds only while nothing after the noise knows who took part
         clients, given, share = [], None, server.central.expected / config.clients.count
     sizes = setup.shards.sizes[clients].tolist()

@@ -16,6 +16,7 @@ from flray.simulation.aggregate import Decision
 from flray.simulation.cohort import Cohort
 from flray.simulation.federation import Federation
 from flray.simulation.optimize import Change
+from flray.simulation.setup import Setup
 from flray.simulation.state import State, bytes_in
 from flray.updates.base import Updates
 
@@ -59,7 +60,7 @@ def record_round(
     change: Change,
 ) -> Record:
     setup, budget = federation.setup, federation.budget
-    rows = _client_rows(setup.shards.sizes, cohort, sent, updates, decision)
+    rows = _client_rows(setup, cohort, sent, updates, decision)
     metrics = _round_metrics(setup.config, rows, sent, decision) | change.metrics
     metrics |= updates.traffic(len(cohort.sampled), state.model.nbytes, bytes_in(state.algorithm))
     metrics |= budget.spent(state.round) if budget else {}
@@ -67,8 +68,9 @@ def record_round(
 
 
 def _client_rows(
-    sizes: np.ndarray, cohort: Cohort, sent: Sent, updates: Updates, decision: Decision
+    setup: Setup, cohort: Cohort, sent: Sent, updates: Updates, decision: Decision
 ) -> list[Row]:
+    sizes, counted = setup.shards.sizes, setup.counted
     present, non_finite = set(cohort.present), set(updates.non_finite)
     weights = {}
     if decision.weights is not None:
@@ -86,6 +88,8 @@ def _client_rows(
             row["status"] = _status(weight, decision.skipped)
             row |= {"weight": weight, "samples": int(sizes[client]), "loss": outcome.loss}
             row |= {"norm": report.norm, "cosine": report.cosine}
+            if report.samples != counted[client]:
+                row["claimed_samples"] = report.samples
             row |= decision.context.notes.get(client, {}) | outcome.metrics | row
         rows.append(row)
     return rows

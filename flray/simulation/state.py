@@ -11,6 +11,7 @@ from torch import Tensor
 
 from flray.component import Memory
 from flray.config.schema import Config
+from flray.simulation.overlap import refuse_overlap
 
 NO_MODEL = np.zeros(0, np.float32)
 
@@ -101,14 +102,30 @@ def _keep(memories: dict[int, Memory], client: int, memory: Memory) -> None:
 
 
 def copy_to(memory: Any, device: torch.device) -> Any:
-    """State travels on the CPU, since the server's machine may have no GPU."""
-    if isinstance(memory, Tensor):
-        return memory.detach().to(device, copy=True)
-    if type(memory) is dict:
-        return {key: copy_to(value, device) for key, value in memory.items()}
-    if type(memory) in (list, tuple):
-        return type(memory)(copy_to(value, device) for value in memory)
-    return deepcopy(memory)
+    """State travels on the CPU, since the server's machine may have no GPU.
+
+    One object that is held in two places stays one.
+    """
+    copies: dict[int, Any] = {}
+    arrays: list[Tensor | np.ndarray] = []
+
+    def copied(value: Any) -> Any:
+        if id(value) not in copies:
+            arrays.extend([value] * isinstance(value, Tensor | np.ndarray))
+            if isinstance(value, Tensor):
+                copy = value.detach().to(device, copy=True)
+            elif type(value) is dict:
+                copy = {key: copied(item) for key, item in value.items()}
+            elif type(value) in (list, tuple):
+                copy = type(value)(map(copied, value))
+            else:
+                copy = deepcopy(value)
+            copies[id(value)] = copy
+        return copies[id(value)]
+
+    result = copied(memory)
+    refuse_overlap(arrays)
+    return result
 
 
 def bytes_in(memory: Any) -> int:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from flray.grid.cells import Cell
-from flray.grid.inputs import Inputs
 from flray.grid.lineage import as_if_not_last, why_not_continued
 from flray.results import Result
 from flray.tracking import description, schema
@@ -81,10 +80,6 @@ class Continuation:
             shorter.unpack(Path(client.download_artifacts(run_id, schema.STATE, scratch)))
             if not (state := shorter.rewind()):
                 return "that run's state is damaged"
-            if inputs := shorter.inputs():
-                if changed := Inputs(config, inputs).changed():
-                    return f"{changed[0]} has changed"
-                spool.keep_inputs(inputs)
             for round in wanted:
                 path = client.download_artifacts(run_id, updates_name(round), scratch)
                 spool.keep_updates(round, Path(path).read_bytes())

@@ -82,11 +82,7 @@ def _flatten(values: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 def tags(cell: Cell, parent_id: str, line: Line) -> dict[str, str]:
     found = {schema.FORMAT_TAG: schema.FORMAT, schema.CELL_ID: cell.id, schema.PARENT: parent_id}
-    found |= {
-        schema.ESSENCE: cell.essence,
-        schema.SETTING: cell.setting,
-        schema.LINEAGE: cell.lineage,
-    }
+    found |= {schema.SETTING: cell.setting, schema.LINEAGE: cell.lineage}
     found[schema.RUN_NAME] = cell.label[:250]
     config = cell.config
     found |= {schema.LINE: line.name, schema.COLOUR: line.colour}

@@ -9,8 +9,7 @@ from flray.config.schema import Config
 from flray.errors import CellError
 from flray.grid.cells import Cell
 from flray.grid.trunks import Trunk
-from flray.plugins.reads import Read
-from flray.simulation.loop import READS, Progress
+from flray.simulation.loop import Progress
 from flray.tracking.spool import Record, Spool, write_atomically, writing
 from flray.tracking.upload import Upload
 
@@ -25,7 +24,6 @@ class SharedRounds:
     def __init__(self, trunk: Trunk, folder: Path) -> None:
         self._trunk, self._spool = trunk, Spool(folder)
         self._round = 0
-        self._reads: dict[Read, str] = {}
         self._waiting = dict(trunk.forks)
         self._trainer: str | None = None
         self._is_broken = False
@@ -75,7 +73,6 @@ class SharedRounds:
     def _segment(self, upload: Upload, run: Run, until: int) -> Iterator[Record]:
         records = []
         for record, state in run(self._trunk.config(until), self._spool.rewind()):
-            self._reads = self._reads | record.pop(READS, {})
             yield record
             records.append(record)
             if state is not None:
@@ -90,7 +87,6 @@ class SharedRounds:
         cell, done = upload.cell, upload.spool.round
         shared = islice(self._spool.records(after=done), round - done)
         records = [self._trunk.record_for(cell, record) for record in shared]
-        records[0][READS] = self._reads
         for saved, path in self._spool.saved_updates().items():
             if done < saved <= round:
                 upload.spool.keep_updates(saved, path.read_bytes())

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import secrets
 import shutil
 import threading
 import zipfile
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from flray.errors import StorageError
+from flray.privacy.secret import KEY_BYTES
 from flray.simulation import checkpoint
 from flray.simulation.loop import UPDATES
 from flray.tracking import schema
@@ -59,7 +61,6 @@ class Spool:
         self.folder = folder
         self.round = 0
         self._journal = folder / "rounds.jsonl"
-        self._inputs = folder / "inputs.json"
         self._ends = [0]  # where each committed round ends in the journal
         self._lock = threading.Lock()
 
@@ -113,14 +114,15 @@ class Spool:
         paths = self.folder.glob(f"{schema.UPDATES}/*.safetensors")
         return {int(path.stem.rpartition("-")[2]): path for path in paths}
 
-    def inputs(self) -> dict[str, Any] | None:
-        """What the rounds so far have read, if it was recorded."""
-        return json.loads(self._inputs.read_bytes()) if self._inputs.exists() else None
-
-    def keep_inputs(self, inputs: dict[str, Any]) -> None:
+    def key(self) -> bytes:
+        """Of the cell's secret noise. It is never packed, and goes when the spool does."""
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._inputs, json.dumps(inputs).encode())
+            path = self.folder / "noise.key"
+            path.touch(0o600)
+            if len(path.read_bytes()) != KEY_BYTES:
+                path.write_bytes(secrets.token_bytes(KEY_BYTES))
+            return path.read_bytes()
 
     def records(self, after: int = 0) -> Iterator[Record]:
         with self._lock:
@@ -140,7 +142,6 @@ class Spool:
         with state, self._journal.open("rb") as journal, zipfile.ZipFile(target, "w") as archive:
             archive.writestr("checkpoint.safetensors", state.read())
             archive.writestr(self._journal.name, journal.read(end), zipfile.ZIP_DEFLATED, 1)
-            archive.writestr(self._inputs.name, json.dumps(self.inputs()))
 
     def unpack(self, packed: Path) -> None:
         """Take over a packed spool, if it is intact and further on than this one."""
@@ -148,15 +149,11 @@ class Spool:
             with zipfile.ZipFile(packed) as archive:
                 state = archive.read("checkpoint.safetensors")
                 journal = archive.read(self._journal.name)
-                has_inputs = self._inputs.name in archive.namelist()
-                inputs = has_inputs and json.loads(archive.read(self._inputs.name))
             round = checkpoint.loads(state)["round"]
         except (zipfile.BadZipFile, checkpoint.DamagedCheckpoint):
             return
         self.rewind()
         if round > self.round:
-            if inputs:
-                self.keep_inputs(inputs)
             with writing(self.folder):
                 write_atomically(self._journal, journal)
                 write_atomically(self._checkpoint_path(round), state)

@@ -15,7 +15,6 @@ from typing import Self
 from flray.errors import InputError
 from flray.grid.cells import Cell, Grid
 from flray.grid.identity import short_hash
-from flray.grid.inputs import Inputs
 from flray.results import Result, Results
 from flray.tracking import schema, stored_runs, views
 from flray.tracking.continuation import Continuation
@@ -24,7 +23,7 @@ from flray.tracking.history import log_report
 from flray.tracking.lines import lines_of
 from flray.tracking.loading import curves_of
 from flray.tracking.locks import Locks
-from flray.tracking.reuse import Reuse, say_what_changed
+from flray.tracking.reuse import Reuse
 from flray.tracking.spool import Spool, updates_name, writing
 from flray.tracking.store import Store, is_server
 from flray.tracking.upload import TOO_LARGE, Destination, Upload, restore_mirror
@@ -60,7 +59,7 @@ class Tracker:
         with store.alone():
             runs = list(store.runs(self._experiment_id))[::-1]
             stored_runs.mark_orphans(store, runs, self._locks)
-            self._stored = Reuse(store, runs, grid.cells)
+            self._stored = Reuse(store, runs)
             self._supersede(grid.cells if fresh else list(filter(self._is_outdated, grid.cells)))
             self._continuation = Continuation(
                 store, [] if fresh else self._stored.standing(), grid.cells
@@ -120,7 +119,7 @@ class Tracker:
         if (run := self._stored.of(cell)) and self._store.shares_artifacts:
             with self._unless_down():
                 restore_mirror(self._store, run.info.run_id, spool)
-        if self._has_changed_since(cell, spool) or self._passed_its_updates(cell, spool):
+        if self._passed_its_updates(cell, spool):
             self._discard(cell)
             spool = Spool(spool.folder)
         continues = None
@@ -170,9 +169,7 @@ class Tracker:
         if schema.COMPLETE not in run.data.tags:
             return False
         is_finished = run.data.tags.get(schema.STATUS) == "finished"
-        return not self._stored.still_holds(cell, run) or (
-            is_finished and self._lacks_updates(cell, cell.config.rounds, set())
-        )
+        return is_finished and self._lacks_updates(cell, cell.config.rounds, set())
 
     @contextmanager
     def _unless_down(self) -> Iterator[None]:
@@ -201,14 +198,6 @@ class Tracker:
         if lacking:
             log.info("%s: runs again, to save the updates of round %d.", cell.label, min(lacking))
         return bool(lacking)
-
-    def _has_changed_since(self, cell: Cell, spool: Spool) -> bool:
-        """Whether the rounds in the spool were made from other files."""
-        if not (stored := spool.inputs()):
-            return False
-        inputs = Inputs(cell.config, stored)
-        inputs.settle()
-        return say_what_changed(cell, inputs.changed())
 
     def _supersede(self, cells: list[Cell]) -> None:
         for cell in cells:

@@ -12,9 +12,7 @@ from pathlib import Path
 
 from flray.grid.cells import Cell
 from flray.grid.identity import contents
-from flray.grid.inputs import Inputs
 from flray.results import Result, Status
-from flray.simulation.loop import READS
 from flray.tracking import description, schema
 from flray.tracking.artifacts import write_artifacts
 from flray.tracking.faults import Fault, fault_of
@@ -63,7 +61,6 @@ class Upload:
         self.cell, self.spool, self.continues = cell, spool, continues
         self.error_file = spool.folder / schema.ERROR
         self._updates_sent: set[int] = set()
-        self._inputs = Inputs.so_far(cell.config, spool.inputs())
         self._contents = contents(cell.config, cell.dataset)
         self.run_id: str | None = None
         self.ending: Ending | None = None
@@ -73,13 +70,6 @@ class Upload:
         self._is_closed = False
 
     def commit(self, records: list[Record], checkpoint: bytes) -> None:
-        """What the rounds have read is stored first, so that none is ever kept without it."""
-        for record in records:
-            if READS in record:
-                self._inputs.add(record.pop(READS))
-        if self.cell.config.plugins():
-            self._inputs.settle()
-            self.spool.keep_inputs(self._inputs.as_json())
         self.spool.commit(records, checkpoint)
 
     def end(
@@ -190,7 +180,7 @@ class Upload:
             folder = Path(scratch)
             with writing(folder):
                 write_artifacts(folder, self.cell, self.spool, summary)
-                inputs = self._inputs.as_json() | {"contents": self._contents}
+                inputs = {"contents": self._contents}
                 (folder / schema.INPUTS).write_text(json.dumps(inputs, indent=1))
                 if self.cell.config.tracking.save_state:
                     self.spool.pack(folder / schema.STATE)

@@ -11,6 +11,7 @@ from torch import Tensor
 from flray.arithmetic import kernels, ranks
 from flray.arithmetic.rows import Rows
 from flray.defenses.base import Defense
+from flray.defenses.buffers import BufferBound
 from flray.defenses.context import Operation, Report
 from flray.models.network import CPU
 
@@ -49,8 +50,11 @@ class Updates(ABC):
         return defense.needs <= cls.offers
 
     @abstractmethod
-    def weighted_sum(self, weights: Tensor) -> Tensor:
-        """Parameters and then buffers, in float32 on the CPU. The weights add up to 1."""
+    def weighted_sum(self, weights: Tensor, for_buffers: Tensor | None = None) -> Tensor:
+        """Parameters and then buffers, in float32 on the CPU. The weights add up to 1.
+
+        The buffers may have weights of their own, among the same clients.
+        """
 
     def noisy_sum(self, factors: Tensor, noise: Tensor) -> Tensor:
         """The sum by factors of at most 1, plus `noise`. No client may see it without the noise."""
@@ -74,9 +78,9 @@ class Updates(ABC):
         """BatchNorm's buffers, an update a row. They come with the matrix."""
         raise self._hidden(Operation.MATRIX)
 
-    def combined_buffers(self, weights: Tensor | None) -> Tensor:
-        """Their mean by a rule's weights, or their median if it has none."""
-        return combined(self.buffers(), weights)
+    def combined_buffers(self, weights: Tensor | None, bound: BufferBound | None) -> Tensor:
+        """Their bounded mean under a rule's weights, or their median if it has none."""
+        return combined(self.buffers(), weights, bound)
 
     def opened(self) -> list[View]:
         """All that has been opened so far, where the updates themselves are hidden."""
@@ -96,7 +100,12 @@ class Updates(ABC):
         return PermissionError(f"{type(self).__name__} offer no {operation}")
 
 
-def combined(buffers: Tensor, weights: Tensor | None) -> Tensor:
+def combined(buffers: Tensor, weights: Tensor | None, bound: BufferBound | None) -> Tensor:
     if not buffers.numel():
         return torch.empty(0)
-    return ranks.median(buffers) if weights is None else kernels.weighted_mean(buffers, weights)
+    if weights is None:
+        return ranks.median(buffers)
+    if not bound:
+        return kernels.weighted_mean(buffers, weights)
+    tensors = (Rows(buffers[:, place].contiguous()) for place in bound.places)
+    return torch.cat([bound.mean(rows, weights > 0) for rows in tensors])

@@ -12,6 +12,7 @@ from flray.arithmetic.rows import Rows
 from flray.arithmetic.stripes import Matrix
 from flray.crypto.base import Adder, Cipher, Ciphertext
 from flray.defenses.base import Defense
+from flray.defenses.buffers import BufferBound
 from flray.defenses.context import Report
 from flray.defenses.steps.bucketing import first_buckets
 from flray.stopwatch import Stopwatch
@@ -50,9 +51,13 @@ class EncryptedUpdates(Updates):
     def serves(cls, defense: Defense) -> bool:
         return super().serves(defense) or bool(first_buckets(defense))
 
-    def weighted_sum(self, weights: Tensor) -> Tensor:
+    def weighted_sum(self, weights: Tensor, for_buffers: Tensor | None = None) -> Tensor:
         self._clipped = 0  # a second sum clips the same values
-        return self._decrypted([dict(zip(self.clients, weights.tolist(), strict=True))])[0]
+        by_client = dict(zip(self.clients, weights.tolist(), strict=True))
+        if for_buffers is None:
+            return self._decrypted([by_client])[0]
+        own = dict(zip(self.clients, for_buffers.tolist(), strict=True))
+        return self._decrypted([by_client], own)[0]
 
     def noisy_sum(self, factors: Tensor, noise: Tensor) -> Tensor:
         """The key centre encrypts the noise. No weight may tell the clients how many took part."""
@@ -66,10 +71,11 @@ class EncryptedUpdates(Updates):
     def rows(self) -> Rows:
         return _Unopened(len(self.clients), self._bucket_means)
 
-    def combined_buffers(self, weights: Tensor | None) -> Tensor:
+    def combined_buffers(self, weights: Tensor | None, bound: BufferBound | None) -> Tensor:
         assert self._buckets
         mixing, buffers = self._buckets
-        return combined(buffers, None if weights is None else (mixing > 0).double() @ weights)
+        of_buckets = None if weights is None else (mixing > 0).double() @ weights
+        return combined(buffers, of_buckets, bound)
 
     def opened(self) -> list[View]:
         return self._opened
@@ -87,13 +93,16 @@ class EncryptedUpdates(Updates):
         self._buckets = mixing, torch.cat([each[:, self._parameters :] for each in means])
         return Rows(torch.cat([each[:, : self._parameters] for each in means]))
 
-    def _decrypted(self, sums: list[dict[int, float]]) -> Tensor:
+    def _decrypted(
+        self, sums: list[dict[int, float]], for_buffers: dict[int, float] | None = None
+    ) -> Tensor:
         """A row for each of these weighted sums, which have no client in common."""
         keys, weights = self._keys, {c: weight for each in sums for c, weight in each.items()}
         starts = {c: number * keys.chunks for number, each in enumerate(sums) for c in each}
         self._true_sums: dict[int, Any] = defaultdict(float)
         with self._watch.phase("encrypt"):
-            pieces = (self._counted(each, sums[0]) for each in keys.encrypt(weights, self._held))
+            sent = keys.encrypt(weights, self._held, self._parameters, for_buffers or weights)
+            pieces = (self._counted(each, sums[0]) for each in sent)
             chosen = ((starts[p.client] + p.chunk, p.ciphertext) for p in pieces if p.weight)
             totals = add_ciphertexts(keys.cipher, keys.public, chosen, self._watch)
         self._bytes_down += sum(map(_bytes, totals))

@@ -37,15 +37,22 @@ class KeyHolder:
         """Where in the vector the chunks' samples lie, one chunk after another."""
         return np.concatenate([sampled(range(self._size)[chunk]) for chunk in self._chunks])
 
-    def encrypt(self, weights: dict[int, float], updates: HeldUpdates) -> Iterator[Encrypted]:
+    def encrypt(
+        self,
+        weights: dict[int, float],
+        updates: HeldUpdates,
+        parameters: int,
+        for_buffers: dict[int, float],
+    ) -> Iterator[Encrypted]:
         """A client without weight encrypts all the same, unless the scheme is `selected_only`."""
         senders = [c for c, weight in weights.items() if weight or not self.cipher.selected_only]
         usual = max(weights.values())
         calls = (
-            (self.cipher, self.terms, Piece(row, chunk, weights[c] or usual), self._secret, matrix)
+            (self.cipher, self.terms, piece, self._secret, matrix)
             for c in senders
             for matrix, row in [updates.where[c]]
             for chunk in self._chunks
+            for piece in [Piece(row, chunk, weights[c] or usual, parameters, for_buffers[c])]
         )
         for index, result, _ in self._pool.map("encrypt", calls):
             sender, chunk = divmod(index, len(self._chunks))

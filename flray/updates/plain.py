@@ -35,10 +35,14 @@ class PlainUpdates(Updates):
         first = next(iter(rows.values()))
         return cls(reports, lambda clients: [rows[c] for c in clients], len(first), first.device)
 
-    def weighted_sum(self, weights: Tensor) -> Tensor:
+    def weighted_sum(self, weights: Tensor, for_buffers: Tensor | None = None) -> Tensor:
         terms = {c: w for c, w in zip(self.clients, weights.tolist(), strict=True) if w}
         rows = self._read(list(terms))
-        return add_rows(np.zeros(len(rows[0])), rows, terms.values())
+        total, split = add_rows(np.zeros(len(rows[0])), rows, terms.values()), self._parameters
+        if for_buffers is not None:
+            own, shares = [row[split:] for row in rows], for_buffers[weights != 0].tolist()
+            total[split:] = add_rows(np.zeros(len(own[0])), own, shares)
+        return total
 
     def lengths(self) -> Tensor:
         return torch.cat([kernels.norms(row[None]) for row in self._read(self.clients)])

@@ -76,10 +76,9 @@ class ShardedUpdates(Updates):
         slots = [held.slots[client] for client in self.clients]
         self._held, self._matrix = held, _Matrix(held, slots, (len(slots), held.parameters))
 
-    def weighted_sum(self, weights: Tensor) -> Tensor:
-        return torch.cat(
-            [kernels.combine(part, weights) for part in (self._matrix, self.buffers())]
-        )
+    def weighted_sum(self, weights: Tensor, for_buffers: Tensor | None = None) -> Tensor:
+        buffers = kernels.combine(self.buffers(), weights if for_buffers is None else for_buffers)
+        return torch.cat([kernels.combine(self._matrix, weights), buffers])
 
     def rows(self) -> Rows:
         return Rows(self._matrix)

@@ -1,6 +1,6 @@
 """Updates that are split between two servers, which open only inner products and results."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from flray.arithmetic import kernels
 from flray.arithmetic.rows import Rows
 from flray.arithmetic.span import Span
 from flray.crypto.two_server import TwoServer
+from flray.defenses.buffers import BufferBound
 from flray.defenses.context import Operation, Report
 from flray.errors import CellError
 from flray.updates.base import Updates, View
@@ -30,36 +31,41 @@ class SharedUpdates(Updates):
         scheme: TwoServer,
         parties: Parties,
         parameters: int,
-        size: int,
+        buffers: Sequence[slice],
     ) -> None:
+        """Each of the `buffers`, by its place after the parameters, is shared on its own."""
         super().__init__(reports)
         self._parties = parties
         self._parameters = SharedMatrix(
             parties, "parameters", range(parameters), scheme.for_parameters
         )
-        buffers = SharedMatrix(parties, "buffers", range(parameters, size), scheme.for_buffers)
-        self._buffers = buffers if size > parameters else None
-        self._parts = list(filter(None, (self._parameters, self._buffers)))
+        columns = (range(parameters + at.start, parameters + at.stop) for at in buffers)
+        self._buffers = [SharedMatrix(parties, str(c), c, scheme.for_buffers) for c in columns]
+        self._parts = [self._parameters, *self._buffers]
         for part in self._parts if self.clients else ():
             part.send(held, self.clients)
 
-    def measure_reports(self, model: Tensor) -> None:
+    def measure_reports(self, model: Tensor, with_buffers: bool = False) -> None:
         """Puts the servers' own norms and cosines in place of what the clients claimed."""
         if not self.clients:
             return
         model_square, squares = float(kernels.gram(model[None])), self._parameters.gram.diagonal()
         measured = zip(self.reports, squares, self._parameters.dots(model), strict=True)
+        lengths = [part.lengths.tolist() for part in self._buffers if with_buffers]
         self.reports = [
             replace(
                 report,
                 norm=float(np.sqrt(square)),
                 cosine=kernels.cosine_after(model_square, float(along), float(square)),
+                buffer_norms=tuple(each[row] for each in lengths),
             )
-            for report, square, along in measured
+            for row, (report, square, along) in enumerate(measured)
         ]
 
-    def weighted_sum(self, weights: Tensor) -> Tensor:
-        return torch.cat([part.combine(weights.numpy()) for part in self._parts])
+    def weighted_sum(self, weights: Tensor, for_buffers: Tensor | None = None) -> Tensor:
+        own = (weights if for_buffers is None else for_buffers).numpy()
+        total = self._parameters.combine(weights.numpy())
+        return torch.cat([total, *(part.combine(own) for part in self._buffers)])
 
     def lengths(self) -> Tensor:
         return torch.from_numpy(np.sqrt(sum(part.gram.diagonal() for part in self._parts)))
@@ -67,7 +73,7 @@ class SharedUpdates(Updates):
     def rows(self) -> Rows:
         return Span(self._parameters, self._parameters.units)
 
-    def combined_buffers(self, weights: Tensor | None) -> Tensor:
+    def combined_buffers(self, weights: Tensor | None, bound: BufferBound | None) -> Tensor:
         if not self._buffers:
             return torch.empty(0)
         if weights is None:
@@ -75,7 +81,9 @@ class SharedUpdates(Updates):
                 "two servers cannot take the median of the model's buffers. Have the rule give "
                 "weights, or use a model without BatchNorm."
             )
-        return self._buffers.combine(kernels.shares(weights).numpy())
+        if bound:
+            return torch.cat([bound.mean(Span(p, p.units), weights > 0) for p in self._buffers])
+        return torch.cat([part.combine(kernels.shares(weights).numpy()) for part in self._buffers])
 
     def opened(self) -> list[View]:
         return [

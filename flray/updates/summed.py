@@ -25,7 +25,7 @@ class SummedUpdates(Updates):
         super().__init__(reports)
         self._total, self._samples, self._held = total, samples, held
 
-    def weighted_sum(self, weights: Tensor) -> Tensor:
+    def weighted_sum(self, weights: Tensor, for_buffers: Tensor | None = None) -> Tensor:
         counts = np.array([report.samples for report in self.reports])
         if not np.array_equal(weights.numpy(), counts / counts.sum()):
             raise PermissionError("SummedUpdates offer only the mean by sample count")

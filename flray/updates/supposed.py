@@ -20,7 +20,7 @@ class SupposedUpdates(Updates):
         super().__init__(reports)
         self._rows, self.device = rows, device
 
-    def weighted_sum(self, weights: Tensor) -> Tensor:
+    def weighted_sum(self, weights: Tensor, for_buffers: Tensor | None = None) -> Tensor:
         return self._rows.mixed(weights).vector().cpu()
 
     def rows(self) -> Rows:

@@ -1,117 +1,41 @@
-"""A cell runs again exactly when something that it depends on has changed."""
+"""A cell is reused only while all that it can depend on is known, and unchanged."""
 
 import logging
-import random
 import shutil
 import sys
-from itertools import count
 from pathlib import Path
 
+import pandas as pd
 import pytest
-import torch
-from safetensors.torch import save_file
 
 import flray
 from flray.config.job import load_job
 from flray.grid.cells import prepare
 from flray.simulation.setup import Setup, shards_of
-from flray.tracking import schema
+from flray.tracking.history import read_experiments
 from flray.tracking.store import open_store, quiet_mlflow
-from tests.local import SMALL, simulation_of
+from tests.local import EXAMPLES, SMALL, simulation_of
 from tests.tracking.tracked import track, tracker_of
 
-PLUGIN = """\
-import functools, importlib, sys
-from pathlib import Path
-from safetensors.torch import load_file
+RULE = """\
 import flray
-
-HERE = Path(__file__).parent
-sys.path.insert(0, str(HERE.parent))
-from above_{id} import ABOVE
-from starred_{id} import *
-
-USED = {constant}
-UNUSED = {other_constant}
-
-
-@functools.cache
-def cached():
-    return int((HERE / ("cac" + "hed")).read_text())
-
+{top}
 
 class Mine(flray.Rule):
-    text: str
-    nested: dict[str, list[str]]
-    listed: list[Path]
-    folder: Path
-    log: str
-    number: int = 7
+    {member}
 
     def aggregate(self, updates, context):
-        paths = [self.text, self.nested["a"][0], self.listed[0], HERE / "beside.txt", "relative"]
-        paths += self.folder.rglob("*.txt")
-        total = sum(int(Path(path).read_text()) for path in paths)
-        total += int(load_file(f"{{HERE}}/compiled.{{'safetensors'}}")["value"])
-        total += importlib.import_module("late_{id}").LATE + cached()
-        total += int((HERE / "starred_{id}" / f"optional-{{self.number}}.txt").exists())
-        with open(self.log, "a") as log:
-            log.write("called")
-        total += ABOVE + member.MEMBER + USED + {own}  # {comment}
-        return updates.mean(dim=0) * total / 100
-
-
-class Other(flray.Rule):
-    def aggregate(self, updates, context):
-        return updates[0] * {other_class} * UNUSED * int((HERE / "others.txt").read_text())
+        return updates.mean(dim=0) * {factor}
 """
-READ = ["text", "nested", "listed", "beside.txt", "relative", "cached", "folder/deep/a.txt"]
-IDS = count()
 
 
-class Project:
-    """Each value lies in one place, and an edit raises it by one."""
+def rule_in(folder, factor="1", top="", member=""):
+    (folder / "mine.py").write_text(RULE.format(top=top, member=member, factor=factor))
+    return f"{folder}/mine.py:Mine"
 
-    MATTERS = [*READ, "compiled", "above", "member", "late", "constant", "own", "added", "optional"]
-    DOES_NOT = ["other_class", "other_constant", "others.txt", "comment", "unread.txt", "rewrite"]
 
-    def __init__(self, top):
-        self.top, self.folder, self.id = top, top / "project", next(IDS)
-        self.values = dict.fromkeys(self.MATTERS + self.DOES_NOT, 1)
-        self.write()
-
-    def edit(self, place):
-        self.values[place] += 1
-        self.write(always=place == "rewrite")
-
-    def write(self, always=False):
-        values, id = self.values, self.id
-        texts = {name: str(values[name]) for name in (*READ, "others.txt", "unread.txt")}
-        texts |= {f"folder/new-{n}.txt": "1" for n in range(1, values["added"])}
-        texts["mine.py"] = PLUGIN.format(id=id, **values)
-        texts[f"../above_{id}.py"] = f"ABOVE = {values['above']}"
-        texts[f"starred_{id}/__init__.py"] = "__all__ = ['member']"
-        texts[f"starred_{id}/member.py"] = f"MEMBER = {values['member']}"
-        texts[f"late_{id}.py"] = f"LATE = {values['late']}"
-        for name, text in texts.items():
-            (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            if always or not path.exists() or path.read_text() != text:
-                path.write_text(text)
-        save_file({"value": torch.tensor(values["compiled"])}, self.folder / "compiled.safetensors")
-        (self.folder / f"starred_{id}/optional-7.txt").unlink(missing_ok=True)
-        if values["optional"] % 2 == 0:
-            (self.folder / f"starred_{id}/optional-7.txt").touch()
-
-    def defense(self):
-        folder = self.folder
-        return {
-            "name": f"{folder}/mine.py:Mine",
-            "text": f"{folder}/text",
-            "nested": {"a": [f"{folder}/nested"]},
-            "listed": [f"{folder}/listed"],
-            "folder": f"{folder}/folder",
-            "log": f"{folder}/log.txt",
-        }
+def id_of(defense):
+    return prepare(load_job(SMALL | {"defense": defense})).cells[0].id
 
 
 @pytest.fixture(scope="module")
@@ -140,40 +64,104 @@ def run(store, request, monkeypatch, caplog):
     return results
 
 
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    project = Project(tmp_path)
-    monkeypatch.chdir(project.folder)
-    return project
+@pytest.mark.parametrize(
+    ("top", "factor"),
+    [
+        ("", "float(open('x').read())"),
+        ("import os", "float(os.environ['X'])"),
+        ("from os import getenv", "float(getenv('X'))"),
+        ("import pandas", "pandas.read_parquet('x').size"),
+        ("import numpy as np", "np.loadtxt('x')"),
+        ("from numpy import load as get", "get('x')"),
+        ("import scipy.io", "1"),
+        ("import torch", "torch.load('x')"),
+        ("import torch", "torch.os.cpu_count()"),
+        ("from math import *", "1"),
+        ("import subprocess", "1"),
+        ("", "eval('1')"),
+        ("", "__import__('x')"),
+        ("", "flray.aggregate('other.py:Rule', updates)"),
+        ("import helper", "1"),
+    ],
+)
+def test_code_that_may_read_anything_runs_again_unless_it_declares_it(tmp_path, caplog, top, factor):
+    (tmp_path / "helper.py").write_text("import sqlite3")
+    rule = rule_in(tmp_path, factor, top)
+    assert id_of(rule) != id_of(rule)
+    assert "Mine runs again every time" in caplog.text
+    rule = rule_in(tmp_path, factor, top, "depends_on = []")
+    assert id_of(rule) == id_of(rule)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_generated_edits_rerun_a_cell_exactly_when_its_result_changes(run, project, seed, caplog):
-    rng, places = random.Random(seed), project.MATTERS + project.DOES_NOT
-    # The first seed makes every edit alone, and the second several at a time.
-    edits = [[place] for place in rng.sample(places, len(places))]
-    if seed:
-        edits = [rng.sample(project.DOES_NOT, 2) + rng.sample(places, n % 2) for n in range(8)]
-    (before,) = run(defense=project.defense())
-    for edit in edits:
-        for place in edit:
-            project.edit(place)
-        (after,) = run(defense=project.defense())
-        matters = bool({*edit} & {*project.MATTERS})
-        assert (after.run_id != before.run_id, "Changed: " in caplog.text) == (matters,) * 2, edit
-        assert (after.model_sha256 != before.model_sha256) == matters, edit
-        before = after
+@pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.stem)
+def test_the_examples_are_plain_computation(example):
+    assert prepare(load_job(example)).id == prepare(load_job(example)).id
 
 
-def test_it_says_which_file_changed_and_keeps_the_old_run(run, project, store, caplog):
-    (first,) = run(defense=project.defense())
-    project.edit("beside.txt")
-    run(defense=project.defense())
-    assert f"runs again. Changed: {project.folder / 'beside.txt'}\n" in caplog.text
-    assert schema.SUPERSEDED in store.client.get_run(first.run_id).data.tags
-    project.edit("own")
-    run(defense=project.defense())
-    assert "Changed: mine.py\n" in caplog.text
+def test_code_counts_without_its_comments(tmp_path):
+    ids = [id_of(rule_in(tmp_path, factor)) for factor in ("2", "(2)  # twice", "3")]
+    assert ids[0] == ids[1] != ids[2]
+
+
+SOURCES = {
+    "folder": "pandas.read_parquet(HERE / 'folder').value.sum()",
+    "$FLRAY_TEST_FACTOR": "float(os.environ['FLRAY_TEST_FACTOR'])",
+}
+
+
+@pytest.mark.parametrize("is_declared", [False, True])
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_changed_input_gives_the_new_result(run, tmp_path, monkeypatch, source, is_declared):
+    """It is read as the file is imported, which a notebook would do only once."""
+    top = f"import os, pandas, pathlib\nHERE = pathlib.Path(__file__).parent\nX = {SOURCES[source]}"
+    rule = rule_in(tmp_path, "X", top, f"depends_on = [{source!r}]" * is_declared)
+    (tmp_path / "folder").mkdir()
+    results = []
+    for value in (1, 1, 2):
+        pd.DataFrame({"value": [value]}).to_parquet(tmp_path / "folder" / "part.parquet")
+        monkeypatch.setenv("FLRAY_TEST_FACTOR", str(value))
+        results += run(defense=rule)
+    assert results[0].model_sha256 == results[1].model_sha256 != results[2].model_sha256
+    assert (results[0].run_id == results[1].run_id) == is_declared
+
+
+def test_a_declared_file_that_is_missing_is_taken_for_a_mistake(tmp_path, caplog):
+    rule = rule_in(tmp_path, member="depends_on = ['tabel.csv']")
+    assert id_of(rule) != id_of(rule)
+    assert "tabel.csv, which is absent" in caplog.text
+
+
+@pytest.mark.parametrize("member", ["", "depends_on = ['factor']"])
+def test_seeds_from_two_versions_of_a_file_are_not_averaged(run, tmp_path, store, request, member):
+    rule = rule_in(tmp_path, f"float(open('{tmp_path}/factor').read())", member=member)
+    for factor, seeds in (("1", [0, 1, 2]), ("2", [0])):
+        (tmp_path / "factor").write_text(factor)
+        run(defense=rule, grid={"seed": seeds})
+    seeds_of = {}
+    for each in read_experiments(store, [request.node.name], every_grid=True).runs:
+        seeds_of.setdefault(each.kind, []).append(each.seed)
+    assert sorted(seeds_of.values()) == [[0], [0, 1, 2]]
+
+
+def test_it_says_what_has_changed(run, reader, caplog):
+    rule = f"{reader}/reader.py:Reader"
+    run(defense=rule)
+    (reader / "reader").write_text("2")
+    run(defense=rule)
+    assert "runs again. Changed: reader\n" in caplog.text
+    (reader / "reader.py").write_text(READER.replace("mean", "sum"))
+    run(defense=rule)
+    assert "runs again. Changed: reader.py\n" in caplog.text
+
+
+def test_renamed_classes_make_another_cell(tmp_path):
+    def id_with(names):
+        rows = (f"{n},{n * 7 % 13},{names[n % 2]}" for n in range(100, 300, 3))
+        (tmp_path / "t.csv").write_text("\n".join(["a,b,label", *rows]))
+        data = {"name": "csv", "path": tmp_path / "t.csv", "target": "label"}
+        return prepare(load_job(SMALL | {"data": data})).id
+
+    assert id_with("ab") == id_with("ab") != id_with("cd")
 
 
 READER = """\
@@ -181,6 +169,7 @@ from pathlib import Path
 import flray
 
 class Reader(flray.Rule):
+    depends_on = ["reader"]
     path: str = ""
 
     def aggregate(self, updates, context):
@@ -211,6 +200,7 @@ def test_what_a_shared_helper_reads_at_import_counts_for_every_plugin(run, reade
     (reader / "shared_helper.py").write_text("VALUE = float(open(__file__[:-3]).read())")
     for name in "ab":
         code = READER.replace("float(path.read_text())", "shared_helper.VALUE")
+        code = code.replace('["reader"]', "None")
         (reader / f"{name}.py").write_text(f"import shared_helper\n{code}")
     hashes = []
     for value in "12":
@@ -240,22 +230,10 @@ def test_a_broken_cell_resumes_only_on_the_same_files(run, reader, store, is_edi
         upload.commit([record], checkpoint)
         raise KeyboardInterrupt
     (reader / "reader").write_text("2" if is_edited else "1")
+    grid = run.grid(defense=f"{reader}/reader.py:Reader", rounds=3)
     with pytest.raises(KeyboardInterrupt), tracker_of(store, grid) as tracker:
-        assert (tracker.claim(cell).spool.rewind() is None) == is_edited
+        assert (tracker.claim(grid.cells[0]).spool.rewind() is None) == is_edited
         raise KeyboardInterrupt
-
-
-def test_a_run_with_no_record_of_its_files_is_reused_only_if_its_plugin_reads_none(
-    run, reader, store
-):
-    (reader / "pure.py").write_text(READER.replace("float(path.read_text())", "0.5"))
-    values = {
-        "grid": {"defense": ["median", f"{reader}/pure.py:Reader", f"{reader}/reader.py:Reader"]}
-    }
-    before = run(**values)
-    for result in before:
-        next(store.home.glob(f"artifacts/{result.run_id}/artifacts/{schema.INPUTS}")).unlink()
-    assert [a.run_id == b.run_id for a, b in zip(before, run(**values), strict=True)] == [1, 1, 0]
 
 
 NOTEBOOK = """
@@ -285,6 +263,17 @@ def test_a_class_redefined_in_a_notebook_runs_as_it_stands(run, edited, caplog):
         bool(edited),
     ) * 2
     assert bool(edited) == ("the class Mine" in caplog.text) or edited == "default"
+
+
+def test_a_notebooks_class_that_may_read_anything_runs_again():
+    for top, factor, is_reused in [
+        ("import torch", "torch.ones(1)", True),
+        ("from os import environ", "len(environ)", False),
+        ("from numpy import load as get", "get('x')", False),
+        ("", "open('x')", False),
+    ]:
+        exec(RULE.format(top=top, member="", factor=factor), cell := {"__name__": "__main__"})
+        assert (id_of(cell["Mine"]) == id_of(cell["Mine"])) == is_reused, factor
 
 
 def test_a_helper_that_the_notebook_imported_before_an_edit_is_read_again(tmp_path, monkeypatch):

@@ -1,0 +1,16 @@
+"""The base class of rules whose paper weighs the updates by sample count."""
+
+import torch
+from torch import Tensor
+
+from flray.component import Component
+from flray.defenses.context import DefenseContext
+
+
+class WeighsBySamples(Component):
+    trust_counts: bool = False
+    """Weigh each update by the samples that its client reports, as the paper does. One client that
+    claims a large count then outweighs all others, so by default all weigh alike."""
+
+    def masses(self, context: DefenseContext) -> Tensor:
+        return context.samples if self.trust_counts else torch.ones_like(context.samples)

@@ -1,0 +1,86 @@
+"""Refuses a plugin that remembers anything outside `self.state`.
+
+Such a memory is in no checkpoint and on no other worker, so an attack that simulates the defence
+would meet a rule that has forgotten, and the rule would look robust.
+"""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from flray.component import Component, remembering
+from flray.errors import CellError
+from flray.plugins.reach import Reach, instructions
+
+SHARE_OF_TIME = 0.03  # at most, for a plugin that holds large values
+
+# What a class or its module has remembered stays in this process, for the next cell to find.
+_refused: WeakKeyDictionary[type, str] = WeakKeyDictionary()
+
+
+class MemoryWatch:
+    """Compares all that these plugins can reach with what it was at first."""
+
+    def __init__(self, plugins: Iterable[Component]) -> None:
+        self._plugins = list(plugins)
+        self._logs = [_only_appended_to(Reach(plugin)) for plugin in self._plugins]
+        self._first = list(self._reaches())
+        self._due = 0.0
+
+    def check(self, at_any_cost: bool = False) -> None:
+        """Call it while no state is lent. A change lasts, so a later call finds it too."""
+        if not self._plugins or ((start := time.monotonic()) < self._due and not at_any_cost):
+            return
+        for plugin, first, now in zip(self._plugins, self._first, self._reaches(), strict=True):
+            first.lazy = now.lazy | first.lazy
+            changed = _differing(first.hashes, now.hashes, first.hashes | now.hashes)
+            changed += _differing(first.lazy, now.lazy, now.lazy)
+            if changed and changed[0] not in vars(plugin) | (plugin.__pydantic_private__ or {}):
+                _refused[type(plugin)] = changed[0]
+            if name := next(iter(changed), None) or _refused.get(type(plugin)):
+                raise CellError(
+                    f"{plugin.title} keeps a memory in `{name.partition(' #')[0]}`, which no "
+                    "checkpoint, other worker or simulating attack would see. Keep it in "
+                    "`self.state`. For a value that never changes, use functools.cache."
+                )
+        self._due = start + (time.monotonic() - start) / SHARE_OF_TIME
+
+    def _reaches(self) -> Iterator[Reach]:
+        return map(Reach, self._plugins, self._logs)
+
+
+@contextmanager
+def reading_only(component: Component, memory: dict[str, Any], is_plugin: bool) -> Iterator[None]:
+    """As `remembering`, where the state is a copy that nobody takes back."""
+    before = Reach(memory).hashes if is_plugin else {}
+    with remembering(component, memory):
+        yield
+    if before and _differing(before, Reach(memory).hashes, [""], nameless="state"):
+        raise CellError(
+            f"{component.title} writes to `self.state` while a client trains, where that is lost. "
+            "Write to `context.state` there, and to `self.state` in `prepare`, `craft`, `observe` "
+            "or `finish_round`."
+        )
+
+
+def _differing(
+    then: dict[str, Any], now: dict[str, Any], names: Iterable[str], nameless: str = "itself"
+) -> list[str]:
+    def digest(hashes: dict[str, Any], name: str) -> bytes | None:
+        return hashes[name].digest() if name in hashes else None
+
+    return [name or nameless for name in names if digest(then, name) != digest(now, name)]
+
+
+def _only_appended_to(reach: Reach) -> set[str]:
+    """The names of lists that the code never reads. They are logs, and decide nothing."""
+    appended, read = set[str](), set[str]()
+    for code in reach.code:
+        for step, following in pairwise(instructions(code)):
+            if step.opname.startswith("LOAD_") and isinstance(step.argval, str):
+                is_appended = following.argval in ("append", "extend")
+                (appended if is_appended else read).add(step.argval)
+    return appended - read
