@@ -15,7 +15,7 @@ LAYERS = [
     "algorithms",
     "optimizers defenses",
     "attacks updates privacy",
-    "config",
+    "config migrations",
     "simulation clients results",
     "grid report tuning",
     "tracking",

@@ -20,6 +20,7 @@ from flray.config.schema import FORMAT
 from flray.config.tuning import TUNING, Tuning
 from flray.config.tuning_holdout import with_room_to_tune
 from flray.errors import InputError, check_printable
+from flray.migrations import upgraded_config
 from flray.validation import validate
 
 log = logging.getLogger(__name__)
@@ -68,7 +69,7 @@ def load_job(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequenc
         if not any(within(key, changed) or within(changed, key) for changed, _ in changes)
     }
     try:
-        values = overridden(normalized(document.values), changes)
+        values = overridden(normalized(upgraded_config(document.values)), changes)
         name = _name(values.get("name"), Path(file_name).stem or "flray")
         if values.get("format", FORMAT) != FORMAT:
             raise InputError(f"this flray reads format {FORMAT}. Upgrade flray.", "format")

@@ -28,6 +28,9 @@ def defaults(config: "Config") -> dict[str, Any]:
     changes: dict[str, Any] = {}
     if isinstance(config.privacy, Gaussian) and "weights" not in config.clients.model_fields_set:
         changes["clients"] = config.clients.model_copy(update={"weights": "equal"})
+    if isinstance(config.privacy, Gaussian) and "delta" not in config.privacy.model_fields_set:
+        delta = min(config.privacy.delta, float(f"{0.1 / config.clients.count:.1g}"))
+        changes["privacy"] = config.privacy.model_copy(update={"delta": delta})
     buckets = first_buckets(config.defense) if config.cipher else None
     if buckets and "smallest" not in buckets.model_fields_set:
         first = buckets.model_copy(update={"smallest": min(SMALLEST_BUCKET, buckets.size)})

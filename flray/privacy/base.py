@@ -35,7 +35,7 @@ class Gaussian(Privacy):
     epsilon: float | None = Field(None, ge=0.01, le=1e6)
     """What the whole run may spend. The least noise that keeps to it is used."""
     delta: float = Field(1e-5, ge=1e-30, lt=1)
-    """Keep it well below 1 / clients.count."""
+    """Keep it well below 1 / clients.count. Over 10,000 clients the default is a tenth of that."""
     seed: int | None = Field(None, ge=0, lt=2**63)
     """Draw public noise from this and the cell's seed, the same on every machine. The model is then
     not private, and the run is flagged `epsilon_simulated`. By default the noise is secret."""

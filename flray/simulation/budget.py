@@ -11,11 +11,13 @@ from flray.attacks.threat import reads_honest
 from flray.config.clients import Clients
 from flray.config.privacy import central_noise
 from flray.config.schema import Config
+from flray.data.text import Vocabulary
 from flray.privacy.accounting import epsilon_of, noise_for
 from flray.privacy.base import Central, Gaussian
 from flray.privacy.noise import Protection
 from flray.privacy.secret import Secret
 from flray.simulation.cohort import Population
+from flray.simulation.setup import Setup
 
 LOCAL_SENSITIVITY = 2  # in clips: how far apart two clipped updates can be
 
@@ -66,6 +68,20 @@ class Budget:
 
 def budget_of(config: Config) -> Budget | None:
     return Budget(config, config.privacy) if isinstance(config.privacy, Gaussian) else None
+
+
+def limits_of_epsilon(setup: Setup) -> list[str]:
+    """The flags that say why a model is less private than its epsilon."""
+    config, data = setup.config, setup.dataset
+    if not isinstance(config.privacy, Gaussian):
+        return []
+    is_scaled = data.normalized or (len(data.shape.sample) == 1 and not data.is_as_saved)
+    is_fitted = is_scaled or isinstance(data.tokenizer, Vocabulary)
+    raised = {
+        "epsilon_simulated": config.privacy.seed is not None,
+        "epsilon_partial": is_fitted or config.init,
+    }
+    return [flag for flag, is_raised in raised.items() if is_raised]
 
 
 @lru_cache(16)

@@ -13,6 +13,7 @@ import numpy as np
 
 from flray.plugins.memory import MemoryWatch
 from flray.simulation import checkpoint
+from flray.simulation.budget import limits_of_epsilon
 from flray.simulation.failures import blame
 from flray.simulation.federation import Federation
 from flray.simulation.onlookers import Onlookers
@@ -87,8 +88,7 @@ class Simulation:
                 "model_sha256": hashlib.sha256(self.state.model.data).hexdigest(),
                 "diverged": not isfinite(metrics["loss"]) or record.nothing_finite,
                 "unchanged": np.array_equal(first, last),
-                "public_noise": getattr(self.federation.setup.config.privacy, "seed", None)
-                is not None,
+                "epsilon_flags": limits_of_epsilon(self.federation.setup),
                 "confusion": record.confusion.tolist(),
                 **({"client_hits": record.client_hits} if record.client_hits else {}),
             }

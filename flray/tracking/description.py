@@ -11,7 +11,7 @@ import yaml
 from pydantic_core import to_jsonable_python
 
 import flray
-from flray import registry
+from flray import migrations, registry
 from flray.attacks.threat import parts_of, reads_honest, what_it_knows
 from flray.component import Component
 from flray.config import schema as config_schema
@@ -20,6 +20,7 @@ from flray.config.privacy import private_under
 from flray.config.tuning import described
 from flray.grid.cells import Cell, Grid
 from flray.grid.identity import code_of, short_hash
+from flray.simulation import loop
 from flray.simulation.evaluation import goals
 from flray.tracking import schema
 from flray.tracking.lines import Line
@@ -46,6 +47,7 @@ def params(cell: Cell) -> dict[str, str]:
         if hasattr(component, "title"):
             values[key]["name"] = component.title
     found = dict(_flatten(values)) | {"data.fingerprint": cell.dataset.fingerprint}
+    found[migrations.REVISION] = str(loop.REVISION)
     return {key: value[:LONGEST_VALUE] for key, value in (found | versions()).items()}
 
 

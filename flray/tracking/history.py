@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from flray import migrations
 from flray.config.labels import value_label
 from flray.errors import InputError, StorageError, suggestion
 from flray.report import lifespan
@@ -127,10 +128,12 @@ def _grid(store: Store, parent: Any, newest_first: list[Any]) -> History:
         raise InputError(f"'{manifest['name']}' was run by a newer flray. Upgrade flray.")
     # By id and not by parent: a later grid that shares a cell takes its run over.
     stored = {run.data.tags.get(schema.CELL_ID): run for run in reversed(newest_first)}
+    runs = [_run(manifest["name"], each, stored.get(each["id"])) for each in manifest["cells"]]
     return History(
         name=manifest["name"],
         axes=manifest["axes"],
-        runs=[_run(manifest["name"], each, stored.get(each["id"])) for each in manifest["cells"]],
+        # Two shares may have come to one count of attackers.
+        runs=list({tuple(run.labels.values()): run for run in runs}.values()),
         started=float(parent.data.tags[schema.STARTED]),
         run_id=parent.info.run_id,
         case_keys=tuple(manifest.get("case_keys", ())),
@@ -150,12 +153,17 @@ def _run(experiment: str, entry: dict[str, Any], stored: Any) -> Run:
     if not stored:
         return planned
     tags, metrics = stored.data.tags, stored.data.metrics
+    params = stored.data.params
+    cell = migrations.upgraded_cell(planned.cell, params)
     return replace(
         planned,
         run_id=stored.info.run_id,
         status=tags.get(schema.STATUS, planned.status),
         reason=tags.get(schema.REASON, ""),
-        flags=tuple(filter(None, tags.get(schema.FLAGS, "").split(", "))),
+        flags=tuple(filter(None, tags.get(schema.FLAGS, "").split(", ")))
+        + migrations.upgraded_flags(params, metrics),
+        cell=cell,
+        labels={axis: value_label(value) for axis, value in cell.items()},
         model_sha256=tags.get(schema.MODEL_SHA256),
         metrics={name: value for name, value in metrics.items() if is_score(name)},
         summary={k.removeprefix(SUMMARY): v for k, v in metrics.items() if k.startswith(SUMMARY)},
@@ -171,4 +179,5 @@ def _with_series(store: Store, history: History) -> History:
         curves = {name: store.series(str(run.run_id), name) for name in names}
         summary = totals_of(run, partial(store.series, str(run.run_id)))
         runs.append(replace(run, curves=curves, summary=summary))
-    return replace(history, runs=runs)
+    notes = history.notes + migrations.note_on([run.settings for run in runs])
+    return replace(history, runs=runs, notes=notes)

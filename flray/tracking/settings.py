@@ -6,20 +6,19 @@ from functools import cache
 from pathlib import PurePath
 from typing import Any
 
+from flray import migrations
 from flray.errors import InputError
 from flray.report.records import History, Run
 from flray.tracking import schema
 from flray.tracking.tuned_settings import by_their_ranges
 
 IGNORED = ("seed", "task", "evaluation.probes", "data.root")
-UNRECORDED = "code"
-"""Among the settings of a run that has no record of its components' code."""
 SHORT = 6
 
 
 def of_run(run: Any) -> dict[str, str]:
     """A path counts by its last part: the fingerprint and the code hold what is in the file."""
-    params = run.data.params.items()
+    params = migrations.upgraded_params(run.data.params).items()
     found = {
         key: PurePath(value).name if value.startswith("/") else value
         for key, value in params
@@ -31,8 +30,7 @@ def of_run(run: Any) -> dict[str, str]:
     if found["clients.per_round"] == found["clients.count"]:
         found["clients.per_round"] = "all"
     code = run.data.tags.get(schema.CODE)
-    recorded = {f"{key}.code": digest for key, digest in json.loads(code or "{}").items()}
-    return found | recorded | ({} if code else {UNRECORDED: ""})
+    return found | {f"{key}.code": digest for key, digest in json.loads(code or "{}").items()}
 
 
 def comparable(grids: list[History]) -> list[History]:
@@ -41,15 +39,9 @@ def comparable(grids: list[History]) -> list[History]:
     if not any(run.settings for run in runs):
         raise InputError("no cell of these grids has started yet, so there is nothing to merge.")
     keys = {(key, _component(run.settings, key)) for run in runs for key in run.settings}
-    codes = {
-        (key, run.settings.get(key.removesuffix(".code"))): value
-        for run in runs
-        for key, value in run.settings.items()
-        if key.endswith(".code")
-    }
     filled = []
     for grid in grids:
-        known = {run.kind: _completed(run, keys, codes) for run in grid.runs if run.settings}
+        known = {run.kind: _completed(run, keys) for run in grid.runs if run.settings}
         kept = [replace(run, settings=known[run.kind]) for run in grid.runs if run.kind in known]
         left = len(grid.runs) - len(kept)
         note = f"{left} cells of '{grid.name}' have not started, and are left out."
@@ -57,16 +49,12 @@ def comparable(grids: list[History]) -> list[History]:
     return by_their_ranges(filled)
 
 
-def _completed(
-    run: Run, keys: set[tuple[str, str | None]], codes: dict[tuple, str]
-) -> dict[str, str]:
-    """What an earlier version did not store had its default, and its code counts as the newest."""
+def _completed(run: Run, keys: set[tuple[str, str | None]]) -> dict[str, str]:
+    """A key that a run lacks, and that `migrations` does not know, was at its default."""
     found = dict(run.settings)
-    if found.pop(UNRECORDED, None) is not None:
-        own = ((key, name) for key, name in codes if found.get(key.removesuffix(".code")) == name)
-        found |= {key: codes[key, name] for key, name in own}
-    absent = (key for key, name in keys if key not in found and name == _component(found, key))
-    if lacking := {key for key in absent if not key.endswith(UNRECORDED)}:
+    if lacking := {
+        key for key, name in keys if key not in found and name == _component(found, key)
+    }:
         names = tuple(sorted((key, value) for key, value in found.items() if "." not in key))
         found |= {key: value for key, value in _defaults(names).items() if key in lacking}
     return found

@@ -79,10 +79,10 @@ def summarize(records: Iterable[dict[str, Any]], is_attacked: bool = False) -> S
         "nothing_poisoned": sums["poison_checked"] and not sums["attackers/poisoned"],
         "rounded_away": sums["swallowed"] and 2 * sums["swallowed"] >= sums["sums"],
         "model_unchanged": record["final"].get("unchanged"),
-        "epsilon_simulated": "epsilon" in scores and record["final"].get("public_noise"),
         "still_rising": not is_attacked and is_still_rising(accuracy),
     }
     flags = [flag for flag, is_raised in raised.items() if is_raised]
+    flags += record["final"].get("epsilon_flags", ()) if "epsilon" in scores else ()
     return Summary(scores, totals, seconds, flags, record["final"], record["time"])
 
 

@@ -32,7 +32,9 @@ def shared(matrix, buffers=0, present=None, servers=None):
     held.where = {client: (matrix, client) for client in clients}
     parties = Parties(servers or ServersInProcess(), InProcess(CryptoWorker()))
     reports, size = [Report(client, 1, 1.0, 1.0) for client in clients], matrix.shape[1]
-    return SharedUpdates(reports, held, SCHEME, parties, size - buffers, [slice(0, buffers)][:buffers])
+    return SharedUpdates(
+        reports, held, SCHEME, parties, size - buffers, [slice(0, buffers)][:buffers]
+    )
 
 
 @given(arrays(np.uint64, st.tuples(st.integers(1, 4), st.integers(1, 9))))

@@ -10,7 +10,6 @@ from flray.config.schema import Config
 from flray.defenses.krum import Krum
 from flray.errors import InputError
 from flray.grid.cells import prepare
-from flray.grid.corrections import corrections
 from flray.grid.identity import cell_id
 from flray.optimizers.sgd import Sgd
 from flray.simulation import loop
@@ -78,22 +77,6 @@ def test_a_new_key_changes_no_identity_at_its_default():
 
     assert identity() == identity(number=3, section={"depth": 1}) == cell().id
     assert len({identity(), identity(number=4), identity(section={"depth": 2})}) == 3
-
-
-@pytest.mark.parametrize(
-    ("values", "corrected"),
-    [
-        ({"attack": f"{PLUGINS}:Watches"}, ["skipped rounds are observed"]),
-        ({"defense.steps": f"{EXAMPLES}/my_step.py:Smooth"}, ["steps keep their state"]),
-        (
-            {"attack": f"{PLUGINS}:Foretells", "defense": {"name": "ppbrfl", "audit": True}},
-            ["simulation includes the audit"],
-        ),
-        ({"attack": f"{PLUGINS}:Foretells", "defense": "ppbrfl"}, []),
-    ],
-)
-def test_a_plugins_cell_that_a_correction_can_change_is_not_reused(values, corrected):
-    assert corrections(cell(**values).config) == corrected
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,15 @@ BUCKETS = {"name": "bucketing", "size": 2}
 GUARDED = [
     *(
         (defense, "none")
-        for defense in "krum multi_krum geometric_median norm_clip fedequal fltrust ppbrfl".split()
+        for defense in [
+            "krum",
+            "multi_krum",
+            "geometric_median",
+            "norm_clip",
+            "fedequal",
+            "fltrust",
+            "ppbrfl",
+        ]
     ),
     ({"name": "fedavg", "steps": ["clipping"]}, "none"),
     ("ppbrfl", "she"),
@@ -63,7 +71,9 @@ def test_one_attacker_in_ten_does_no_harm_through_the_buffers(defense, encryptio
         assert simulate(**cell, attack=attack).last("accuracy") > clean - 0.1
 
 
-@pytest.mark.parametrize("values", [{}, {"defense": "norm_clip", "server": {"buffers": "weighted"}}])
+@pytest.mark.parametrize(
+    "values", [{}, {"defense": "norm_clip", "server": {"buffers": "weighted"}}]
+)
 def test_without_a_bound_that_attacker_wrecks_the_model(values):
     assert simulate(**ONE_IN_TEN | values, attack=ScalesItsInputs()).last("accuracy") < 0.5
 

@@ -84,7 +84,9 @@ def run(store, request, monkeypatch, caplog):
         ("import helper", "1"),
     ],
 )
-def test_code_that_may_read_anything_runs_again_unless_it_declares_it(tmp_path, caplog, top, factor):
+def test_code_that_may_read_anything_runs_again_unless_it_declares_it(
+    tmp_path, caplog, top, factor
+):
     (tmp_path / "helper.py").write_text("import sqlite3")
     rule = rule_in(tmp_path, factor, top)
     assert id_of(rule) != id_of(rule)
