@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from flray.data.groups import Groups
+from flray.data.pixels import Pixels
 from flray.data.text import Texts, Tokenizer
 from flray.errors import InputError
 
@@ -58,6 +59,8 @@ class DataShape:
     tokenizer: Tokenizer | None = field(default=None, repr=False, compare=False)
     """For text, where a sample is a row of token ids."""
     pretrained: "Pretrained | None" = field(default=None, repr=False, compare=False)
+    pixels: Pixels | None = field(default=None, repr=False, compare=False)
+    """For images: each pixel's mean and spread, and each channel's range."""
 
     @property
     def is_image(self) -> bool:
@@ -98,9 +101,13 @@ class Dataset:
 
     @property
     def shape(self) -> DataShape:
-        return DataShape(
-            self.x_train.shape[1:], len(self.class_names), self.tokenizer, self.pretrained
-        )
+        sample, classes = self.x_train.shape[1:], len(self.class_names)
+        return DataShape(sample, classes, self.tokenizer, self.pretrained, self._pixels)
+
+    @cached_property
+    def _pixels(self) -> Pixels | None:
+        """Of the test images, so that no attack learns anything of an honest client from them."""
+        return Pixels.of(self.x_test) if self.x_test.ndim == 4 and self.x_test.size else None
 
     @property
     def is_as_saved(self) -> bool:
