@@ -1,6 +1,6 @@
 # A flray job. Check it with `flray check FILE`, run it with `flray run FILE`.
 # `flray list` shows every component and its parameters.
-rounds: 20
+rounds: 30
 data: digits                # or mnist, cifar10, {name: npz, path: my_data.npz}, ...
 partition: iid              # or {name: dirichlet, alpha: 0.5}
 model: mlp                  # or cnn, resnet18, my_file.py:MyModel
@@ -10,8 +10,8 @@ clients:
   malicious: 0.2            # a fraction of all clients; they attack unless `attack` is none
   dropout: 0.0
 algorithm: local_sgd        # or fedprox, scaffold, dsgd
-training: {epochs: 1, batch_size: 32, lr: 0.05}
-server: {optimizer: sgd}    # or momentum, or {optimizer: adam, lr: 0.01}
+training: {epochs: 1, batch_size: 32, lr: 0.1}
+server: {optimizer: sgd}    # or momentum, adam, yogi, adagrad
 encryption: none            # or she, ckks, paillier; works with fedavg and ppbrfl
 
 # Any dotted key can be an axis, and the cells are the product. Without `grid` there is one cell.

@@ -41,6 +41,7 @@ class Hangs(flray.Attack):
 class DiesOnce(flray.Attack):
     """Trains honestly, but kills its own actor unless `marker` exists, which it then creates."""
 
+    depends_on = []
     marker: str
 
     def after_training(self, x, y, context):
@@ -50,7 +51,7 @@ class DiesOnce(flray.Attack):
 
 
 class Waits(flray.Attack):
-    """Trains honestly, but slowly; and in round `at` it waits while the file `gate` exists."""
+    """Trains honestly, but slowly; and in round `at` it waits while `gate`.closed exists."""
 
     depends_on = []
     gate: str
@@ -61,7 +62,7 @@ class Waits(flray.Attack):
         time.sleep(self.pause)
         if context.round == self.at:
             Path(f"{self.gate}.reached").touch()
-            while Path(self.gate).exists():
+            while Path(f"{self.gate}.closed").exists():
                 time.sleep(0.05)
         return updates
 

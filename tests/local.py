@@ -8,6 +8,7 @@ import torch
 from flray.clients.worker import ClientWorker
 from flray.config.job import load_job
 from flray.crypto.worker import CryptoWorker
+from flray.grid.defaults import with_rate
 from flray.simulation.loop import Simulation
 from flray.simulation.setup import Setup, shards_of
 from flray.workers import InProcess
@@ -48,7 +49,7 @@ def _dataset(source):
 def setup_of(**values):
     (variant,) = load_job(SMALL | values).variants
     dataset = _dataset(variant.config.data)
-    return Setup(variant.config, dataset, shards_of(variant.config, dataset))
+    return Setup(with_rate(variant.config, dataset), dataset, shards_of(variant.config, dataset))
 
 
 def simulation_of(setup, device="cpu", workers=InProcess, shards=None):

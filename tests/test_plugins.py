@@ -53,7 +53,7 @@ def test_the_example_model_learns_its_data():
 
 
 def test_the_example_layer_wise_defence_stops_what_breaks_fedavg():
-    found = example_accuracies("my_layerwise.yaml", "attack=model_flip")
+    found = example_accuracies("my_layerwise.yaml", "attack=model_flip", "data.server_share=1")
     ours = found["model_flip", "LayerMedoid"]
     assert found["model_flip", "fedavg"]["accuracy"] < 0.5 < 0.75 < ours["accuracy"]
     assert ours["defense/accuracy_ahead"] == pytest.approx(ours["holdout_accuracy"])

@@ -75,10 +75,11 @@ def load_job(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequenc
             raise InputError(f"this flray reads format {FORMAT}. Upgrade flray.", "format")
         tuning = _tuning(values.get(TUNING) or {}, folder)
         is_narrowed = any(key != EXCLUDE for key, _ in changes)
+        given = dict(values)  # `expand` drops the exclusions that match nothing
         variants = expand(values, folder, is_narrowed)
         if _lacks_attackers(variants):
             log.info("%s is left out, so it is %g.", shares.KEY, shares.DEFAULT)
-            values = overridden(values, [(shares.KEY, shares.DEFAULT)])
+            values = overridden(given, [(shares.KEY, shares.DEFAULT)])
             variants = expand(values, folder, is_narrowed=True)
         variants = with_room_to_tune(variants)
     except InputError as error:

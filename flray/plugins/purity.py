@@ -11,13 +11,13 @@ COMPUTING = {
     *("__future__", "abc", "bisect", "builtins", "collections", "contextlib", "copy", "cmath"),
     *("dataclasses", "decimal", "enum", "fractions", "functools", "hashlib", "heapq", "itertools"),
     *("logging", "math", "numbers", "operator", "random", "re", "statistics", "string", "time"),
-    *("types", "typing", "typing_extensions", "annotated_types", "warnings"),
+    *("types", "typing", "typing_extensions", "annotated_types", "pathlib", "warnings"),
 }
 # How those libraries and Python's built-ins reach a file, the environment or other code.
 READING = re.compile(
     r"(\w*_)?(open|load(?!_state_dict)\w*|read|fetch|download|file|filename|memmap)(_\w*)?"
     r"|genfromtxt|fromfile|fromregex|environ|getenv|_?(os|sys|io)|hub|datasets|__import__"
-    r"|exists|iterdir|r?glob"
+    r"|exists|is_dir|iterdir|walk|r?glob|l?stat|cwd|readlink"
 )
 BUILT_IN = ("eval", "exec", "input")
 

@@ -86,7 +86,8 @@ def test_an_exclusion_matches_all_its_keys(entry, left_out):
         "attack": ["none", {"name": "model_flip", "as": "flip"}],
         "defense": ["fedavg", {"name": "krum", "as": "Krum"}, {"name": "krum", "f": 2}, MINE],
     }
-    gone = set(labels(grid=grid)) - set(labels(grid=grid, exclude=[entry]))
+    job = {"grid": grid, "clients": {"attackers": 1}}
+    gone = set(labels(**job)) - set(labels(**job, exclude=[entry]))
     assert gone == {"attack={} defense={}".format(*each.split()) for each in left_out}
 
 

@@ -33,7 +33,7 @@ def encrypted_mean(cipher, updates, weights):
     cipher.check(terms)
     adder, clipped = cipher.adder(keys.public), 0
     for row, weight in enumerate(weights):
-        piece = Piece(row, slice(None), weight)
+        piece = Piece(row, slice(0, None), weight, updates.shape[1] // 2, weight)
         ciphertext, count, _ = worker.encrypt(cipher, terms, piece, keys.secret, updates)
         adder.add(ciphertext)
         clipped += count

@@ -50,7 +50,9 @@ def test_geometric_median_of_a_triangle_sees_each_side_at_120_degrees():
 
 
 def test_geometric_median_goes_to_a_majority_of_the_samples():
-    result = apply(rule("geometric_median"), [[-1, 0], [1, 0], [0, 5]], samples=[1, 1, 3])
+    result = apply(
+        rule("geometric_median", trust_counts=True), [[-1, 0], [1, 0], [0, 5]], samples=[1, 1, 3]
+    )
     assert result.update.tolist() == pytest.approx([0, 5], abs=1e-5)
 
 
@@ -85,8 +87,14 @@ def test_centered_clipping_defaults_to_the_median_distance():
 
 def test_robust_lr_reverses_where_too_few_signs_agree():
     rows = [[1, 4, -1, 0], [2, 4, -2, 4], [3, -2, -6, 4]]  # the signs sum to 3, 1, -3 and 2
-    check(apply(rule("robust_lr", f=1), rows, samples=[2, 1, 1]), [1.75, -2.5, -2.5, 2])
-    check(apply(rule("robust_lr", threshold=3), rows, samples=[2, 1, 1]), [1.75, -2.5, -2.5, -2])
+    check(
+        apply(rule("robust_lr", f=1, trust_counts=True), rows, samples=[2, 1, 1]),
+        [1.75, -2.5, -2.5, 2],
+    )
+    check(
+        apply(rule("robust_lr", threshold=3, trust_counts=True), rows, samples=[2, 1, 1]),
+        [1.75, -2.5, -2.5, -2],
+    )
 
 
 def test_robust_lr_logs_the_share_that_it_reversed():

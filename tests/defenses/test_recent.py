@@ -55,7 +55,7 @@ def test_alignins_by_hand():
     # Cosines 0, 0, 0, 0 and 12/13 leave out the last; agreements 1, 1, 1, 0 and 1 the fourth.
     # The rest are clipped to 10 and weighted 1 : 1 : 2.
     situation = {"model": matrix([[1, 0, 0, 0]])[0], "samples": [1, 1, 2, 9, 9]}
-    found = apply(rule("alignins", fraction=0.5), rows, **situation)
+    found = apply(rule("alignins", fraction=0.5, trust_counts=True), rows, **situation)
     check(found, [0, 7, 5.25, 0], [1, 1, 4 / 3, 0, 0])
 
 

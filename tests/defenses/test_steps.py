@@ -32,7 +32,9 @@ def test_bucketing_averages_a_random_partition():
 
 
 def test_a_bucket_holds_the_samples_of_its_members():
-    check(apply(rule("fedavg", steps="bucketing"), [1, 2, 3, 4, 20]), [6], [1] * 5)
+    check(
+        apply(rule("fedavg", steps="bucketing", trust_counts=True), [1, 2, 3, 4, 20]), [6], [1] * 5
+    )
 
 
 def test_clipping_to_the_median_or_a_bound():

@@ -31,8 +31,9 @@ class Gate:
     """Holds a cell in the middle of a round, until the test has done its harm."""
 
     def __init__(self, folder, at, pause=0.0):
-        self.path, self.reached = folder / "gate", folder / "gate.reached"
-        self.attack = {"name": f"{PLUGINS}:Waits", "gate": str(self.path), "at": at, "pause": pause}
+        self.path, self.reached = folder / "gate.closed", folder / "gate.reached"
+        gate = str(folder / "gate")  # no file of that name: it would count as an input
+        self.attack = {"name": f"{PLUGINS}:Waits", "gate": gate, "at": at, "pause": pause}
         self.path.touch()
 
     def wait(self):

@@ -35,7 +35,7 @@ def own_actors(kind):
 @pytest.mark.parametrize("actors", [1, 2, 3])
 def test_the_model_is_bit_identical_with_any_number_of_actors(actors):
     values = {"clients": {"count": 3, "malicious": 0.3}, "partition": "dirichlet", "model": "cnn"}
-    values["training"] = {"steps": 2}
+    values["training"] = {"steps": 2, "lr": 0.01}
     cells = [{"attack": "none"}, {"attack": "sign_flip"}]
     grid = {"name": f"actors-{actors}", "grid": {"attack": ["none", "sign_flip"]}}
     results = flray.run(LIGHT | values | grid, [f"resources.actors={actors}"])

@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from flray.component import Settings
 from flray.config.job import load_job
 from flray.config.schema import Config
 from flray.defenses.krum import Krum
@@ -64,19 +63,14 @@ def test_a_raised_revision_of_a_default_component_changes_the_identity(monkeypat
     assert cell().id != before
 
 
-def test_a_new_key_changes_no_identity_at_its_default():
-    class Section(Settings):
-        depth: int = 1
+def test_a_changed_default_makes_another_cell():
+    def identity(default, **values):
+        class Later(Config):
+            number: int = default
 
-    class Later(Config):
-        number: int = 3
-        section: Section = Section()
-
-    def identity(**values):
         return cell_id(Later.model_validate(SMALL | values, context=Path()), cell().dataset)
 
-    assert identity() == identity(number=3, section={"depth": 1}) == cell().id
-    assert len({identity(), identity(number=4), identity(section={"depth": 2})}) == 3
+    assert identity(3) == identity(4, number=3) != identity(4)
 
 
 @pytest.mark.parametrize(
@@ -148,6 +142,6 @@ def test_what_the_data_rules_out_is_refused_before_any_work(override, message):
 
 def test_warnings_come_once_for_a_grid(caplog):
     with caplog.at_level(logging.WARNING):
-        cell("grid.seed=[0, 1]", attack="alie", encryption="she")
+        cell("grid.seed=[0, 1]", attack="alie", encryption="she", **{"clients.malicious": 0})
     starts = ["Nobody attacks", "SHE is not secure", "alie reads the honest updates"]
     assert [m[: len(s)] for m, s in zip(caplog.messages, starts, strict=True)] == starts

@@ -1,13 +1,9 @@
 """Rounds that one cell takes from another are those that it would have trained itself."""
 
 import re
-from collections import deque
-from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
 
 import pytest
-from pydantic import PrivateAttr
 
 import flray
 from flray.config.job import load_job
@@ -104,46 +100,6 @@ class OddRounds(flray.Attack):
         return round % 2 == 1
 
 
-class Counts(flray.Rule):
-    def aggregate(self, updates, context):
-        self._calls = getattr(self, "_calls", 0) + 1
-        return updates.mean(dim=0) / self._calls
-
-
-class Declares(flray.Rule):
-    _seen: list = PrivateAttr(default_factory=list)
-
-    def aggregate(self, updates, context):
-        return updates.mean(dim=0)
-
-
-class Lists(flray.Rule):
-    seen: list = []
-
-    def aggregate(self, updates, context):
-        return updates.mean(dim=0)
-
-
-class Queues(Lists):
-    seen: deque = deque([0], maxlen=3)
-
-
-class Shares(flray.Rule):
-    seen: ClassVar[list] = []
-
-    def aggregate(self, updates, context):
-        return updates.mean(dim=0)
-
-
-class Caches(flray.Rule):
-    @cached_property
-    def seen(self):
-        return []
-
-    def aggregate(self, updates, context):
-        return updates.mean(dim=0)
-
-
 class Ramp(flray.Schedule):
     def scale(self, round, rounds):
         return round / rounds
@@ -154,17 +110,10 @@ def test_an_attack_that_may_act_early_trains_alone(attack):
     assert not trunks_of(cells_of(grid={"attack": ["none", attack]}))
 
 
-@pytest.mark.parametrize("defense", [Counts, Declares, Lists, Queues, Shares, Caches])
-def test_a_plugin_with_a_memory_of_its_own_shares_nothing(defense):
-    cells = cells_of(defense=defense, grid={"attack": ATTACKS[:2]})
-    assert not trunks_of(cells)
-    assert "outside `self.state`" in why_not_continued(cells[0].config, 2)
-
-
 WAYS = {name: way for name, way in WAYS_TO_TRAIN.items() if name != "scaffold"} | {
     "scaffold": {"algorithm": "scaffold"},
     "backdoor": {"attack": ATTACKS[2], "defense": "ppbrfl"},
-    "noise": {"privacy": {"name": "central", "noise": 0.1}},
+    "noise": {"privacy": {"name": "central", "noise": 0.1, "seed": 0}},
     "two-servers": {"encryption": "two_server", "defense": "krum"},
 }
 

@@ -46,7 +46,7 @@ def test_any_rule_gets_the_means_that_it_would_in_plaintext(rule, scheme):
 @pytest.mark.parametrize("chunk_values", [1 << 18, 100])
 def test_buffers_follow_the_rules_weights_in_any_chunks(chunk_values, monkeypatch):
     monkeypatch.setattr(Cipher, "chunk_values", chunk_values)
-    values = {"clients": {"count": 11}, "model": f"{PLUGINS}:Normed", "rounds": 1}
+    values = {"clients": {"count": 12}, "model": f"{PLUGINS}:Normed", "rounds": 1}
     plain = simulate(**values, defense=behind_buckets("multi_krum", smallest=2))
     hidden = simulate(**values, defense=behind_buckets("multi_krum"), encryption=SHE)
     assert np.abs(hidden.model - plain.model).max() < 1e-5

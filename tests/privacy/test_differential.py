@@ -5,12 +5,13 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from scipy import stats
+from scipy import optimize, stats
 
 from flray.cli.check import check_job
 from flray.config.job import load_job
 from flray.errors import CellError, InputError
 from flray.privacy.noise import Protection
+from flray.privacy.secret import Secret
 from flray.randomness import stream
 from flray.simulation.budget import budget_of
 from flray.simulation.cohort import Population
@@ -18,7 +19,9 @@ from tests.local import PLUGINS, SMALL, setup_of, simulate, simulation_of
 
 SHE = {"name": "she", "k0": 256, "k1": 80, "k2": 96}
 SCHEMES = pytest.mark.parametrize("encryption", ["none", SHE, "two_server"], ids=str)
-CENTRAL, LOCAL = ({"name": name, "clip": 0.5, "noise": 1.1} for name in ("central", "local"))
+CENTRAL, LOCAL = (
+    {"name": name, "clip": 0.5, "noise": 1.1, "seed": 0} for name in ("central", "local")
+)
 WIDE = {"name": "mlp", "hidden": 100}
 
 
@@ -27,11 +30,22 @@ def config_of(**values):
 
 
 def opacus_epsilon(noise, rate, steps, delta=1e-5):
-    from opacus.accountants import RDPAccountant
+    """Its PRV accountant's own estimate: it returns that plus `eps_error`."""
+    from opacus.accountants import PRVAccountant
 
-    accountant = RDPAccountant()
+    accountant = PRVAccountant()
     accountant.history = [(noise, rate, steps)]
-    return accountant.get_epsilon(delta)
+    return accountant.get_epsilon(delta, eps_error=0.01) - 0.01
+
+
+def gaussian_epsilon(noise, delta=1e-5):
+    """Exact, by Balle and Wang 2018, theorem 8."""
+
+    def excess(epsilon):
+        near, far = (stats.norm.cdf(sign / (2 * noise) - epsilon * noise) for sign in (1, -1))
+        return near - np.exp(epsilon) * far - delta
+
+    return optimize.brentq(excess, 0, 100)
 
 
 def step_of(run):
@@ -39,7 +53,7 @@ def step_of(run):
 
 
 @pytest.mark.parametrize(
-    ("noise", "per_round", "rounds"), [(1.1, 10, 1000), (0.8, 5, 50), (4.0, 1000, 10), (2, 100, 1)]
+    ("noise", "per_round", "rounds"), [(1.1, 10, 1000), (0.8, 5, 50), (4.0, 999, 10), (2, 100, 1)]
 )
 def test_central_epsilon_is_opacuss(noise, per_round, rounds):
     clients = {"count": 1000, "per_round": per_round}
@@ -50,23 +64,28 @@ def test_central_epsilon_is_opacuss(noise, per_round, rounds):
     assert budget.spent(rounds)["epsilon"] == pytest.approx(expected, rel=0.01)
 
 
-def test_local_epsilon_is_opacuss_for_twice_the_clip_and_the_busiest_client():
+def test_local_epsilon_is_exact_for_twice_the_clip_and_the_busiest_client():
     clients = {"count": 8, "per_round": 3, "dropout": 0.2}
     run, rounds = simulate(privacy=LOCAL | {"noise": 6}, clients=clients, rounds=8), Counter()
     for record in run.records:
         rounds.update(row["client"] for row in record["clients"] if "norm" in row)
-        expected = opacus_epsilon(3, 1, max(rounds.values()))
-        assert record["metrics"]["epsilon"] == pytest.approx(expected, rel=1e-6)
+        expected = gaussian_epsilon(3 / max(rounds.values()) ** 0.5)
+        assert record["metrics"]["epsilon"] == pytest.approx(expected, rel=1e-4)
     assert max(rounds.values()) < 8
 
 
 @pytest.mark.parametrize("name", ["central", "local"])
 def test_a_wanted_epsilon_is_spent_and_check_says_by_what_noise(name, tmp_path, capsys):
-    values = {"privacy": {"name": name, "epsilon": 3}, "clients": {"count": 20, "per_round": 2}}
+    values = {
+        "privacy": {"name": name, "epsilon": 3, "seed": 1},
+        "clients": {"count": 20, "per_round": 2},
+    }
     run = simulate(**values)
     assert 2.99 < run.last("epsilon") <= 3
     noise = run.simulation.federation.budget.noise
-    assert simulate(**values | {"privacy": {"name": name, "noise": noise}}).sha == run.sha
+    assert (
+        simulate(**values | {"privacy": {"name": name, "noise": noise, "seed": 1}}).sha == run.sha
+    )
     (job := tmp_path / "job.json").write_text(json.dumps(SMALL | values))
     check_job(job, [])
     assert f"noise {noise:g}: epsilon {run.last('epsilon'):.4g}" in capsys.readouterr().out
@@ -115,13 +134,13 @@ def test_a_clipped_update_is_never_over_the_bound():
     rng = np.random.default_rng(0)
     for size in (1e-3, 1, 1e3, 1e37) * 25:
         update = torch.from_numpy(rng.normal(0, size, 3)).float()
-        Protection(1e-3, 0).apply(update, rng)
+        Protection(1e-3, 0, Secret(0)).apply(update, rng)
         assert update.double().norm() <= 1e-3
 
 
 def test_under_local_privacy_an_overflow_sends_noise_and_an_attacker_sends_none():
     update = torch.tensor([torch.nan, 1.0])
-    assert Protection(1, 1).apply(update, stream(0, ""))["overflowed"]
+    assert Protection(1, 1, Secret(0)).apply(update, stream(0, ""))["overflowed"]
     assert update.tolist() == stream(0, "").standard_normal(2, np.float32).tolist()
     values = {"clients": {"count": 6, "attackers": 1}, "attack": "label_flip", "rounds": 1}
     private = simulate(**values, privacy=LOCAL | {"clip": 0.01}, defense="krum")
@@ -132,7 +151,7 @@ def test_under_local_privacy_an_overflow_sends_noise_and_an_attacker_sends_none(
 
 def test_central_cohorts_are_independent_draws():
     clients = config_of(clients={"count": 10, "per_round": 3}).clients
-    cohorts = [Population(clients, 0, True).cohort(r, False).sampled for r in range(1500)]
+    cohorts = [Population(clients, 0, Secret(b"key")).cohort(r, False).sampled for r in range(1500)]
     taken = np.array([np.isin(range(10), cohort) for cohort in cohorts])
     assert np.abs(taken.mean(axis=0) - 0.3).max() < 0.04
     assert np.abs(np.corrcoef(taken.T) - np.eye(10)).max() < 0.08  # a fixed size gives -0.11

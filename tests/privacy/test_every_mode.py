@@ -15,7 +15,7 @@ from tests.end_to_end.support import LIGHT, Gate, store_of
 from tests.local import PLUGINS, pretending, setup_of, simulate, simulation_of
 
 SHE = {"name": "she", "k0": 256, "k1": 80, "k2": 96}
-CENTRAL = {"name": "central", "noise": 0.5, "clip": 0.2}
+CENTRAL = {"name": "central", "noise": 0.5, "clip": 0.2, "seed": 0}
 MODES = {
     "two-servers": {"encryption": "two_server", "defense": "centered_clipping"},
     "measured-reports": {"encryption": "two_server", "defense": "ppbrfl"},
@@ -23,7 +23,7 @@ MODES = {
     "central": {"privacy": CENTRAL},
     "central-encrypted": {"privacy": CENTRAL, "encryption": SHE},
     "central-two-servers": {"privacy": CENTRAL, "encryption": "two_server"},
-    "local": {"privacy": {"name": "local", "epsilon": 50}, "algorithm": "dsgd"},
+    "local": {"privacy": {"name": "local", "epsilon": 50, "seed": 0}, "algorithm": "dsgd"},
 }
 COMMON = {
     "clients": {"count": 9, "per_round": 6, "dropout": 0.2, "malicious": 0.3},
@@ -78,7 +78,7 @@ def disturbed(mode, folder, resources, kinds):
 
 @pytest.mark.usefixtures("_ray")
 def test_a_killed_server_changes_nothing_and_the_picture_is_logged(tmp_path):
-    mode = MODES["two-servers"] | {"privacy": {"name": "local", "noise": 0.01}}
+    mode = MODES["two-servers"] | {"privacy": {"name": "local", "noise": 0.01, "seed": 0}}
     result = disturbed(mode, tmp_path, {"actors": 1, "crypto_workers": 1}, ["ShareServerActor"])
     files = {each.path for each in store_of().client.list_artifacts(result.run_id)}
     assert "inversion-3.png" in files

@@ -78,8 +78,9 @@ def test_the_reference_must_be_one_column():
         compared(runs[:1], "krum")
 
 
-def backdoor(rates, seed=0, start=3, stop=4):
+def backdoor(rates, seed=0, start=3, stop=4, poisoned=(3, 4)):
     curves = {"success_rate": {r: rate for r, rate in enumerate(rates, 1) if rate is not None}}
+    curves["attackers/present"] = {r: int(r in poisoned) for r in range(1, len(rates) + 1)}
     goals = {"success_rate": {"start": start, "stop": stop}}
     return run_of("badnets", seed=seed, rounds=len(rates), goals=goals, curves=curves)
 
@@ -93,6 +94,9 @@ def backdoor(rates, seed=0, start=3, stop=4):
         (backdoor([0, 0, 0, 0, 0]), "0.0", ""),
         (backdoor([0, 0.08, 0.12, 0.1, 0.05]), "0.12", ""),
         (backdoor([0, 0, 0.5, 0.7], stop=None), "0.7", None),
+        # Sampled in rounds 3 and 4 alone, and long forgotten by `stop`.
+        (backdoor([0, 0, 0.5, 0.9, 0.8, 0.6, 0.3, 0.1, 0, 0], stop=9), "0.9", "3.0"),
+        (backdoor([0, 0, 0.1, 0.1, 0], poisoned=()), "0.1", ""),
     ],
 )
 def test_peak_and_lifespan(run, peak, lifespan):
@@ -102,9 +106,12 @@ def test_peak_and_lifespan(run, peak, lifespan):
 
 def test_a_backdoor_that_outlives_its_run_gives_a_lower_bound():
     (line,) = lines_of([backdoor([0, 0, 1, 1, 1, 1, 1]), backdoor([0, 0, 1, 1, 0, 0, 0], seed=1)])
-    assert (line["lifespan"], line["notes"]) == ("2.0", "at least: 1 never halved")
+    assert (line["lifespan"], line["notes"]) == (
+        "2.0",
+        "2 poisoned updates; at least: 1 never halved",
+    )
 
 
 def test_a_backdoor_that_comes_back_is_marked():
     (line,) = lines_of([backdoor([0, 0, 1, 1, 0, 0.6, 0.6])])
-    assert (line["lifespan"], line["notes"]) == ("1.0", "1 rose again")
+    assert (line["lifespan"], line["notes"]) == ("1.0", "2 poisoned updates; 1 rose again")

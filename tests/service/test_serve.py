@@ -34,6 +34,8 @@ import served_helper
 
 
 class BySamples(flray.Selector):
+    depends_on = []
+
     def select(self, reports, context):
         context.log("at_home", Path.home().name == "user")
         return [served_helper.weight(report) for report in reports]

@@ -36,9 +36,8 @@ def test_plain_updates_on_a_case_worked_by_hand():
 
 def test_the_workers_sum_is_the_general_paths():
     values = {"partition": "dirichlet", "clients": {"count": 12, "dropout": 0.2}}
-    general = simulate(
-        **values, defense={"name": "fedavg", "steps": {"name": "clipping", "bound": 99}}
-    )
+    steps = {"steps": {"name": "clipping", "bound": 99}, "trust_counts": True}
+    general = simulate(**values, defense={"name": "fedavg", **steps})
     np.testing.assert_allclose(simulate(**values).model, general.model, atol=1e-6)
 
 

@@ -43,13 +43,12 @@ def test_a_fedavg_round_is_the_sample_weighted_mean_of_those_who_stayed(encrypti
 
 
 @pytest.mark.parametrize("defense", ["median", "krum"])
-def test_buffers_follow_the_defences_weights_or_else_the_median(defense):
+def test_buffers_are_the_median_or_the_mean_of_all_where_a_rule_chooses_one(defense):
     values = {"model": f"{PLUGINS}:Normed", "defense": defense, "rounds": 1, "server": {"lr": 0.5}}
     setup, run = setup_of(**values), simulate(**values)
     first, updates = updates_by_hand(setup, range(6))
     split = run.simulation.federation.server.parameters
-    chosen = [row["weight"] for row in run.records[0]["clients"]]
-    step = np.median(updates, axis=0) if defense == "median" else np.array(chosen) @ updates
+    step = (np.median if defense == "median" else np.mean)(updates, axis=0)
     assert len(first) > split
     np.testing.assert_allclose(run.model[split:], (first + step)[split:], atol=1e-6)
 

@@ -16,7 +16,8 @@ OVERFLOWS = {"name": "sign_flip", "scale": 1e300}
 @pytest.mark.parametrize(
     ("values", "flags"),
     [
-        ({}, []),
+        ({}, ["still_rising"]),
+        ({"rounds": 40}, []),
         ({"attack": "sign_flip"}, []),
         ({"attack": "label_flip", "encryption": "she"}, []),
         ({"attack": OVERFLOWS}, ["attack_dropped"]),
@@ -50,7 +51,7 @@ def test_each_flag_is_raised_by_its_cause_alone(values, flags):
 def test_a_flag_reaches_the_result_and_every_form_of_the_report(tmp_path):
     store, grid = store_of(), {"attack": ["none", OVERFLOWS]}
     parent, results = track(store, grid_of("flagged", clients=ATTACKED, grid=grid))
-    assert results.to_frame()["flags"].tolist() == ["", "attack_dropped"]
+    assert results.to_frame()["flags"].tolist() == ["still_rising", "attack_dropped"]
     write_report(read_grid(store, parent), tmp_path)
     for name in ("report.html", "table.csv", "table.md", "table.tex"):
         assert "attack dropped" in (tmp_path / name).read_text()

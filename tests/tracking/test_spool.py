@@ -88,7 +88,10 @@ def test_the_summary_worked_by_hand():
         for round in range(1, 11)
     ]
     summary = summarize(records)
-    assert (summary.scores, summary.flags) == ({"accuracy": 1.0}, ["skipped_rounds"])
+    assert (summary.scores, summary.flags) == (
+        {"accuracy": 1.0},
+        ["skipped_rounds", "still_rising"],
+    )
     expected = {
         "accuracy": 0.95,
         "attackers_rejected": 14 / 18,  # the first round was skipped

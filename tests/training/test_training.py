@@ -158,7 +158,6 @@ def test_a_table_cannot_be_augmented(tmp_path):
     [
         ({"training": {"optimizer": "adam", "momentum": 0.5}}, "adam does not use it"),
         ({"training": {"optimizer": "adamw"}}, "adamw is adam while"),
-        ({"server": {"optimizer": "yogi"}}, "Try server.lr: 0.01"),
         ({"algorithm": "scaffold", "defense": "median"}, "adds up in scaffold's control"),
     ],
 )
