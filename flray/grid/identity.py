@@ -97,6 +97,8 @@ def _hashable(value: Any) -> Any:
         return found
     if isinstance(value, Path) and files.signature(value):
         return "a path"  # its content counts with the code, so a project can be moved
+    if isinstance(value, float) and value.is_integer():
+        return int(value)  # a default may be written as either
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
     if isinstance(value, dict):

@@ -76,7 +76,8 @@ def test_scaffold_reaches_the_optimum_through_a_rule_and_after_a_skipped_round(t
         "        return [report.samples * (context.round != 1) for report in reports]\n"
     )
     sizes, idle = [16, 2, 10, 5], {"name": "clipping", "bound": 1e9}
-    for defense in (f"{tmp_path}/late.py:Late", {"name": "fedavg", "steps": [idle]}):
+    as_a_rule = {"name": "fedavg", "steps": [idle], "trust_counts": True}
+    for defense in (f"{tmp_path}/late.py:Late", as_a_rule):
         values = quadratics(sizes, clients=PARTIAL, defense=defense, rounds=60)
         assert np.abs(simulate(**values, algorithm="scaffold").model - optimum(sizes)).max() < 1e-3
 

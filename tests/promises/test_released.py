@@ -1,114 +1,106 @@
-"""Today's code beside the release: the same cells, the same bits, and its home keeps working."""
+"""A store that the release wrote, with weaker defaults, and the release's own examples.
+
+`store-b514fda` is the home after `flray run` of its two jobs, with its database as SQL and without
+the pictures, tables and exported models. The `-results.json` are what those commands printed.
+"""
 
 import json
 import os
+import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.numpy
 
-from flray import registry
-from tests.end_to_end.support import LIGHT, Command, Gate, steps_of, store_of, wait_for
-from tests.promises.released import record
+import flray
+from flray.config.job import load_job
+from flray.grid.cells import prepare
+from flray.report.files import write_report
+from flray.tracking.history import read_experiments
+from flray.tracking.store import quiet_mlflow
+from flray.tracking.stored_models import weights_of_run
+from tests.end_to_end.support import store_of
+from tests.tracking.tracked import track
 
-RELEASE = "fca9bca"
+RELEASE = "b514fda"
 ROOT = Path(__file__).parents[2]
-PINNED_IDS = json.loads((record.HERE / "ids.json").read_text())
-CORRECTED = {"adaptive-audit"}
-NOISY = {"ckks"}
-LOGGED_ONLY = {"norm", "cosine", "alignment", "claimed_norm", "claimed_cosine"}
+SAMPLE = Path(__file__).with_name(f"store-{RELEASE}")
+PRINTED = {
+    job: json.loads((SAMPLE / f"{job}-results.json").read_text()) for job in ("job", "private")
+}
+EVERY_RESULT = [*PRINTED["job"], *PRINTED["private"]]
 
 
-@pytest.fixture(scope="module")
-def cells():
-    return record.pinned_cells()
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    shutil.copytree(SAMPLE / "artifacts", tmp_path / "artifacts")
+    with closing(sqlite3.connect(tmp_path / "mlflow.db")) as database:
+        database.executescript((SAMPLE / "mlflow.sql").read_text().replace("{HOME}", str(tmp_path)))
+    monkeypatch.setenv("FLRAY_HOME", str(tmp_path))
+    monkeypatch.setattr("flray.tracking.upload.write_artifacts", lambda *_: None)
+    monkeypatch.setattr("flray.tracking.tracker.log_report", lambda *_: None)
+    with quiet_mlflow():
+        yield tmp_path
 
 
-def test_a_released_cell_keeps_its_id_unless_its_result_was_corrected(cells):
-    assert {name for name, id in PINNED_IDS.items() if cells[name].id != id} == CORRECTED
+def test_its_runs_load_and_report_as_what_they_were(home):
+    loaded = [*flray.load("released"), *flray.load("released-private")]
+    for result, printed in zip(loaded, EVERY_RESULT, strict=True):
+        assert (result.run_id, result.cell) == (printed["run_id"], printed["cell"])
+        assert result.metrics == printed["metrics"]
+    assert [result.flags for result in loaded] == [[], [], [], ["epsilon_simulated"]]
+    history = read_experiments(store_of(home), ["released"], every_grid=False)
+    assert "3 of its cells ran on an earlier flray" in write_report(history, home / "r").read_text()
+    settings = history.runs[1].settings
+    had = ("attack.bound", "defense.trust_counts", "training.lr", "clients.malicious")
+    assert [settings[key] for key in had] == ["greatest", "true", "0.01", "0.333"]
 
 
-@pytest.mark.parametrize("kind", ["attack", "defense", "step", "encryption"])
-def test_the_pinned_cells_cover_the_released_components(cells, kind):
-    base = registry.base_class(kind)
-    used = {
-        c.name for cell in cells.values() for c in cell.config.components() if isinstance(c, base)
-    }
-    assert len(used - {""}) == {"attack": 21, "defense": 17, "step": 3, "encryption": 4}[kind]
-
-
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    """A checkout of the release."""
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this copy's history lacks {RELEASE}")
-    folder = tmp_path_factory.mktemp("release")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    assert python_in(folder, "-c", "import flray; print(flray.__file__)").startswith(str(folder))
-    return folder
-
-
-def python_in(checkout, *arguments):
-    environment = os.environ | {"PYTHONPATH": str(checkout)}
-    return subprocess.check_output(
-        [sys.executable, *arguments], cwd=checkout, env=environment, text=True
+def test_its_runs_are_neither_reused_nor_averaged_with_todays(home):
+    store, old = store_of(home), {each["run_id"] for each in PRINTED["job"]}
+    _, results = track(store, prepare(load_job(SAMPLE / "job.yaml", ["grid.seed=[0, 1]"])))
+    assert old.isdisjoint(result.run_id for result in results)
+    kinds = {}
+    for run in (history := read_experiments(store, ["released"], every_grid=True)).runs:
+        kinds.setdefault(run.kind, set()).add(run.run_id)
+    assert (
+        sorted((len(ids), ids <= old) for ids in kinds.values())
+        == [(1, True)] * 3 + [(2, False)] * 3
     )
+    write_report(history, home / "merged")
 
 
-def is_kept(key, then, now):
-    if key == "attackers/loss" or (key == "loss" and now.get("malicious")):
-        return now.get(key) is None or is_within(then, now[key])  # an attacker may not train
-    if key.rpartition("/")[2] in LOGGED_ONLY:
-        return now[key] == pytest.approx(then, rel=1e-4, abs=1e-5, nan_ok=True)
-    return key in now and is_within(then, now[key])
+@pytest.mark.parametrize("printed", EVERY_RESULT, ids=lambda each: str(each["cell"]))
+def test_a_runs_config_still_gives_its_model(printed):
+    config = SAMPLE / "artifacts" / printed["run_id"] / "artifacts" / "config.yaml"
+    (result,) = flray.run(config, debug=True)
+    assert result.metrics == pytest.approx(printed["metrics"], rel=1e-4)
 
 
-def is_within(then, now):
-    """A later release may record more, and round what only the log reads otherwise."""
-    if isinstance(then, dict):
-        return all(is_kept(key, value, now) for key, value in then.items())
-    if isinstance(then, list):
-        return len(then) == len(now) and all(map(is_within, then, now))
-    return repr(then) == repr(now)
-
-
-@pytest.mark.slow
-def test_every_round_of_a_released_cell_is_the_same_to_the_bit(release):
-    """Bits depend on the processor, so both sides are computed here."""
-    then, now = (json.loads(python_in(each, record.__file__)) for each in (release, ROOT))
-    assert {name: cell["id"] for name, cell in then.items()} == PINNED_IDS
-    differing = {name for name in then if not is_within(then[name], now[name])}
-    assert differing == CORRECTED | NOISY
-    for name in NOISY:
-        losses = [side[name]["rounds"][-1]["metrics"]["loss"] for side in (then, now)]
-        assert losses[0] == pytest.approx(losses[1], abs=1e-4)
-
-
-@pytest.mark.slow
-def test_a_released_home_skips_its_finished_cells_and_resumes_the_broken_one(release, tmp_path):
-    gate = Gate(tmp_path, at=6, pause=0.7)
-    values = {"rounds": 7, "clients": {"count": 8, "malicious": 0.25}, "defense": "foolsgold"}
-    job = LIGHT | values | {"grid": {"attack": ["none", "mimic", gate.attack]}}
-    broken = Command(tmp_path, job, cwd=release)
-    gate.wait()
-    wait_for(lambda: len(list((tmp_path / "home").glob("spool/*/*.json"))) == 2)
-    broken.process.kill()
-    gate.open()
-
-    today = Command(tmp_path, job)
-    results, log = today.results(), today.log.read_text()
-    assert (log.count("already finished"), log.count("resuming after round")) == (2, 1)
-    assert steps_of(store_of(tmp_path / "home"), results[2]["run_id"]) == [*range(1, 8)]
-    undisturbed = Command(tmp_path, job, "--fresh", cwd=release).results()
-    assert [r["model_sha256"] for r in results] == [r["model_sha256"] for r in undisturbed]
+def test_a_run_serves_as_init(home):
+    run_id = PRINTED["job"][0]["run_id"]
+    job = load_job(SAMPLE / "job.yaml", [f"init.run={run_id}", "attack=none"])
+    first = np.frombuffer(prepare(job, weights_of_run).cells[0].config.init.weights, np.float32)
+    stored = safetensors.numpy.load_file(
+        home / "artifacts" / run_id / "artifacts/model.safetensors"
+    )
+    assert sorted(first) == sorted(np.concatenate([each.ravel() for each in stored.values()]))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("example", ["my_attack", "my_defense", "my_model"])
-def test_a_released_example_runs_unedited(release, example):
-    arguments = ["-m", "flray", "run", release / "examples" / f"{example}.yaml", "--json", "seed=0"]
-    results = json.loads(python_in(ROOT, *arguments))
+def test_a_released_example_runs_unedited(tmp_path, example):
+    archive = subprocess.run(["git", "archive", RELEASE, "examples"], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this copy's history lacks {RELEASE}")
+    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
+    config = tmp_path / "examples" / f"{example}.yaml"
+    command = [sys.executable, "-m", "flray", "run", config, "--json", "seed=0"]
+    results = json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": ROOT}))
     assert {result["status"] for result in results} == {"finished"}
     assert results[0]["metrics"]["accuracy"] > 0.85
