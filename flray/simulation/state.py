@@ -112,6 +112,7 @@ def copy_to(memory: Any, device: torch.device) -> Any:
     def copied(value: Any) -> Any:
         if id(value) not in copies:
             arrays.extend([value] * isinstance(value, Tensor | np.ndarray))
+            copy: Any
             if isinstance(value, Tensor):
                 copy = value.detach().to(device, copy=True)
             elif type(value) is dict:
