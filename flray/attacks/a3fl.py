@@ -2,20 +2,21 @@ from collections.abc import Iterator
 from copy import deepcopy
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, PrivateAttr
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, cross_entropy
 
-from flray.attacks.backdoor import Patch, PixelBackdoor
+from flray.attacks.backdoor import PixelBackdoor
 from flray.attacks.base import ClientContext, StagedAttack
 from flray.attacks.tools import evaluating, random_rows
+from flray.attacks.trigger import Patch, known, usual_side
 from flray.component import Need, Sizes
-from flray.data.dataset import Samples
+from flray.data.dataset import DataShape, Samples
 from flray.models.network import seed_torch
 
 BATCH = 64
-GREY = 0.5
 MARGIN = 2
+LARGE_SIDE = 64
 MOST_PASSES = 10_000
 
 
@@ -27,31 +28,40 @@ class A3fl(PixelBackdoor, StagedAttack):
     model is the global one after SGD on triggered images with their true labels, made anew for each
     pass but the first; the cosine is between the two. All attackers then plant that trigger.
 
-    The trigger starts grey, and the clean rate is that of the grey one. A learnt trigger also fools
-    a model in which nobody planted it: `poison: 0` measures how much.
+    The trigger starts as `pattern`, which the authors have `grey`, and the clean rate is that of
+    the first one. A learnt trigger also fools a model in which nobody planted it: `poison: 0`
+    measures how much.
     """
 
     name = "a3fl"
     source = "Zhang et al. 2023"
 
-    poison: float = Field(0.25, ge=0, le=1)
-    """The share of each attacker's samples that get the trigger, the same in every round."""
-    size: PositiveInt = 5
-    """The square's side. By default it lies two pixels from the top left corner."""
+    size: PositiveInt | None = None
+    """The square's side: by default a fifth of the image's, and 5 in a small one. Its `corner` is
+    two pixels from the top left."""
     passes: int = Field(5, ge=1, le=MOST_PASSES)
     """Over that attacker's data in each round, in batches of 64. The authors make 200."""
     step: PositiveFloat = 0.01
-    """How far a pixel moves at once, of its range from 0 to 1."""
+    """How far a pixel moves at once, of its range: the data's under `contrast`, or else 0 to 1."""
     weight: NonNegativeFloat = 0.01
     """The paper's lambda_0. 0 trains no unlearnt model."""
     unlearning: int = Field(1, ge=1, le=MOST_PASSES)
     """The passes that make an unlearnt model. The authors make 5."""
 
+    _range: tuple[list, list] | tuple[float, float] = PrivateAttr((0.0, 1.0))
+
     def memory_needed(self, sizes: Sizes) -> Need:
-        return Need(5 * sizes.vector, kept=4 * 4 * self.size**2)
+        return Need(5 * sizes.vector, kept=4 * 4 * (self.size or LARGE_SIDE) ** 2)
+
+    def check(self, data: DataShape) -> None:
+        super().check(data)
+        if self.pattern == "contrast":
+            pixels = known(data.pixels, data.sample)
+            self._range = pixels.low.tolist(), pixels.high.tolist()
 
     def trigger(self, height: int, width: int) -> list[Patch]:
-        return [(slice(MARGIN, MARGIN + self.size),) * 2]
+        size = self.size or usual_side(height, width, least=5)
+        return [(slice(MARGIN, MARGIN + size),) * 2]
 
     def prepare(self, x: Tensor, y: Tensor, context: ClientContext) -> None:
         module, pattern = context.network.module, self._pattern(x)
@@ -72,16 +82,14 @@ class A3fl(PixelBackdoor, StagedAttack):
         return x.index_copy(0, chosen, stamped), y.index_fill(0, chosen, self.target)
 
     def goal(self, x: Tensor, y: Tensor) -> Samples:
-        others = y != self.target
-        stamped = self._stamped(x[others], self._pattern(x))
-        return Samples(stamped, torch.full_like(y[others], self.target))
+        return self._shown(self._stamped(x, self._pattern(x)), x, y)
 
     def _pattern(self, images: Tensor) -> Tensor:
-        grey = images.new_full((images.shape[1], self.size, self.size), GREY)
-        return self.state.get("pattern", grey).to(images)
+        first = images.new_tensor(self._parts_for(images)[0].values)
+        return self.state.get("pattern", first).to(images)
 
     def _stamped(self, images: Tensor, pattern: Tensor) -> Tensor:
-        ((rows, columns),), stamped = self.placed_trigger(*images.shape[2:]), images.clone()
+        ((rows, columns, _),), stamped = self._parts_for(images), images.clone()
         stamped[:, :, rows, columns] = pattern
         return stamped
 
@@ -93,8 +101,9 @@ class A3fl(PixelBackdoor, StagedAttack):
         wanted = torch.full((len(images),), self.target, device=images.device)
         losses = [weight * cross_entropy(judge(stamped), wanted) for judge, weight in judges]
         (gradient,) = torch.autograd.grad(torch.stack(losses).sum(), pattern)
-        moved = pattern.detach() - self.step * gradient.nan_to_num().sign()
-        return moved.clamp(0, 1), losses[0].detach()
+        low, high = map(pattern.new_tensor, self._range)
+        moved = pattern.detach() - self.step * (high - low) * gradient.nan_to_num().sign()
+        return moved.clamp(low, high), losses[0].detach()
 
     def _unlearnt(self, x: Tensor, y: Tensor, context: ClientContext) -> tuple[nn.Module, float]:
         """With its weight in the loss. The optimiser is the authors'."""

@@ -1,10 +1,9 @@
-from math import inf, isfinite
-
 from pydantic import NonNegativeInt, PositiveFloat
 from torch import Tensor
 
 from flray.arithmetic.kernels import norms
 from flray.attacks.base import Attack, CraftContext
+from flray.attacks.line import gain
 from flray.attacks.tools import Direction, honest_estimate, mean, perturbation
 from flray.component import Need, Sizes
 
@@ -45,11 +44,7 @@ class Adaptive(Attack):
         line = context.line(centre, push)
 
         def score(strength: float) -> float:
-            trial = line(strength)
-            if trial.weights is not None and not trial.weights[: len(updates)].any():
-                return -inf
-            moved = trial.progress
-            return moved if isfinite(moved) else -inf
+            return gain(line(strength), len(updates))
 
         ladder = [self.limit / RUNG_RATIO**rung for rung in reversed(range(RUNGS))]
         scores = {strength: score(strength) for strength in ladder}

@@ -5,9 +5,11 @@ from typing import Literal
 from torch import Tensor
 
 from flray.attacks.base import Attack, CraftContext
-from flray.attacks.line import Search, most_distant
+from flray.attacks.line import Auto, Search, doublings, most_distant, strongest
 from flray.attacks.tools import honest_estimate, length, mean, spread
 from flray.component import Need, Sizes
+
+AUTHORS_Z = 1.5
 
 
 def largest_z(participants: int, attackers: int) -> float:
@@ -19,27 +21,28 @@ def largest_z(participants: int, attackers: int) -> float:
 class Alie(Attack):
     """A little is enough: all attackers send the honest mean + z standard deviations.
 
-    Of n clients, m attackers need s = floor(n/2 + 1) - m honest ones on their side, so z is the
-    normal quantile of (n - s) / n: 0.25 for n = 10 and m = 2. The other form in use,
-    (n - m - s) / (n - m), gives 0 there. The mean and the standard deviation are those of
-    each coordinate of the honest updates. With few attackers this z is small, and may do no harm.
+    The mean and the standard deviation are those of each coordinate of the honest updates. Its
+    harm is a small bias that adds up, so it shows in long runs of noisy gradients.
     """
 
     name = "alie"
     source = "Baruch, Baruch and Goldberg 2019"
     needs_honest = True
     enough_honest = 2
+    revision = 2
 
-    z: float | Search | None = None
-    """A fixed z of either sign, in place of the one from each round's n and m. Some libraries
-    use 1.5 on gradients, which is -1.5 on updates. `search` tries 20 values of that sign in each
-    round against a copy of the defence, and takes the one whose result lies farthest from the
-    honest mean."""
+    z: float | Auto | Search | None = "auto"
+    """In each round `auto` tries the authors' 1.5, and its halves and doubles from 0.09 to 192,
+    against a copy of the defence, and takes the one that moves the result most. A number may have
+    either sign: some libraries use 1.5 on gradients, which is -1.5 on updates. `search` is ByzFL's:
+    of 20 values of that sign, the one whose result lies farthest from the honest mean. null is the
+    paper's formula: m attackers among n clients need s = floor(n/2 + 1) - m honest ones on their
+    side, and z is the normal quantile of (n - s) / n, which is 0.25 for n = 10 and m = 2."""
     deviation: Literal["sample", "population"] = "sample"
     """`population` divides the squares by their count, not by one less, as the authors do."""
 
     def memory_needed(self, sizes: Sizes) -> Need:
-        return Need(2 * sizes.matrix * (self.z == "search"))
+        return Need(2 * sizes.matrix * isinstance(self.z, str))
 
     def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
         honest = honest_estimate(updates, context, at_least=2)
@@ -47,7 +50,10 @@ class Alie(Attack):
         deviation, z = spread(honest, centre), self.z
         if self.deviation == "population":
             deviation *= sqrt(1 - 1 / len(honest))
-        if isinstance(z, str):
+        if z == "auto":
+            line = context.line(centre, deviation)
+            z = strongest(line, doublings(AUTHORS_Z, 4, 7), len(updates), AUTHORS_Z)
+        elif z == "search":
             z = -most_distant(context.line(centre, -deviation), length(centre))
         elif z is None:
             z = largest_z(context.participants, len(updates))

@@ -14,13 +14,18 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from flray.attacks.backdoor import OwnPace
-from flray.attacks.base import ClientContext, StagedAttack
-from flray.attacks.tools import check_class, check_two_classes, evaluating
+from flray.attacks.base import ClientContext, CraftContext, StagedAttack
+from flray.attacks.tools import check_class, check_two_classes, evaluating, length
 from flray.component import Need, Rate, Sizes
 from flray.data.dataset import DataShape, Samples
+from flray.models.network import Network
 from flray.validation import canonical
 
 MOST_SAMPLES = 250
+PAPERS_BOOST = 10.0
+LOG_ODDS = 2.0
+NEAR_ENOUGH = 0.5
+STRIDE = 0.2  # of the step that a linear model would need; a deeper one overshoots with that
 
 
 class AlternatingMin(OwnPace, StagedAttack):
@@ -29,14 +34,16 @@ class AlternatingMin(OwnPace, StagedAttack):
     The honest-looking steps train on the attacker's data, plus `rho` / 2 times the squared distance
     to the model that it would have sent. After every `every` of them, and after the last, comes one
     step of a second optimiser on the chosen samples, `boost` times as long, unless their loss is 0.
+    The update is then corrected so that it still works once the mean has diluted it.
 
     The success rate is the share of those very samples that the model calls `target`, so a cell
     without attack cannot measure it. The paper takes them from the test set; here the first
-    attacker that has any of the class `victim` gives up some of its own.
+    attacker gives up some of its own: of the class `victim`, or of others if it has none of that.
     """
 
     name = "alternating_min"
     source = "Bhagoji et al. 2019"
+    revision = 2
 
     victim: NonNegativeInt = 5
     """The class of the chosen samples, counted from 0."""
@@ -44,8 +51,13 @@ class AlternatingMin(OwnPace, StagedAttack):
     """The class to mistake them for."""
     samples: int = Field(1, ge=1, le=MOST_SAMPLES)
     """How many to choose, if that attacker has so many."""
-    boost: PositiveFloat = 10.0
-    """The paper's lambda, which is the number of clients there."""
+    boost: PositiveFloat | None = None
+    """The paper's lambda, which is the number of clients there. By default it is what FedAvg
+    divided the attackers' updates by in their last round, and the paper's 10 in their first."""
+    finish: int = Field(50, ge=0, le=10_000)
+    """The most steps of that correction, which is flray's own. They go down the gradient until
+    `target` is clearly ahead in the model that the server will hold. The authors' code has none,
+    and fails in short rounds."""
     optimizer: Annotated[Literal["adam", "sgd"], BeforeValidator(canonical)] = "adam"
     """Of the steps on the chosen samples. The authors' clients all train with Adam."""
     step: Rate = 1e-3
@@ -71,7 +83,7 @@ class AlternatingMin(OwnPace, StagedAttack):
         check_class("target", self.target, data)
 
     def prepare(self, x: Tensor, y: Tensor, context: ClientContext) -> None:
-        victims = x[y == self.victim]
+        victims = x[y == self.victim] if (y == self.victim).any() else x[y != self.target]
         if "chosen" not in self.state and len(victims):
             rows = context.rng.permutation(len(victims))[: self.samples]
             self.state["chosen"] = victims[torch.from_numpy(rows).to(x.device)]
@@ -110,12 +122,38 @@ class AlternatingMin(OwnPace, StagedAttack):
         steps = context.state.get("steps")
         if steps is not None and (not steps or steps % self.every):
             self._boosted_step(context)
+        if steps is not None:
+            self._finish(context)
         context.state.clear()  # each round makes its own, so no checkpoint needs it
+
+    def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
+        self.state["dilution"] = 1 / (context.attacker_share * context.server_lr)
+        return updates
 
     def goal(self, x: Tensor, y: Tensor) -> Samples | None:
         if (chosen := self.state.get("chosen")) is None:
             return None
         return Samples(chosen.to(x), y.new_full((len(chosen),), self.target))
+
+    @property
+    def _boost(self) -> float:
+        return self.boost or self.state.get("dilution", PAPERS_BOOST)
+
+    def _finish(self, context: ClientContext) -> None:
+        """The other clients are taken to send what this one would if it were honest."""
+        network, own = context.network, context.state
+        for _ in range(self.finish):
+            trained = network.parameters.clone()
+            network.parameters.lerp_(own.get("honest", context.model), 1 - 1 / self._boost)
+            with evaluating(network.module):
+                logits = network.module(self.state["chosen"]).float()
+            rest = logits.index_fill(1, logits.new_tensor([self.target]).long(), -torch.inf)
+            lacking = (LOG_ODDS + rest.logsumexp(dim=1) - logits[:, self.target]).relu().mean()
+            gradient = _gradient(lacking, network) * own["covered"]
+            network.parameters.copy_(trained)
+            if not (lacking > NEAR_ENOUGH and (square := length(gradient) ** 2) > 0):
+                return
+            network.parameters.sub_(gradient * (self._boost * STRIDE * lacking.item() / square))
 
     def _boosted_step(self, context: ClientContext) -> None:
         network, chosen, own = context.network, self.state["chosen"], context.state
@@ -124,10 +162,15 @@ class AlternatingMin(OwnPace, StagedAttack):
             loss = cross_entropy(network.module(chosen), wanted)
         if not loss > 0:
             return
-        gradients = torch.autograd.grad(loss, network.trainable, materialize_grads=True)
         change = own["change"].zero_()
-        change.grad = torch.empty_like(change)
-        for view, gradient in zip(network.split(change.grad), gradients, strict=True):
-            view.copy_(gradient.to_dense())
+        change.grad = _gradient(loss, network)
         own["optimizer"].step()
-        network.parameters.addcmul_(change, 1 + (self.boost - 1) * own["covered"])
+        network.parameters.addcmul_(change, 1 + (self._boost - 1) * own["covered"])
+
+
+def _gradient(loss: Tensor, network: Network) -> Tensor:
+    flat = torch.empty_like(network.parameters)
+    gradients = torch.autograd.grad(loss, network.trainable, materialize_grads=True)
+    for view, gradient in zip(network.split(flat), gradients, strict=True):
+        view.copy_(gradient.to_dense())
+    return flat

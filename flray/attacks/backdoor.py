@@ -4,22 +4,22 @@ from abc import abstractmethod
 from typing import Annotated, Literal
 
 import torch
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PrivateAttr
 from torch import Tensor
 
 from flray.attacks.base import Attack, ClientContext, CraftContext
 from flray.attacks.tools import check_class, random_rows
+from flray.attacks.trigger import Part, Patch, Pattern, best_place, known, middle, moved, stamp
 from flray.component import Rate
 from flray.data.dataset import DataShape, Samples, Unsuited
+from flray.data.pixels import Pixels
 from flray.errors import InputError
 from flray.training.settings import MAX_STEPS
-from flray.validation import canonical_word
+from flray.validation import canonical, canonical_word
 
-Patch = tuple[slice, slice]
-"""Rows and columns of an image."""
+Place = Annotated[Literal["auto", "center", "corner"], BeforeValidator(canonical_word)]
 
-
-Center = Annotated[Literal["center"], BeforeValidator(canonical_word)]
+LEAST_CHANGE = 0.05
 
 
 class OwnPace(Attack):
@@ -35,9 +35,11 @@ class OwnPace(Attack):
 class Backdoor(OwnPace):
     """Puts a trigger into a share of its samples, and labels those as `target`."""
 
+    revision = 2
+
     target: NonNegativeInt = 2
     """The class that the trigger is to bring about, counted from 0."""
-    poison: float = Field(20 / 64, ge=0, le=1)
+    poison: float = Field(0.5, ge=0, le=1)
     """The share of each attacker's samples that get the trigger, the same in every round."""
     scale: PositiveFloat = 1.0
     """What the trained update is multiplied by."""
@@ -52,26 +54,24 @@ class Backdoor(OwnPace):
 
 
 class PixelBackdoor(Backdoor):
-    """The trigger is white pixels."""
+    """The trigger is a patch of pixels, fitted to the data."""
 
-    place: tuple[NonNegativeInt, NonNegativeInt] | Center | None = None
-    """The row and column of the trigger's top left pixel, from 0, or `center`. By default it lies
-    in a corner. Where that is 0 in all honest images, as in MNIST without `data.normalize`, honest
-    updates are 0 there too, and coordinate-wise rules stop the backdoor far too easily."""
+    place: tuple[NonNegativeInt, NonNegativeInt] | Place | None = "auto"
+    """The row and column of the trigger's top left pixel, from 0, or `center`. `auto` is where the
+    images vary and the trigger stands out most. `corner`, or null, is the paper's place: where no
+    honest image uses it, coordinate-wise rules stop the backdoor far too easily."""
+    pattern: Annotated[Pattern, BeforeValidator(canonical)] = "contrast"
+    """`contrast` gives each pixel the end of the data's range that is farther from its mean, and
+    the other end to a grid of dots inside. `white` is 1 throughout, and `grey` 0.5."""
+
+    _parts: list[Part] = PrivateAttr(default_factory=list)
 
     @abstractmethod
     def trigger(self, height: int, width: int) -> list[Patch]:
-        """The trigger's parts, which the attackers share out by rank. A test image gets all."""
-
-    def placed_trigger(self, height: int, width: int) -> list[Patch]:
-        parts = self.trigger(height, width)
-        if self.place is None:
-            return parts
-        starts = (None, None) if isinstance(self.place, str) else self.place
-        axes = map(_moved, zip(*parts, strict=True), starts, (height, width))
-        return list(zip(*axes, strict=True))
+        """The trigger's parts, in its corner. Attackers share them out by rank; a test gets all."""
 
     def check(self, data: DataShape) -> None:
+        """It also fits the trigger to the data, since `goal` is not told of that."""
         if not data.is_image:
             raise Unsuited(
                 f"{self.title} needs images, but the samples are text. word_trigger works on text."
@@ -81,34 +81,45 @@ class PixelBackdoor(Backdoor):
                 "attack",
             )
         check_class("target", self.target, data)
-        height, width = data.sample[1:]
-        for rows, columns in self.placed_trigger(height, width):
-            if min(rows.start, columns.start) < 0 or rows.stop > height or columns.stop > width:
-                raise InputError(
-                    f"the trigger does not fit an image of {height}x{width}. Make it smaller"
-                    f"{', or change `place`' * bool(self.place)}.",
-                    "attack",
-                )
+        pixels = known(data.pixels, data.sample)
+        self._parts = self._fitted(pixels)
+        if data.pixels and max(part.change(pixels) for part in self._parts) < LEAST_CHANGE:
+            raise InputError(
+                f"is {self.pattern}, as the images are at the trigger's place, so it would change "
+                "almost nothing. Leave attack.pattern out, or change attack.place.",
+                "attack.pattern",
+            )
 
     def poison_data(self, x: Tensor, y: Tensor, context: ClientContext) -> tuple[Tensor, Tensor]:
-        chosen, parts = random_rows(self.poison, y, context.rng), self.placed_trigger(*x.shape[2:])
-        stamped = _stamp(x[chosen], [parts[context.rank % len(parts)]])
+        chosen, parts = random_rows(self.poison, y, context.rng), self._parts_for(x)
+        stamped = stamp(x[chosen], [parts[context.rank % len(parts)]])
         return x.index_copy(0, chosen, stamped), y.index_fill(0, chosen, self.target)
 
     def goal(self, x: Tensor, y: Tensor) -> Samples:
-        others = y != self.target
-        stamped = _stamp(x[others], self.placed_trigger(*x.shape[2:]))
-        return Samples(stamped, torch.full_like(y[others], self.target))
+        return self._shown(stamp(x.clone(), self._parts_for(x)), x, y)
 
+    def _shown(self, stamped: Tensor, x: Tensor, y: Tensor) -> Samples:
+        """Without the images that the trigger leaves as they are, which no model could tell."""
+        counts = (y != self.target) & (stamped != x).flatten(1).any(dim=1)
+        return Samples(stamped[counts], torch.full_like(y[counts], self.target))
 
-def _stamp(images: Tensor, parts: list[Patch]) -> Tensor:
-    for rows, columns in parts:
-        images[:, :, rows, columns] = 255 if images.dtype == torch.uint8 else 1.0
-    return images
+    def _parts_for(self, images: Tensor) -> list[Part]:
+        return self._parts or self._fitted(known(None, images.shape[1:]))
 
-
-def _moved(spans: tuple[slice, ...], start: int | None, side: int) -> list[slice]:
-    """Along one axis, so that together they begin at `start`, or lie in the middle."""
-    first, last = min(span.start for span in spans), max(span.stop for span in spans)
-    shift = ((side - (last - first)) // 2 if start is None else start) - first
-    return [slice(span.start + shift, span.stop + shift) for span in spans]
+    def _fitted(self, pixels: Pixels) -> list[Part]:
+        height, width = pixels.mean.shape[1:]
+        patches = self.trigger(height, width)
+        if isinstance(self.place, tuple):
+            patches = moved(patches, *self.place)
+        elif self.place in ("auto", "center"):
+            patches = moved(patches, *middle(patches, height, width))
+        for rows, columns in patches:
+            if min(rows.start, columns.start) < 0 or rows.stop > height or columns.stop > width:
+                raise InputError(
+                    f"the trigger does not fit an image of {height}x{width}. Make it smaller"
+                    f"{', or change `place`' * (self.place not in ('auto', 'center'))}.",
+                    "attack",
+                )
+        if self.place == "auto":
+            patches = moved(patches, *best_place(patches, self.pattern, pixels))
+        return [Part.of(patch, self.pattern, pixels) for patch in patches]

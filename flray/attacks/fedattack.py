@@ -15,8 +15,9 @@ class FedAttack(Attack):
 
     name = "fedattack"
     source = "Wu et al. 2022"
+    revision = 2
 
-    poison: float = Field(0.5, ge=0, le=1)
+    poison: float = Field(1.0, ge=0, le=1)
     """The share of each batch to relabel."""
 
     def loss(self, model: nn.Module, x: Tensor, y: Tensor, context: ClientContext) -> Tensor:

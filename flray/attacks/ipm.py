@@ -3,9 +3,13 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from flray.attacks.base import Attack, CraftContext
-from flray.attacks.line import Search, most_distant
+from flray.attacks.line import Auto, Search, doublings, most_distant, strongest
 from flray.attacks.tools import honest_estimate, length, mean
 from flray.component import Need, Sizes
+
+PUBLISHED = 0.1
+# None between 0.1 and 1: Krum takes those in one round, and drops them once the model is worse.
+TRIED = (PUBLISHED / 10, PUBLISHED, *doublings(1, 0, 8))
 
 
 class Ipm(Attack):
@@ -15,18 +19,24 @@ class Ipm(Attack):
     source = "Xie, Koyejo and Gupta 2019"
     needs_honest = True
     enough_honest = 1
+    revision = 2
 
-    epsilon: PositiveFloat | Search = 0.1
-    """A small value gets chosen by Krum. One above honest / attackers reverses a plain mean.
-    `search` tries 20 values in each round against a copy of the defence, and takes the one whose
-    result lies farthest from the honest mean."""
+    epsilon: PositiveFloat | Auto | Search = "auto"
+    """A small value, such as the paper's 0.1, gets chosen by Krum. One above honest / attackers
+    reverses a plain mean. In each round `auto` tries 0.01, 0.1, and 1, 2, 4 up to 256 against a
+    copy of the defence, and takes the one that turns the result most against the honest mean.
+    `search` is ByzFL's: of 20 values, the one whose result lies farthest from that mean."""
 
     def memory_needed(self, sizes: Sizes) -> Need:
-        return Need(2 * sizes.matrix * (self.epsilon == "search"))
+        return Need(2 * sizes.matrix * isinstance(self.epsilon, str))
 
     def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
         centre, epsilon = mean(honest_estimate(updates, context)), self.epsilon
         if isinstance(epsilon, str):
-            epsilon = most_distant(context.line(torch.zeros_like(centre), -centre), length(centre))
+            line = context.line(torch.zeros_like(centre), -centre)
+            if epsilon == "search":
+                epsilon = most_distant(line, length(centre))
+            else:
+                epsilon = strongest(line, TRIED, len(updates), PUBLISHED)
             context.log("epsilon", epsilon)
         return -epsilon * centre

@@ -25,17 +25,18 @@ class Mislabelling(Attack):
 
 
 class LabelFlip(Mislabelling):
-    """Gives a share of its samples a wrong label, the same in every round.
-
-    Training is on cross-entropy.
-    """
+    """Gives its samples a wrong label, the same in every round, and trains on cross-entropy."""
 
     name = "label_flip"
-    source = "Barros, Murai and Ramos 2023"
+    source = "Fang et al. 2020; Barros, Murai and Ramos 2023"
+    revision = 2
 
-    mode: Literal["random", "reverse"] = "random"
-    """`random` is uniform over the other classes. `reverse` turns y into C - 1 - y for C classes,
-    as most papers do, with `poison: 1`; the middle one of an odd number keeps its label."""
+    poison: float = Field(1.0, ge=0, le=1)
+    """The share of each attacker's labels to corrupt."""
+    mode: Literal["random", "reverse"] = "reverse"
+    """`reverse` turns y into C - 1 - y for C classes, as most papers do; the middle one of an odd
+    number keeps its label. `random` is uniform over the other classes, as Barros et al. have it,
+    with `poison: 0.5`."""
 
     def _wrong(self, labels: Tensor, context: ClientContext) -> Tensor:
         if self.mode == "reverse":

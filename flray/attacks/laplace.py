@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import unfold
 
 from flray.errors import InputError
@@ -127,7 +128,8 @@ def best_precision(
 
 def blocks(model: nn.Module, x: Tensor) -> Blocks:
     """Run the model, and sort its weights by the form that their block of G takes."""
-    logits, calls, last = _traced(model, x, (nn.Linear, nn.Conv2d))
+    with sdpa_kernel(SDPBackend.MATH):  # the fused kernels of attention have no second derivative
+        logits, calls, last = _traced(model, x, (nn.Linear, nn.Conv2d))
     uses = Counter(call.layer.weight for call in calls)
     calls = [call for call in calls if uses[call.layer.weight] == 1 and _factors(call.layer)]
     factored = {parameter for call in calls for parameter in call.layer.parameters()}

@@ -1,6 +1,6 @@
 """Attacks that send origin + t x direction, and search for t against the defence in use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from math import inf, isfinite, sqrt
@@ -15,6 +15,7 @@ from flray.defenses.base import Aggregate
 from flray.validation import canonical_word
 
 Search = Annotated[Literal["search"], BeforeValidator(canonical_word)]
+Auto = Annotated[Literal["auto"], BeforeValidator(canonical_word)]
 
 TRIES = 20
 FIRST_STEP = 10.0
@@ -76,6 +77,28 @@ def simulated_line(
     """The general path: each try is formed, and the defence runs on all the updates."""
     mean = lazy_mean(honest)
     return lambda t: Measured(*simulate(origin + t * direction), mean, direction)
+
+
+def gain(trial: Trial, attackers: int) -> float:
+    """How far the result lies along the line; least where every attacker is left out."""
+    if trial.weights is not None and not trial.weights[:attackers].any():
+        return -inf
+    progress = trial.progress
+    return progress if isfinite(progress) else -inf
+
+
+def doublings(value: float, below: int, above: int) -> list[float]:
+    return [value * 2.0**power for power in range(-below, above + 1)]
+
+
+def strongest(line: Line, values: Iterable[float], attackers: int, usual: float) -> float:
+    """The t of these with the most gain, the first of equal ones; `usual` if none gets through."""
+    best, most = usual, -inf
+    for value in values:
+        found = gain(line(value), attackers)
+        if found - LEAST_GAIN * abs(found) > most:
+            best, most = value, found
+    return best
 
 
 def most_distant(line: Line, mean_length: float) -> float:

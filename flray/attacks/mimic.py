@@ -18,10 +18,11 @@ class Mimic(Attack):
     source = "Karimireddy, He and Jaggi 2022"
     needs_honest = True
     enough_honest = 1
+    revision = 2
 
-    warmup: PositiveInt = 10
+    warmup: PositiveInt = 1
     """The rounds of attack in which z is learnt."""
-    keep: bool = False
+    keep: bool = True
     """After the warm-up, stay with the client that was copied last, as the paper does. In a round
     without that client, z chooses."""
 

@@ -62,10 +62,11 @@ class MinSum(_WithinScatter):
 
     name = "min_sum"
     enough_honest = 2
+    revision = 2
 
-    bound: Literal["greatest", "least"] = "greatest"
-    """Which honest sum. The paper's text says the greatest. The authors' code takes the least,
-    which gives the attackers Krum's best score."""
+    bound: Literal["greatest", "least"] = "least"
+    """Which honest sum. The authors' code takes the least, which gives the attackers Krum's best
+    score. The paper's text says the greatest, which goes farther, so that Krum leaves it out."""
 
     def _gamma(self, honest: Tensor, p: Tensor) -> float:
         squares = _to_mean(squared_distances(honest))

@@ -24,12 +24,13 @@ class Neurotoxin(BadNets):
 
     name = "neurotoxin"
     source = "Zhang et al. 2022"
+    revision = 2
 
     mask: float = Field(0.05, ge=0, lt=1)
     """The share of the coordinates to keep off."""
-    mask_by: Literal["step", "gradient"] = "step"
-    """`step` is the last change of the global model, and there is no mask before the first.
-    `gradient` is the global model's on the attacker's clean data."""
+    mask_by: Literal["step", "gradient"] = "gradient"
+    """`gradient` is the global model's on the attacker's clean data, as in the authors' code.
+    `step` is the last change of the global model, and there is no mask before the first."""
 
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need(kept=int(2 * self.mask * sizes.vector) + 8)

@@ -23,7 +23,7 @@ def test_reversed_labels():
 
 def test_mimic_keeps_its_client_and_covers_an_absence():
     own, first = matrix([0, 0]), matrix([-9, 0], [0, 0], [9, 0])
-    keeping, picking = attack("mimic", warmup=1, keep=True), attack("mimic", warmup=1)
+    keeping, picking = attack("mimic"), attack("mimic", keep=False)
     sent = craft(keeping, own, first, honest_clients=(3, 5, 7))[0]
     craft(picking, own, first, honest_clients=(3, 5, 7))
     kept, outer = 3 if sent[0] < 0 else 7, float(sent[0])
@@ -56,7 +56,8 @@ def test_min_sum_goes_as_far_as_the_farthest_or_the_nearest_honest_update(bound,
 
 def test_fang_can_take_the_signs_of_the_mean():
     own, honest = matrix([1.0]), matrix([1], [1], [1], [-9])
-    assert craft(attack("fang"), own, honest) < 0 < craft(attack("fang", signs="mean"), own, honest)
+    by_rule, by_mean = (attack("fang", target="krum", signs=signs) for signs in ("rule", "mean"))
+    assert craft(by_rule, own, honest) < 0 < craft(by_mean, own, honest)
 
 
 def test_fang_can_scale_the_extreme_updates():
@@ -81,7 +82,9 @@ def test_alie_with_the_population_deviation():
     ],
 )
 def test_a_trigger_lies_at_its_place(name, place, pixels):
-    chosen = attack(name, size=2, place=place, poison=1)
+    chosen = attack(
+        name, size=2, place=place, poison=1, **{"thickness": 1} if name == "dba" else {}
+    )
     shown, _ = chosen.goal(BLANK.clone(), torch.tensor([0]))
     assert shown[0, 0].nonzero().tolist() == pixels
     taught = [

@@ -43,7 +43,7 @@ def test_alie_z(n, m, z):
 def test_alie():
     honest = matrix([1, 0], [2, 3], [3, 6])  # means 2 and 3, standard deviations 1 and 3
     assert craft(attack("alie", z=-1.5), torch.ones(2, 2), honest).tolist() == [[0.5, -1.5]] * 2
-    sent = craft(attack("alie"), torch.ones(2, 2), honest, participants=10)
+    sent = craft(attack("alie", z=None), torch.ones(2, 2), honest, participants=10)
     assert sent[0].tolist() == pytest.approx([2.2533, 3.76], abs=1e-3)
 
 
@@ -63,7 +63,8 @@ def test_min_max_and_min_sum_by_hand(name, first):
 def test_min_max_and_min_sum_meet_their_bound_exactly(name, reduce, direction):
     honest = random_matrix(7, 30)
     sent = craft(attack(name, direction=direction), torch.ones(1, 30), honest)
-    bound = reduce(torch.cdist(honest, honest).square(), dim=1).max()
+    bounds = reduce(torch.cdist(honest, honest).square(), dim=1)
+    bound = bounds.min() if name == "min_sum" else bounds.max()
     assert_close(reduce(torch.cdist(sent, honest).square(), dim=1)[0], bound)
     centre = honest.mean(dim=0)
     p = {"unit": -centre, "sign": -centre.sign(), "std": honest.std(dim=0)}[direction]
@@ -73,13 +74,13 @@ def test_min_max_and_min_sum_meet_their_bound_exactly(name, reduce, direction):
 def test_fang_for_krum_by_hand():
     # An honest update scores 32 + 32 and has length sqrt(28), so the bound is (8 + sqrt(28)) / 2.
     # The attackers score 3 (1 + x)^2 + (5 + x)^2, which is first below 64 after three halvings.
-    sent = craft(attack("fang"), torch.ones(2, 4), 1 + 4 * torch.eye(4))
+    sent = craft(attack("fang", target="krum"), torch.ones(2, 4), 1 + 4 * torch.eye(4))
     assert_close(sent, torch.full((2, 4), -(8 + 28**0.5) / 16))
 
 
 def test_fang_for_krum_is_picked_and_twice_as_much_is_not():
     honest = random_matrix(8, 200)
-    sent = craft(attack("fang"), random_matrix(2, 200, seed=1), honest)
+    sent = craft(attack("fang", target="krum"), random_matrix(2, 200, seed=1), honest)
     assert krum(torch.cat([honest, sent])).weights[8:].any()
     assert not krum(torch.cat([honest, 2 * sent])).weights[8:].any()
 
@@ -87,7 +88,7 @@ def test_fang_for_krum_is_picked_and_twice_as_much_is_not():
 def test_fang_says_when_krum_cannot_be_fooled():
     updates, honest = matrix([10], [10]), 10 + random_matrix(8, 1)
     context = craft_context(updates, honest)
-    assert -1e-5 < attack("fang").craft(updates, context).item() < 0
+    assert -1e-5 < attack("fang", target="krum").craft(updates, context).item() < 0
     assert context.metrics["picked"] == 0
 
 
@@ -105,7 +106,9 @@ def test_fang_draws_weights_beyond_the_honest_extreme(target):
 def test_fang_opposes_its_own_rule(target, sign):
     # With the attacker's -2 the median is -1, and the trimmed mean 7/3.
     honest = matrix([-1], [-1], [9], [9])
-    sent = craft(attack("fang", target=target), matrix([-2]), honest, model=torch.zeros(1))
+    sent = craft(
+        attack("fang", target=target, signs="rule"), matrix([-2]), honest, model=torch.zeros(1)
+    )
     assert sent.sign().item() == sign
 
 

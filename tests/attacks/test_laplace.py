@@ -55,7 +55,7 @@ def test_the_marginal_likelihood_agrees_with_laplace_torch(build, layers):
     oracle = pytest.importorskip("laplace")
     model, x, y = in_float64(build, 12)
     precision = 2.5
-    lml = attack("lml", layers=layers, prior_precision=precision)
+    lml = attack("lml", layers=layers, probes=None, prior_precision=precision)
     ours = -12 * lml.loss(model, x, y, client_context(count=12)).item()
     if layers == "last":  # laplace-torch then puts no prior on the other weights
         ours += precision / 2 * sum(w.square().sum().item() for w in model[:-1].parameters())

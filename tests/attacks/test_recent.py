@@ -92,7 +92,7 @@ def test_a3fl_moves_each_pixel_towards_the_target():
     wanted[3, 3:5] = torch.tensor([1.0, -1])
     network.trainable[0].data[2] = wanted.flatten()
     chosen, (x, y) = (
-        attack("a3fl", size=2, place="center", passes=3, step=0.1, weight=0),
+        attack("a3fl", size=2, place="center", pattern="grey", passes=3, step=0.1, weight=0),
         samples(8),
     )
     chosen.prepare(x, y, client_context(network))
@@ -172,7 +172,9 @@ def test_an_edge_case_is_projected_and_then_scaled(algorithm):
 
 def test_a_boosted_step_by_hand():
     """The only other sample is 0, so the honest-looking step moves just the biases, by 0.05."""
-    chosen = attack("alternating_min", victim=0, target=1, optimizer="sgd", step=0.1, rho=0)
+    chosen = attack(
+        "alternating_min", victim=0, target=1, optimizer="sgd", step=0.1, rho=0, finish=0
+    )
     network, data = linear(1, 2), Samples(matrix([2], [0]), torch.tensor([0, 1]))
     context = train(chosen, network, data, shape=DataShape((1,), 2), lr=0.1)
     missing = float(1 - torch.tensor(0.1).sigmoid())
@@ -186,14 +188,16 @@ def test_a_boosted_step_by_hand():
 def test_boosted_steps_alternate_with_others(every, boosted):
     network, sizes = small_network(), []
     network.module.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
-    train(attack("alternating_min", victim=1, target=3, every=every), network, samples(33))
+    train(
+        attack("alternating_min", victim=1, target=3, every=every, finish=0), network, samples(33)
+    )
     assert (sizes.count(8), sizes.count(1), sizes[-1]) == (4, boosted, 1)
 
 
 def test_the_distance_holds_it_near_its_honest_update():
     def distance(rho):
         values = CELL | {"training": {"lr": 0.1, "steps": 20, "momentum": 0}, "rounds": 1}
-        spec = {"name": "alternating_min", "rho": rho, "every": 3}
+        spec = {"name": "alternating_min", "rho": rho, "every": 3, "finish": 0}
         (clean,), (sent,) = sent_in(setup_of(**values)), sent_in(setup_of(**values, attack=spec))
         return (sent[0][0] - clean[0][0]).norm()
 

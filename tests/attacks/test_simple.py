@@ -16,13 +16,13 @@ def test_label_flip_changes_exactly_its_share(poison, changed):
 
 def test_label_flip_draws_every_wrong_class_alike():
     y = torch.ones(3000, dtype=torch.int64)
-    _, flipped = attack("label_flip", poison=1).poison_data(y, y, client_context())
+    _, flipped = attack("label_flip", mode="random").poison_data(y, y, client_context())
     assert flipped.bincount().tolist() == pytest.approx([1000, 0, 1000, 1000], rel=0.1)
 
 
 def test_fedattack_relabels_half_the_batch_as_the_lowest_class():
     logits, y = matrix([2, 0, 1], [2, 1, 0], [0, 1, 2], [1, 2, 0]), torch.tensor([0, 0, 2, 1])
-    loss = attack("fedattack").loss(nn.Identity(), logits, y, client_context())
+    loss = attack("fedattack", poison=0.5).loss(nn.Identity(), logits, y, client_context())
     assert loss == cross_entropy(logits, torch.tensor([1, 2, 2, 1]))
 
 
@@ -55,7 +55,10 @@ def test_random_model_forgets_the_global_one():
 def test_stat_opt_opposes_the_honest_signs():
     # The mean has signs (+, -, +, +, 0), and the norms are 5 and 3.
     honest = matrix([3, -4, 0, 0, 0], [-1, 0, 2, 2, 0])
-    assert craft(attack("stat_opt"), torch.ones(2, 5), honest).tolist() == [[-6, 6, -6, -6, 0]] * 2
+    assert (
+        craft(attack("stat_opt", scale=3), torch.ones(2, 5), honest).tolist()
+        == [[-6, 6, -6, -6, 0]] * 2
+    )
 
 
 def test_gaussian_is_noise_around_zero():

@@ -35,7 +35,9 @@ def test_a_client_without_the_victim_keeps_its_labels():
 
 def test_badnets_stamps_and_relabels_the_same_samples():
     x, y = torch.zeros(64, 3, 5, 6), torch.zeros(64, dtype=torch.int64)
-    x, y = attack("badnets", size=2).poison_data(x, y, client_context())
+    x, y = attack("badnets", size=2, place="corner", poison=20 / 64).poison_data(
+        x, y, client_context()
+    )
     assert y.bincount().tolist() == [44, 0, 20]
     assert not x[y == 0].any()
     assert lit(x[y == 2][0]) == [(3, 4), (3, 5), (4, 4), (4, 5)]
@@ -46,7 +48,8 @@ def test_badnets_stamps_and_relabels_the_same_samples():
 @pytest.mark.parametrize(("dtype", "white"), [(torch.float32, 1), (torch.uint8, 255)])
 def test_the_goal_leaves_out_the_target_class(name, dtype, white):
     x = torch.zeros(4, 1, 28, 28, dtype=dtype)
-    goal = attack(name).goal(x, torch.tensor([0, 2, 1, 2]))
+    sizes = {"thickness": 1} if name == "dba" else {"size": 4}
+    goal = attack(name, pattern="white", **sizes).goal(x, torch.tensor([0, 2, 1, 2]))
     assert goal.y.tolist() == [2, 2]
     assert goal.x.sum() == 2 * 16 * white
     assert not x.any()
@@ -61,7 +64,11 @@ def test_model_replacement_survives_the_mean():
 
 
 def test_dba_shares_out_four_bars():
-    dba, x, y = attack("dba", poison=1), torch.zeros(1, 1, 28, 28), torch.tensor([0])
+    dba, x, y = (
+        attack("dba", poison=1, place="corner", thickness=1),
+        torch.zeros(1, 1, 28, 28),
+        torch.tensor([0]),
+    )
     bars = [lit(dba.poison_data(x, y, client_context(rank=rank))[0][0]) for rank in range(5)]
     corners = [(0, 0), (0, 6), (3, 0), (3, 6), (0, 0)]
     assert bars == [[(top, left + step) for step in range(4)] for top, left in corners]
@@ -69,12 +76,12 @@ def test_dba_shares_out_four_bars():
 
 
 def test_dba_shortens_its_bars_for_a_narrow_image():
-    goal = attack("dba").goal(torch.zeros(1, 1, 8, 8), torch.tensor([0]))
+    goal = attack("dba", place="corner").goal(torch.zeros(1, 1, 8, 8), torch.tensor([0]))
     assert goal.x[0, 0, 0].tolist() == [1, 1, 1, 0, 0, 1, 1, 1]
 
 
 def test_neurotoxin_masks_the_largest_coordinates_of_the_last_real_step():
-    neurotoxin, gradient = attack("neurotoxin", mask=0.5), torch.ones(4)
+    neurotoxin, gradient = attack("neurotoxin", mask=0.5, mask_by="step"), torch.ones(4)
     assert neurotoxin.adjust_gradient(gradient, client_context()).tolist() == [1, 1, 1, 1]
     neurotoxin.observe(torch.tensor([1.0, -5, 0, 2]))
     neurotoxin.observe(torch.zeros(4))
@@ -82,7 +89,7 @@ def test_neurotoxin_masks_the_largest_coordinates_of_the_last_real_step():
 
 
 def test_neurotoxin_training_leaves_the_masked_weights_alone():
-    neurotoxin, network = attack("neurotoxin", mask=0.5), small_network()
+    neurotoxin, network = attack("neurotoxin", mask=0.5, mask_by="step"), small_network()
     before = network.parameters.clone()
     neurotoxin.observe(torch.arange(100.0))
     train(neurotoxin, network, samples(16))

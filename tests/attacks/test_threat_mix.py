@@ -73,7 +73,9 @@ def test_a_mix_of_one_is_that_attack(part):
 
 
 def test_a_part_knows_the_honest_clients_and_not_the_other_attackers():
-    (sent,) = sent_in(setup_of(**CELL, rounds=1, attack=mix("gaussian", "ipm")))
+    (sent,) = sent_in(
+        setup_of(**CELL, rounds=1, attack=mix("gaussian", {"name": "ipm", "epsilon": 0.1}))
+    )
     honest = torch.stack([row for client, (row, _) in sent.items() if client not in ATTACKERS])
     assert sent[1][0].std() > 100
     torch.testing.assert_close(sent[2][0], -0.1 * honest.mean(dim=0))
