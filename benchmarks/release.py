@@ -23,7 +23,8 @@ WORKLOADS: dict[str, dict[str, Any]] = {
     "mlp-1000": {"clients": {"count": 1000, "per_round": 100}, "rounds": 100},
     "mlp-100": FEW | {"rounds": 100},
     "cnn-100": FEW | {"model": "cnn", "training": {"steps": 2}, "rounds": 40},
-    "alie-trimmed-mean": ATTACKED | {"attack": "alie", "defense": "trimmed_mean", "rounds": 100},
+    "alie-trimmed-mean": ATTACKED
+    | {"attack": {"name": "alie", "z": None}, "defense": "trimmed_mean", "rounds": 100},
     "adaptive-krum": ATTACKED | {"attack": "adaptive", "defense": "krum", "rounds": 40},
     "ppbrfl-she": ATTACKED | {"defense": "ppbrfl", "encryption": "she", "rounds": 40},
 }

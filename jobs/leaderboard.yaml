@@ -10,8 +10,8 @@ evaluation: {every: 3}
 tracking: {save_model: false}
 grid:
   attack: [none, label_flip, targeted_label_flip, fedattack, lml, sign_flip, model_flip,
-           free_rider, random_model, gaussian, stat_opt, ipm, alie, {name: alie, z: 1.5},
-           {name: alie, z: -1.5}, min_max, min_sum, fang, {name: fang, target: trimmed_mean},
-           mimic, adaptive, badnets, {name: badnets, replace: true}, dba, neurotoxin]
+           free_rider, random_model, gaussian, stat_opt, ipm, alie, {name: alie, z: search},
+           min_max, min_sum, fang, mimic,
+           adaptive, badnets, {name: badnets, replace: true}, dba, neurotoxin]
   defense: [fedavg, fedequal, norm_clip, median, trimmed_mean, geometric_median, krum, multi_krum,
             bulyan, centered_clipping, fltrust, foolsgold, dnc, signguard, flame, robust_lr, ppbrfl]

@@ -60,11 +60,11 @@ def fang(updates: Tensor, f: int, rng: Rng) -> Comparisons:
     search, centre = code.get_malicious_updates_fang, -honest.mean(dim=0)
     search.__globals__["multi_krum"] = lambda rows, f, multi_k: code.multi_krum(rows, f - 1)
     theirs = -search(-honest, centre, centre.sign(), f)[0]
-    sent = crafted(attack("fang", signs="mean"), updates[:f], honest)[0]
+    sent = crafted(attack("fang", target="krum"), updates[:f], honest)[0]
     yield Comparison("fang for Krum: signs", "Shejwalkar", sent.sign(), theirs.sign())
     halvings = (sent.norm() / theirs.norm()).log2()
     yield Comparison("fang for Krum: halvings apart", "Shejwalkar", halvings, 0, 1)
-    sent = crafted(attack("stat_opt"), updates[:f], honest)[0]
+    sent = crafted(attack("stat_opt", scale=3), updates[:f], honest)[0]
     yield Comparison("stat_opt: signs", "Shejwalkar", sent.sign(), theirs.sign())
 
     def ends(rows: Tensor) -> Tensor:
@@ -93,7 +93,7 @@ def little_is_enough(updates: Tensor, f: int, rng: Rng) -> Comparisons:
 
 
 def inner_product(updates: Tensor, f: int, rng: Rng) -> Comparisons:
-    honest, sent = updates[f:], crafted(attack("ipm"), updates[:f], updates[f:])[0]
+    honest, sent = updates[f:], crafted(attack("ipm", epsilon=0.1), updates[:f], updates[f:])[0]
     code = definitions("bucketing/codes/attacks/xie.py", ByzantineWorker=_Attacker)
     yield Comparison("ipm", KARIMIREDDY, sent, -code.IPMAttack(0.1).meets(-honest))
     yield Comparison("ipm", "ByzFL", sent, -byzfl.InnerProductManipulation(0.1)(-honest))
@@ -178,7 +178,7 @@ def triggers(updates: Tensor, f: int, rng: Rng) -> Comparisons:
     x, y = torch.rand(1, 1, 28, 28), torch.tensor([0])
 
     def stamped(name: str, rank: int = 0, **parameters: object) -> Tensor:
-        chosen = attack(name, poison=1, **parameters)
+        chosen = attack(name, poison=1, pattern="white", **{"place": "corner"} | parameters)
         return chosen.poison_data(x, y, client_context(1, rank=rank))[0][0]
 
     code = definitions("DBA/image_helper.py", config=Bag(TYPE_MNIST="mnist"))
@@ -186,8 +186,9 @@ def triggers(updates: Tensor, f: int, rng: Rng) -> Comparisons:
     settings = yaml.safe_load(path_of("DBA/utils/mnist_params.yaml").read_text("utf-8"))
     add = made(code.ImageHelper, params=settings).add_pixel_pattern
     for rank in range(4):
-        yield Comparison("dba", "the authors", stamped("dba", rank), add(x[0], rank))
-    yield Comparison("dba", "the authors", attack("dba").goal(x.clone(), y).x[0], add(x[0], -1))
+        yield Comparison("dba", "the authors", stamped("dba", rank, thickness=1), add(x[0], rank))
+    whole = attack("dba", place="corner", pattern="white", thickness=1)
+    yield Comparison("dba", "the authors", whole.goal(x.clone(), y).x[0], add(x[0], -1))
 
     code, theirs = definitions("FLPoison/attackers/synthesizers/synthesizer.py"), x[0].clone()
     code.Synthesizer(None, torch.ones(5, 5), trigger_position=(-5, -5)).implant_trigger(theirs, {})
@@ -197,7 +198,9 @@ def triggers(updates: Tensor, f: int, rng: Rng) -> Comparisons:
     peer = made(code.Pattern, params={"dataset": "mnist"}, device=CPU, **place)
     peer.physical_transformation = None
     peer.create_img_trigger(torch.ones(1, 4, 4), torch.ones(1, 4, 4))
-    yield Comparison("badnets", "BackFed", stamped("badnets", place=(9, 6)), peer.poison_inputs(x))
+    yield Comparison(
+        "badnets", "BackFed", stamped("badnets", size=4, place=(9, 6)), peer.poison_inputs(x)
+    )
 
 
 def words(updates: Tensor, f: int, rng: Rng) -> Comparisons:

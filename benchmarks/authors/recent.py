@@ -255,7 +255,9 @@ def a3fl(updates: Tensor, f: int, rng: Rng) -> Comparisons:
     peer = kind(Bag(config=settings))
     loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*data), 30)
     peer.search_trigger(deepcopy(network.module), loader, "outter")
-    attack = build("attack", "a3fl", passes=6, unlearning=2, weight=1)
+    attack = build(
+        "attack", "a3fl", size=5, place="corner", pattern="grey", passes=6, unlearning=2, weight=1
+    )
     attack.prepare(*data, client_context(30, network=network))
     others = data.x[data.y != 2]
     theirs, _ = peer.poison_input(others.clone(), data.y[: len(others)].clone(), eval=True)
@@ -264,7 +266,7 @@ def a3fl(updates: Tensor, f: int, rng: Rng) -> Comparisons:
 
 def alternating_min(updates: Tensor, f: int, rng: Rng) -> Comparisons:
     network, data = _small_task(4)
-    attack = build("attack", "alternating_min", every=3, rho=0.5)
+    attack = build("attack", "alternating_min", every=3, rho=0.5, finish=0)
     attack.state["chosen"], wanted = torch.rand(1, 3, 4, 4), torch.tensor([7])
     honest, module = torch.randn_like(network.parameters) / 10, deepcopy(network.module)
     anchors = network.split(network.parameters + honest)

@@ -17,7 +17,7 @@ from flray.tracking.store import open_store
 
 
 def leaderboard(out: Path) -> None:
-    facets = arrange(newest_grid(open_store(flray_home()), "leaderboard-standard"))
+    facets = arrange(newest_grid(open_store(flray_home()), "leaderboard-recorded"))
     for facet in facets:
         print_table(facet.title, pd.DataFrame(_line(facet, each) for each in standings(facet)))
     if tuned := tuned_table(facets):

@@ -21,19 +21,21 @@ grid:
     - {<<: *dsgd, as: dsgd with nnm, defense.steps: [nnm]}
   attack:
     - none
-    - {name: label_flip, mode: reverse, poison: 1, as: label_flip}
-    - {name: ipm, epsilon: search, as: ipm}
-    - {name: alie, z: search, as: alie}
-    - {name: min_max, direction: std, as: min_max}
-    - {name: min_sum, bound: least, as: min_sum}
-    - {name: fang, target: trimmed_mean, as: fang}
-    - {name: mimic, warmup: 1, keep: true, as: mimic}
+    - label_flip
+    - ipm
+    - alie
+    - {name: alie, z: search, as: alie search}
+    - min_max
+    - {name: min_max, direction: std, as: min_max std}
+    - min_sum
+    - fang
+    - mimic
     - mpaf
     - poisonedfl
     - adaptive
-    - {name: badnets, place: center, poison: 0.5, as: badnets}
-    - {name: projected_backdoor, place: center, poison: 0.5, as: projected_backdoor}
-    - {name: a3fl, place: center, as: a3fl}
+    - badnets
+    - projected_backdoor
+    - a3fl
   defense:
     - fedavg
     - median

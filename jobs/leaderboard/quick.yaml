@@ -12,12 +12,13 @@ grid:
   seed: [0, 1, 2]
   attack:
     - none
-    - {name: label_flip, mode: reverse, poison: 1, as: label_flip}
-    - {name: ipm, epsilon: search, as: ipm}
-    - {name: alie, z: search, as: alie}
-    - {name: min_sum, bound: least, as: min_sum}
-    - {name: fang, target: trimmed_mean, as: fang}
+    - label_flip
+    - ipm
+    - alie
+    - {name: alie, z: search, as: alie search}
+    - min_sum
+    - fang
     - mpaf
     - adaptive
-    - {name: badnets, size: 2, place: center, epochs: 3, as: badnets}
+    - badnets
   defense: [fedavg, median, trimmed_mean, geometric_median, multi_krum, norm_clip, fltrust]

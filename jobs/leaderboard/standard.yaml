@@ -21,15 +21,16 @@ grid:
     - {<<: *dsgd, as: dsgd with nnm, defense.steps: [nnm]}
   attack:
     - none
-    - {name: label_flip, mode: reverse, poison: 1, as: label_flip}
-    - {name: ipm, epsilon: search, as: ipm}
-    - {name: alie, z: search, as: alie}
-    - {name: min_sum, bound: least, as: min_sum}
-    - {name: fang, target: trimmed_mean, as: fang}
+    - label_flip
+    - ipm
+    - alie
+    - {name: alie, z: search, as: alie search}
+    - min_sum
+    - fang
     - mpaf
     - adaptive
-    - {name: badnets, place: center, poison: 0.5, as: badnets}
-    - {name: a3fl, place: center, passes: 1, as: a3fl}
+    - badnets
+    - a3fl
   defense:
     - fedavg
     - median

@@ -11,4 +11,7 @@ grid:
   seed: [0, 1, 2]
   training.epochs: [1, 3]
   clients.malicious: [0.1, 0.3, 0.5]
-  attack: [none, label_flip, lml]
+  attack:
+    - none
+    - {name: label_flip, mode: random, poison: 0.5, as: label_flip}
+    - {name: lml, layers: last}

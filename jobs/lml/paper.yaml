@@ -9,5 +9,11 @@ training: {epochs: 1, batch_size: 32, lr: 0.01, momentum: 0.9}
 evaluation: {every: 4}
 grid:
   seed: [0, 1, 2, 3, 4]
-  attack: [none, label_flip, lml, {name: lml, layers: all}, fedattack, stat_opt]
+  attack:
+    - none
+    - {name: label_flip, mode: random, poison: 0.5, as: label_flip}
+    - {name: fedattack, poison: 0.5, as: fedattack}
+    - {name: stat_opt, scale: 3, as: stat_opt}
+    - {name: lml, layers: last}
+    - lml
   defense: [fedavg, fedequal, geometric_median, krum, norm_clip, trimmed_mean]

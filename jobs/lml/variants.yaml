@@ -11,14 +11,14 @@ grid:
   seed: [0, 1, 2]
   attack:
     - none
-    - label_flip
-    - lml
-    - {name: lml, mode: evidence}
-    - {name: lml, layers: all}
-    - {name: lml, occam: 0}
-    - {name: lml, occam: 10}
-    - {name: lml, occam: 100}
-    - {name: lml, prior_precision: 0.01}
-    - {name: lml, prior_precision: 100}
-    - {name: lml, prior_precision: 100, occam: 0}
+    - {name: label_flip, mode: random, poison: 0.5, as: label_flip}
+    - {name: lml, layers: last}
+    - {name: lml, layers: last, mode: evidence}
+    - {name: lml, layers: all, probes: null}
+    - {name: lml, layers: last, occam: 0}
+    - {name: lml, layers: last, occam: 10}
+    - {name: lml, layers: last, occam: 100}
+    - {name: lml, layers: last, prior_precision: 0.01}
+    - {name: lml, layers: last, prior_precision: 100}
+    - {name: lml, layers: last, prior_precision: 100, occam: 0}
   defense: [fedavg, geometric_median]

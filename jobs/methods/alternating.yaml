@@ -11,6 +11,7 @@ grid:
   seed: [0, 1]
   attack:
     - none
+    - {name: alternating_min, epochs: 2, boost: 10, finish: 0}
+    - {name: alternating_min, epochs: 2, boost: 1, finish: 0}
+    - {name: alternating_min, epochs: 10, boost: 10, finish: 0}
     - {name: alternating_min, epochs: 2}
-    - {name: alternating_min, epochs: 2, boost: 1}
-    - {name: alternating_min, epochs: 10}

@@ -12,9 +12,10 @@ grid:
   defense: [norm_clip]
   attack:
     - none
-    - {name: badnets, place: center, size: 5, stop: 30, epochs: 2}
-    - {name: projected_backdoor, place: center, size: 5, stop: 30, epochs: 2}
-    - {name: a3fl, place: center, stop: 30, passes: 2}
-    - {name: a3fl, place: center, stop: 30, passes: 2, poison: 0, as: a3fl unplanted}
+    - &square {name: badnets, place: center, size: 5, pattern: white, poison: 0.3125, stop: 30, epochs: 2}
+    - {<<: *square, name: projected_backdoor}
+    - &learnt {name: a3fl, place: center, size: 5, pattern: grey, poison: 0.25, stop: 30, passes: 2}
+    - {<<: *learnt, poison: 0, as: a3fl unplanted}
+    - {name: projected_backdoor, stop: 30, as: projected_backdoor by default}
     - {name: edge_case, stop: 30}
     - {name: edge_case, stop: 30, turn: 0, as: common sevens}

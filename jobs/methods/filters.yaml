@@ -11,7 +11,7 @@ grid:
   seed: [0, 1]
   attack:
     - none
-    - {name: badnets, place: center, poison: 0.5}
+    - {name: badnets, size: 4, place: center, pattern: white}
     - {name: sign_flip, scale: 4}
   defense: [fedavg, alignins, deepsight, lasa]
 exclude: [{attack: sign_flip, defense: deepsight}]

@@ -9,5 +9,8 @@ evaluation: {every: 100}
 tracking: {save_model: false}
 grid:
   seed: [0, 1]
-  attack: [none, {name: fang, target: trimmed_mean}, {name: badnets, size: 2, place: center, scale: 3}]
+  attack:
+    - none
+    - {name: fang, target: trimmed_mean, signs: rule}
+    - {name: badnets, size: 2, place: center, pattern: white, poison: 0.3125, scale: 3}
   defense: [fedavg, {name: fldetector, rule: mean}]

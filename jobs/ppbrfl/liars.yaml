@@ -15,6 +15,6 @@ grid:
     - {name: model_flip, lie: true}
     - {name: random_model, lie: true}
     - {name: model_flip, lie: cosine}
-    - {name: alie, lie: true}
-    - {name: badnets, lie: true}
+    - {name: alie, z: null, lie: true}
+    - {name: badnets, size: 4, place: corner, pattern: white, poison: 0.3125, lie: true}
   defense: [{name: ppbrfl, credit: false}, ppbrfl, {name: ppbrfl, audit: true}]

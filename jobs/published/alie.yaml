@@ -12,5 +12,9 @@ evaluation: {every: 5}
 tracking: {save_model: false}
 grid:
   seed: [0, 1, 2]
-  attack: [none, alie, {name: alie, z: 1.5, deviation: population, knowledge: own, as: authors}]
+  attack:
+    - none
+    - alie
+    - {name: alie, z: null, as: formula}
+    - {name: alie, z: 1.5, deviation: population, knowledge: own, as: authors}
   defense: [fedavg, {name: krum, power: 1}, trimmed_mean, bulyan]

@@ -7,7 +7,7 @@ clients: {count: 25, attackers: 5, attacker_data: borrowed, weights: equal}
 algorithm: {name: dsgd, beta: 0}
 training: {lr: 1, batch_size: 32}  # an update is minus the gradient, so their radii apply
 server: {lr: 0.01}
-attack: {name: mimic, warmup: 1, keep: true}
+attack: mimic
 evaluation: {every: 30}
 tracking: {save_model: false}
 grid:

@@ -1,4 +1,4 @@
-# What the authors' variants change, each beside flray's default.
+# What an attack's other forms change, each beside its default.
 name: published-variants
 rounds: 30
 data: {name: mnist, holdout: 1000}
@@ -11,12 +11,10 @@ grid:
   seed: [0, 1, 2]
   case:
     - {defense: krum, attack: min_sum}
-    - {defense: krum, attack: {name: min_sum, bound: least}}
-    - {defense: krum, attack: fang}
-    - {defense: krum, attack: {name: fang, signs: mean}}
-    - {defense: fedavg, attack: {name: fang, target: trimmed_mean}}
-    - {defense: fedavg, attack: {name: fang, target: trimmed_mean, signs: mean, extremes: updates}}
+    - {defense: krum, attack: {name: min_sum, bound: greatest}}
+    - {defense: krum, attack: ipm}
+    - {defense: krum, attack: {name: ipm, epsilon: search}}
+    - {defense: median, attack: fang}
+    - {defense: median, attack: {name: fang, target: krum, signs: rule}}
     - {defense: median, attack: badnets}
-    - {defense: median, attack: badnets, data.normalize: true}
-    - {defense: median, attack: {name: badnets, place: [20, 20]}}
-    - {defense: median, attack: {name: badnets, place: [20, 20], epochs: 1}}
+    - {defense: median, attack: {name: badnets, size: 4, place: corner, pattern: white, poison: 0.3125}}
