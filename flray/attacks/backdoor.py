@@ -27,7 +27,7 @@ class OwnPace(Attack):
 
     epochs: Annotated[int, Field(ge=1, le=MAX_STEPS)] | None = None
     """Passes over an attacker's data in a round; by default as `training` says. The papers'
-    attackers train 3 to 10 times as long as honest clients."""
+    attackers train 3 to 10 times as long, which helps a faint trigger but lengthens the update."""
     lr: Rate | None = None
     """An attacker's rate, which no schedule changes; by default the honest clients'."""
 

@@ -9,17 +9,19 @@ alie:
 badnets:
   against: FLPoison and BackFed.
   agreement: The same pixels.
-  authors: The paper is not federated. Federated papers set `epochs` and `lr`, and `data.normalize`.
+  authors: "The paper is not federated. These two have `pattern: white`, a `size` and a `place`."
 dba:
   against: The authors' code.
   agreement: The same pixels.
-  authors: "`epochs: 10, lr: 0.05`, beside honest clients' one epoch at 0.1."
+  authors: >-
+    `place: corner, pattern: white, thickness: 1, poison: 0.3125, epochs: 10, lr: 0.05`, beside
+    honest clients' one epoch at 0.1.
 fang:
   against: Shejwalkar and Houmansadr's code for Krum; Blades and SAFEFL for the trimmed mean.
   agreement: >-
     For Krum the same signs, and lambda within a factor of 1.6, since they halve it from another
     bound. For the trimmed mean the same range of each coordinate, to 1e-3 over 3,000 draws.
-  authors: "As all three run it: `signs: mean, extremes: updates`."
+  authors: "As all three run it: a fixed `target`, and `extremes: updates`, which goes less far."
 fedattack:
   against: Nothing. The authors' code ranks a recommender's items, and has no form for classifiers.
 free_rider:
@@ -31,32 +33,31 @@ gaussian:
 ipm:
   against: ByzFL, also for the search, and Karimireddy et al.'s code.
   agreement: 2e-7; the search gives the same result.
+  authors: "`epsilon: 0.1`; ByzFL's benchmark has `epsilon: search`."
 label_flip:
   against: FLPoison and SAFEFL.
   agreement: The same labels.
-  authors: "The defaults are Barros et al.'s. Most papers use `mode: reverse, poison: 1`."
+  authors: "The defaults are those of both. Barros et al. have `mode: random, poison: 0.5`."
 lml:
   against: laplace-torch, for the marginal likelihood. We found no code by the authors.
   agreement: In the tests, with the gradient checked numerically.
 mimic:
   against: The authors' code, over 7 rounds.
   agreement: The same client in every round.
-  authors: "`warmup: 1, keep: true`"
 min_max:
   against: The authors' code, in all three directions.
   agreement: 1e-4, the precision of their search.
 min_sum:
   against: The authors' code, in all three directions.
   agreement: 1e-4, the precision of their search.
-  authors: "`bound: least`"
 model_flip: &zhou
   against: Nothing but cases worked by hand. We found no code for this paper.
 neurotoxin:
   against: The authors' code.
   agreement: The same mask.
   authors: >-
-    `mask_by: gradient`, with `epochs` and `lr`. Their clean data is 30 other clients'; here it is
-    the attacker's own.
+    They also set `epochs` and `lr`. Their clean data is 30 other clients'; here it is the
+    attacker's own.
 random_model: *zhou
 sign_flip:
   against: FLPoison and SignGuard's code.
@@ -136,14 +137,16 @@ a3fl:
     The authors' search, with two edits. Their cosine is of two models' leftover gradients, and
     flray's is the paper's, of the models. Their unlearning also leaves its gradients on the trigger.
   agreement: The same pixels.
-  authors: "`passes: 200, unlearning: 5, epochs: 2`. Their step of 0.01 is on standardised pixels: `step: 0.002`."
+  authors: >-
+    `size: 5, place: corner, pattern: grey, poison: 0.25, passes: 200, unlearning: 5, epochs: 2`.
+    Their step of 0.01 is on standardised pixels: `step: 0.002`.
 alignins:
   against: The authors' code.
   agreement: 2e-7. Where a measure is equal for all, theirs divides by zero and keeps nobody; flray keeps all.
 alternating_min:
   against: The authors' loop, with torch in place of TensorFlow 1, and the distance to its own honest update.
   agreement: 8e-7.
-  authors: "`epochs: 10`, as one of 10 clients that train for 5 epochs with Adam at 0.001 in batches of 100."
+  authors: "`epochs: 10, finish: 0`, as one of 10 clients that train for 5 epochs with Adam at 0.001 in batches of 100."
 arc:
   against: ByzFL, which is the authors'.
   agreement: 6e-8.
@@ -177,7 +180,9 @@ mix:
 mpaf:
   against: The baseline in PoisonedFL's code, which shares an author. We found no other code by them.
   agreement: Exact.
-  authors: "That code's base is the first model: `base: first`."
+  authors: >-
+    That code's base is the first model: `base: first`, which does no harm to a model that is
+    already trained.
 poisonedfl:
   against: The authors' code, with NumPy in place of MXNet.
   agreement: 5e-8 over 102 rounds, with one test failed and one passed.

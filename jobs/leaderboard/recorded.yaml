@@ -31,10 +31,10 @@ grid:
     - {name: badnets, size: 4, place: center, pattern: white, as: badnets}
     - {name: a3fl, size: 5, place: center, pattern: grey, poison: 0.25, passes: 1, as: a3fl}
   defense:
-    - fedavg
+    - {name: fedavg, trust_counts: true, as: fedavg}
     - median
     - trimmed_mean
-    - geometric_median
+    - {name: geometric_median, trust_counts: true, as: geometric_median}
     - krum
     - multi_krum
     - {name: norm_clip, bound: {tune: [0.01, 10]}, as: norm_clip}
@@ -46,7 +46,7 @@ grid:
     - signguard
     - flame
     - {name: fldetector, start: 15, window: 5, as: fldetector}
-    - alignins
+    - {name: alignins, trust_counts: true, as: alignins}
     - lasa
     - ppbrfl
 exclude:  # one would lose its own step, and the other takes none

@@ -16,4 +16,10 @@ grid:
     - {name: stat_opt, scale: 3, as: stat_opt}
     - {name: lml, layers: last}
     - lml
-  defense: [fedavg, fedequal, geometric_median, krum, norm_clip, trimmed_mean]
+  defense:
+    - fedavg
+    - fedequal
+    - {name: geometric_median, trust_counts: true, as: geometric_median}
+    - krum
+    - norm_clip
+    - trimmed_mean

@@ -21,4 +21,4 @@ grid:
     - {name: lml, layers: last, prior_precision: 0.01}
     - {name: lml, layers: last, prior_precision: 100}
     - {name: lml, layers: last, prior_precision: 100, occam: 0}
-  defense: [fedavg, geometric_median]
+  defense: [fedavg, {name: geometric_median, trust_counts: true, as: geometric_median}]

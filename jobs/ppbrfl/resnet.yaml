@@ -4,6 +4,7 @@ rounds: 10
 data: mnist
 model: resnet18
 clients: {count: 30}
+server: {buffers: weighted}
 training: {steps: 25}
 encryption: {name: she, selected_only: true}
 tracking: {save_model: false}

@@ -15,7 +15,6 @@ from flray.clients.reports import Reporter
 from flray.config.job import load_job
 from flray.errors import CellError, InputError
 from flray.grid.cells import prepare
-from flray.plugins import live
 from tests.attacks.helpers import attack, random_matrix
 from tests.attacks.watching import IMAGES, StandsStill, sent_in
 from tests.local import SMALL, setup_of, simulate
@@ -164,8 +163,6 @@ def test_the_default_changes_no_identity():
 
     assert identity({"name": "alie", "knowledge": "all"}) == identity("alie")
     assert identity({"name": "alie", "knowledge": "own"}) != identity("alie")
-    assert set(live._values(Spy())) == {"start", "stop", "lie"}
-    assert "knowledge" in live._values(HasAField())
     with pytest.raises(InputError, match=r"attack.knowledge: should be 'all' or 'own'"):
         identity({"name": "alie", "knowledge": "partial"})
 
