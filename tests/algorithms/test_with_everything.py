@@ -101,7 +101,7 @@ def test_an_attack_crafts_from_what_the_honest_clients_send():
 
 def test_an_attacks_hook_on_the_gradient_comes_after_the_algorithms():
     values = {"algorithm": "scaffold", "clients": {"count": 2, "malicious": 1.0}, "rounds": 1}
-    attack = {"name": "neurotoxin", "mask": 0.5, "size": 2}
+    attack = {"name": "neurotoxin", "mask": 0.5, "mask_by": "step", "size": 2}
     first, second = (simulate(**values | {"rounds": n}, attack=attack) for n in (1, 2))
     masked = first.simulation.state.attack["masked"]
     np.testing.assert_array_equal(second.model[masked], first.model[masked])
