@@ -16,6 +16,7 @@ EARLIER = "1"
 ANY = "*"
 
 _TABLE = {"group": "none", "keep": ["*"], "tokenizer": "simple"}
+_SQUARE = {"pattern": "white", "place": None}
 _BY_SAMPLES = {"trust_counts": True}
 # By section, and then by the component's name.
 AS_IT_WAS: dict[str, dict[str, dict[str, Any]]] = {
@@ -29,7 +30,19 @@ AS_IT_WAS: dict[str, dict[str, dict[str, Any]]] = {
     "server": {ANY: {"buffers": "weighted"}},
     "defense": dict.fromkeys(("fedavg", "geometric_median", "robust_lr", "alignins"), _BY_SAMPLES),
     "privacy": dict.fromkeys(("central", "local"), {"seed": 0, "accountant": "rdp"}),
-    "attack": {},
+    "attack": {
+        "badnets": _SQUARE,
+        "projected_backdoor": _SQUARE,
+        "neurotoxin": _SQUARE | {"mask_by": "step"},
+        "dba": _SQUARE | {"thickness": 1},
+        "a3fl": _SQUARE | {"pattern": "grey"},
+        "alternating_min": {"finish": 0},
+        "min_sum": {"bound": "greatest"},
+        "fang": {"signs": "rule"},
+        "mimic": {"warmup": 10, "keep": False},
+        "label_flip": {"mode": "random"},
+        "lml": {"probes": None},
+    },
 }
 
 

@@ -14,7 +14,7 @@ grid:
     - {as: a sum of 20, encryption: she}
     - {as: buckets of 2, encryption: she, defense: {name: median, steps: [bucketing]}}
     - {as: Krum under two servers, encryption: two_server, defense: krum}
-    - {as: local noise 0.01, privacy: {name: local, clip: 0.3, noise: 0.01}}
-    - {as: local noise 0.1, privacy: {name: local, clip: 0.3, noise: 0.1}}
-    - {as: local epsilon 8, privacy: {name: local, clip: 0.3, epsilon: 8}}
+    - {as: local noise 0.01, privacy: {name: local, clip: 0.3, noise: 0.01, seed: 0}}
+    - {as: local noise 0.1, privacy: {name: local, clip: 0.3, noise: 0.1, seed: 0}}
+    - {as: local epsilon 8, privacy: {name: local, clip: 0.3, epsilon: 8, seed: 0}}
     - {as: plaintext with the cnn, model: cnn}

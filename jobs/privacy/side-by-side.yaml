@@ -16,12 +16,12 @@ grid:
     - {as: SHE buckets, encryption: she, defense: {name: median, steps: [bucketing]}}
     - {as: two servers Multi-Krum, encryption: two_server, defense: {name: multi_krum, f: 5}}
     - {as: two servers PPBRFL, encryption: two_server, defense: ppbrfl}
-    - {as: central DP, privacy: {name: central, clip: 0.3, epsilon: 8}}
-    - {as: local DP, privacy: {name: local, clip: 0.3, epsilon: 8}}
+    - {as: central DP, privacy: {name: central, clip: 0.3, epsilon: 8, seed: 0}}
+    - {as: local DP, privacy: {name: local, clip: 0.3, epsilon: 8, seed: 0}}
   attack:
     - none
     - {name: model_flip, lie: true}
     - {name: stat_opt, lie: true}
     - {name: alie, z: 1.5, lie: true}
-    - {name: label_flip, poison: 1, lie: true}
-    - {name: badnets, scale: 3, place: center, lie: true}
+    - {name: label_flip, lie: true}
+    - {name: badnets, scale: 3, lie: true}
