@@ -1,6 +1,7 @@
 """Finds the rows whose inputs are equal, and tells copies of one sample from honest repeats."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ TOO_FEW_TO_SPLIT, FEW_ROWS = 15, 30
 MANY_TIMES = 10
 NEARLY_ALL = 0.8
 BYTES_AT_ONCE = 1 << 19
+ROUNDED = 1e4  # larger numbers, such as times, may differ only in digits that float32 lacks
 
 
 def copies_among(
@@ -66,7 +68,15 @@ def _are_repeats(
     are_few = 1 / (shares @ shares) < max(FEW_ROWS, 2 * classes) - 0.5
     come_often = counts.mean() >= MANY_TIMES
     # The rows of a single column always cover its values.
-    return bool((covered >= NEARLY_ALL and varying > 1) or (come_often and (are_few or covered)))
+    if (covered >= NEARLY_ALL and varying > 1) or (come_often and covered):
+        return True
+    return bool(come_often and are_few) and not _are_measured(columns, distinct)
+
+
+def _are_measured(columns: Sequence[np.ndarray], distinct: np.ndarray) -> bool:
+    """Three columns that each tell nearly all rows apart do not repeat together by chance."""
+    counts = (len(np.unique(values)) for values in _each_column(columns, distinct))
+    return len([*islice((n for n in counts if n >= NEARLY_ALL * len(distinct)), 3)]) == 3
 
 
 def _coverage(columns: Sequence[np.ndarray], distinct: np.ndarray) -> tuple[float, int]:
@@ -95,6 +105,8 @@ def row_hashes(x: np.ndarray) -> np.ndarray:
     step = BYTES_AT_ONCE // (width + 8) + 1
     for start in range(0, len(x), step):
         block = x[start : start + step]
+        if block.dtype == np.float64:  # a copy may have been saved as float32, as a model gets it
+            block = np.where(abs(block) < ROUNDED, block.clip(-ROUNDED, ROUNDED).astype("f"), block)
         if block.dtype.kind == "f":  # one spelling of zero, and one of NaN
             block = np.where(np.isnan(block), np.nan, block + 0)
         words = np.zeros((len(block), len(places)), np.uint64)

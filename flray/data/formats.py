@@ -57,13 +57,12 @@ def _unpacked(path: Path) -> bytes:
 def _as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
     from charset_normalizer import from_bytes
 
+    is_detected = not encoding
     if not encoding:
         # Among all encodings, the library takes Spanish for Czech. With one byte to judge style
         # by, it asks only which of these decodes, so that UTF-8 full of symbols stays UTF-8.
         found = from_bytes(content, steps=1, chunk_size=1, threshold=100, cp_isolation=ENCODINGS)
         encoding = found[0].encoding if found else "utf-8"
-        if encoding == "cp1252":
-            log.warning("%s is read as Windows-1252. If it is not, set data.encoding.", name)
     try:
         text = content.decode(encoding)
         if "\0" in text:
@@ -73,6 +72,8 @@ def _as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
             f"{name} is not {encoding} text ({error}). Save it as xlsx or as CSV in UTF-8, or set "
             "data.encoding, as to cp1251 or utf-16-le."
         ) from None
+    if is_detected and encoding == "cp1252":
+        log.warning("%s is read as Windows-1252. If it is not, set data.encoding.", name)
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text.removeprefix("\ufeff").encode()

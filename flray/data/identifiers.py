@@ -1,12 +1,14 @@
 """Finds the columns that would give a score away: ids of rows or of people, and the target."""
 
 import re
+from collections.abc import Mapping
 
 import numpy as np
 
 from flray.data.cells import ABSENT, Words, category_of
 from flray.data.features import MOST_CATEGORIES
-from flray.data.names import words_of_name
+from flray.data.names import AMOUNT_NAME, words_of_name
+from flray.data.quantities import number_in
 
 LEAST_ROWS = 20  # among fewer, a column may look like any of these by chance
 TRIED_FIRST = 2000
@@ -18,24 +20,33 @@ PERSON = (
     "customer|cust|client|member|subscriber|employee|emp|worker|student|pupil|learner|child|donor|"
     "speaker|author|writer|reviewer|annotator|driver|player|athlete|borrower|applicant|visitor|"
     "buyer|owner|household|hh|family|account|acct|card|device|machine|sensor|meter|vehicle|engine|"
-    "animal|mouse|rat|cow|case|session|paciente|cliente|usuario|kunden?|utilisateur"
+    "animal|mouse|rat|cow|case|session|paciente|cliente|usuario|kunden?|utilisateur|"
+    "beneficiary|rater|proband|teilnehmer|paziente|пациент|患者|用户|客户|환자"
 )
 KEY = "id|ids|uid|uuid|guid|identifier|key|no|nr|nbr|num|number|code|ref|hash|idx|index|#"
 PERSONS_ID = re.compile(
     rf"(.* )?({PERSON})s? ?({KEY}|name)( \d+| hash)?|(id|no|nr|cod) ?({PERSON})"
-    r"|(.* )?(mrn|ssn|imei|usubjid|pid|e ?mail( address)?|mac address)"
+    r"|(.* )?(mrn|ssn|imei|usubjid|pid|e ?mail( address)?|(mac|ip) address)"
+    rf"|(nhs|medical record|social security|phone) ({KEY})"
 )
 ANY_ID = re.compile(r"(.* )?(id|uid|uuid|guid|identifier)|id .*")
 ROW_NUMBER = re.compile(
     r"unnamed \d+|level 0|index|idx|(row|record|line|serial|s|sr|sl) ?(id|no|num|number|names?)|row"
 )
-KEYED = re.compile(rf"(.* )?({KEY})|({KEY}) \d+")
+KEYED = re.compile(rf"(.* )?({KEY})|({KEY}) \d+|order|invoice|transaction|seqn?")
+LOOSELY_KEYED = re.compile(rf"{KEYED.pattern}|.*id|(.* )?name( .*)?|phone")
+CODE = re.compile(r"[^\W\d_]+[-_ ]?\d{2,}|(?=.*[a-f])(?=.*\d)[\da-f-]{8,}", re.IGNORECASE)
+MEASURE = re.compile(
+    f"{AMOUNT_NAME.pattern}|day|week|month|hour|minute|seconds?|temp|dose|depth|distance|length|"
+    "width|size|area|mass|volume|speed|pressure|frequency|wavelength|altitude|mileage|balance"
+)
 KIND = re.compile(
     r"\b(type|category|class|kind|status|source|group|level|product|item|sku|model|brand|store|shop|"
     r"zip|postal|post|area|region|city|county|state|country|district|location|zone|site|department|"
     r"dept|channel|campaign|plan|language|genre|currency|day|week|month|year|time|diagnosis)\b"
 )
 ALSO_A_KIND = re.compile("subject|device|family|machine|sensor|engine|vehicle|animal|card|case")
+ALSO_A_MEASURE = re.compile("pt|people|family|child|account|card|sensor|meter|engine|case")
 
 
 def _plain(name: str) -> str:
@@ -56,10 +67,55 @@ def names_people(name: str, column: Words) -> bool:
         return count > 2
     if ANY_ID.fullmatch(plain):  # of what is unknown, so only many small groups count
         return count >= max(LEAST_ROWS, len(column.codes) / 50)
-    if any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", value) for value in column.names):
+    if count < 10 or _has_fractions(column):
         return False
+    if ALSO_A_MEASURE.fullmatch(plain) and not np.isnan(number_in(column.names[0], ".")):
+        adjoining = np.count_nonzero(np.diff(column.codes) == 0)  # as the rows of an id do
+        return bool(adjoining > (len(column.codes) - count) / 2)
     are_numbered = all(re.search(r"\d", value) for value in column.names)
-    return count >= 10 and (are_numbered or not ALSO_A_KIND.fullmatch(plain))
+    return are_numbered or not ALSO_A_KIND.fullmatch(plain)
+
+
+def may_be_a_key(name: str, first_cell: str) -> bool:
+    """Of anything, such as `policy_number`, or a column of codes such as `P017`."""
+    plain = _plain(name)
+    is_keyed = LOOSELY_KEYED.fullmatch(plain) or ALSO_A_MEASURE.fullmatch(plain)
+    is_other = KIND.search(plain) or _is_a_measure(plain)
+    return bool(is_keyed or CODE.fullmatch(first_cell)) and not is_other
+
+
+def acts_as_people(column: Words, labels: np.ndarray) -> bool:
+    """For a column that `may_be_a_key`: it has many small groups, which each keep to a label.
+
+    A measurement that decides the label does so too, but then neighbouring values agree as well.
+    """
+    is_named = column.codes[: len(labels)] != ABSENT
+    people, labels = column.codes[: len(labels)][is_named], labels[is_named]
+    count = len(np.unique(people))
+    if not max(LEAST_ROWS, len(people) / 50) <= count <= len(people) - LEAST_ROWS:
+        return False
+    if _has_fractions(column) or _agreement(people, labels) < NEARLY_ALL:
+        return False
+    if not all(map(str.isdecimal, column.names)):
+        return True
+    of_each = labels[np.argsort(np.array(column.names, float)[people], kind="stable")]
+    return bool(np.count_nonzero(np.diff(of_each)) > max(len(np.unique(labels)), count / 10))
+
+
+def _has_fractions(column: Words) -> bool:
+    return any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", value) for value in column.names)
+
+
+def _is_a_measure(plain: str) -> bool:
+    return any(map(MEASURE.fullmatch, plain.split()))
+
+
+def _agreement(people: np.ndarray, labels: np.ndarray) -> float:
+    """How often two rows of a person have one label, from 0 for chance to 1 for always."""
+    order = np.argsort(people, kind="stable")
+    share = (np.diff(labels[order]) == 0)[np.diff(people[order]) == 0].mean()
+    chance = np.square(np.bincount(labels) / len(labels)).sum()
+    return float((share - chance) / (1 - chance)) if chance < 1 else 0.0
 
 
 def leaks(
@@ -90,23 +146,22 @@ def leaks(
     if in_parts < (1 - LEAST_REPEATS) * samples:
         return True
     # No part repeats an id, so each may count its own rows. Then their labels agree only by chance.
-    order = np.lexsort((parts, people))
-    agreement = (np.diff(labels[order]) == 0)[np.diff(people[order]) == 0].mean()
-    chance = np.square(np.bincount(labels) / len(labels)).sum()
-    return bool(agreement > chance + (1 - chance) / 3)
+    return _agreement(people, labels) > 1 / 3
 
 
 def is_row_id(name: str, column: np.ndarray | Words, has_unit: bool) -> bool:
     """A counter or a key. Where rows are sorted by class, it gives the class away."""
     plain = _plain(name)
-    is_counter = ROW_NUMBER.fullmatch(plain) or may_name_people(name)
+    is_person = may_name_people(name) and not ALSO_A_MEASURE.fullmatch(plain)
+    is_counter = ROW_NUMBER.fullmatch(plain) or is_person
     is_named = bool(is_counter or KEYED.fullmatch(plain))
     if isinstance(column, Words):
         # A great many sentences are refused later, with a pointer to data.text.
         count, filled = len(column.names), np.count_nonzero(column.codes != ABSENT)
         is_prose = count > MOST_CATEGORIES and all(" " in value for value in column.names[:100])
         return count >= max(LEAST_ROWS, NEARLY_ALL * filled) and (is_named or not is_prose)
-    if (has_unit and not is_named) or (np.nan_to_num(column[:TRIED_FIRST]) % 1).any():
+    is_measured = (has_unit and not is_named) or (_is_a_measure(plain) and not is_counter)
+    if is_measured or (np.nan_to_num(column[:TRIED_FIRST]) % 1).any():
         return False
     if len(values := column[~np.isnan(column)]) < LEAST_ROWS:
         return False
@@ -121,16 +176,32 @@ def is_row_id(name: str, column: np.ndarray | Words, has_unit: bool) -> bool:
     return count == len(values) and bool(span < 2 * count or is_ordered)
 
 
+def copies_of_target(columns: Mapping[str, np.ndarray | Words], labels: np.ndarray) -> set[str]:
+    """Those that equal it, alone or as its one-hot code. One mark of one class may be honest."""
+    found = {name for name, column in columns.items() if equals_target(column, labels)}
+    marked: dict[str, int] = {}
+    for name, column in columns.items() if labels.max() > 1 else ():
+        values = column.codes if isinstance(column, Words) else column
+        if len(np.unique(values[:TRIED_FIRST])) <= 2:
+            for label in {labels[0], labels[(values == values[0]).argmin()]}:
+                marked |= (
+                    {name: label} if equals_target(column, (labels == label).astype(int)) else {}
+                )
+    return found | (marked.keys() if len({*marked.values()}) >= labels.max() else set())
+
+
 def equals_target(column: np.ndarray | Words, labels: np.ndarray) -> bool:
-    """Each class has one value, and no two have the same. A few cells may be empty."""
+    """Each class has one value, and no two have the same. Cells may be empty."""
     first = (column.codes if isinstance(column, Words) else column)[:TRIED_FIRST]
     if len(labels) < LEAST_ROWS or len(np.unique(first)) > MOST_SPELLINGS * (labels.max() + 1):
         return False
     values = column.respelt(category_of).codes if isinstance(column, Words) else column
     values = np.nan_to_num(values, nan=np.inf)
     is_present = values != (ABSENT if isinstance(column, Words) else np.inf)
+    # Where few values are shown, some class may show one just by chance.
+    least = min(LEAST_ROWS * (labels.max() + 1), len(labels) / 2)
     return _mirrors(values, labels) or (
-        0.5 < is_present.mean() < 1 and _mirrors(values[is_present], labels[is_present])
+        least < is_present.sum() < len(labels) and _mirrors(values[is_present], labels[is_present])
     )
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from flray.data.arrays import MAX_CLASSES
 from flray.data.cells import Words, category_of, marks_of_missing
-from flray.data.names import words_of_name
-from flray.data.quantities import number_in
+from flray.data.names import AMOUNT_NAME, words_of_name
+from flray.data.quantities import MOST_UNITS, number_in, unit_in
 from flray.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -21,10 +21,7 @@ CLASS_SHARE = 0.1
 ONLY_CLASSES = " The labels look like amounts, and the only `task` is classification."
 MOST_GRADES = 10
 THIN = 5  # rows; hardly any class of a real data set has fewer
-AMOUNT_NAME = re.compile(
-    "age|amount|cost|count|days|duration|height|hours|income|minutes|percent|points|price|quantity|"
-    "revenue|salary|sales|score|temperature|total|wage|weight|years?"
-)
+CLASS_NAME = re.compile("category|class|cluster|code|id|label|species|topic|type")
 
 
 def labelled(cells: Words, own: Sequence[str], is_literal: bool, where: str) -> Words:
@@ -98,15 +95,17 @@ def sign_of_amounts(names: Sequence[str], counts: np.ndarray, target: str = "") 
     numbers = np.array([number_in(name, ".") for name in names])
     numbers = np.where(np.isnan(numbers), [number_in(name, ",") for name in names], numbers)
     is_number = np.isfinite(numbers)
-    if counts[is_number].sum() < 0.9 * counts.sum():
-        return None
+    if counts[is_number].sum() < 0.9 * counts.sum() or len({*map(unit_in, names)}) > MOST_UNITS:
+        return None  # as in `1.1 Cats` and `1.2 Dogs`
     if (is_fraction := is_number & (np.nan_to_num(numbers) % 1 != 0)).any():
         return f"fractions, such as {names[is_fraction.argmax()]}"
     values, places = np.unique(numbers[is_number], return_inverse=True)
     if len(values) <= MOST_GRADES:
         return None
-    is_named = any(map(AMOUNT_NAME.fullmatch, words_of_name(target)[-1:]))
-    if is_named or not _are_codes(values, np.bincount(places, counts[is_number])):
+    word, counts = "".join(words_of_name(target)[-1:]), np.bincount(places, counts[is_number])
+    if CLASS_NAME.fullmatch(word) and np.median(counts) >= THIN and len(values) > np.ptp(values):
+        return None
+    if AMOUNT_NAME.fullmatch(word) or not _are_codes(values, counts):
         return f"{len(values):,} different numbers, from {values[0]:.15g} to {values[-1]:.15g}"
     return None
 
@@ -117,7 +116,9 @@ def _are_codes(values: np.ndarray, counts: np.ndarray) -> bool:
         return True  # only a set that was made of classes is so even
     fullness, is_thin = len(values) / (np.ptp(values) + 1), counts < THIN
     if values[0] in (-1, 0, 1) and fullness > 0.75:
-        return is_thin.mean() < 0.5 and not _is_a_curve(counts)
+        # Classes are often numbered by size. Chance gives the tail of an amount gaps and bumps.
+        is_long_tailed = fullness == 1 and (np.diff(counts) <= 0).all() and counts[-1] > 1
+        return is_thin.mean() < 0.5 and (is_long_tailed or not _is_a_curve(counts))
     steps = np.diff(values)
     is_scattered = fullness < 0.5 and (steps % steps.min()).any() | (steps.min() == 1)
     return bool(is_scattered and is_thin.mean() < 0.1 and not _is_a_curve(counts))

@@ -11,6 +11,10 @@ SPLITS = {
     "test": "testing|test|tst",
     "val": "validation|validate|valid|val|dev",
 }
+AMOUNT_NAME = re.compile(
+    "age|amount|cost|count|days|duration|height|hours|income|minutes|percent|points|price|quantity|"
+    "revenue|salary|sales|score|temperature|total|wage|weight|years?"
+)
 ROLES = {
     "x": "x|images?|imgs?|data|features?|inputs?|samples?",
     "y": "y|labels?|targets?|lbls?|class(?:es)?",
@@ -55,7 +59,7 @@ def spelling(column: str) -> str:
 
 def words_of_name(column: str) -> list[str]:
     """`patient` and `id`, of `PatientID`, `patient_id` or `Patient id`."""
-    apart = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", column)
+    apart = re.sub(r"(?<=[a-z\u3040-\ud7af])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", column)
     return re.findall(r"[^\W\d_]+|\d+|#", apart.casefold())
 
 

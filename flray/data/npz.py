@@ -14,7 +14,7 @@ from flray.data.arrays import NAMES, VALIDATION, check_fits_in_memory
 from flray.data.base import ArraysWithClients, Part
 from flray.data.cells import Words
 from flray.data.groups import as_names
-from flray.data.names import SPLITS, array_of, nearest, spelling
+from flray.data.names import SPLITS, array_of, nearest, spelling, split_of, words_of_name
 from flray.errors import InputError, suggestion
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class Npz(ArraysWithClients):
                 owners = {
                     (key, split): name
                     for key in ("client", "group")
-                    for split, name in self._arrays_named(key, list(members)).items()
+                    for split, name in self._owners(key, list(members)).items()
                 }
                 rest = [name for name in members if name not in owners.values()]
                 wanted = [members[name] for name in self._wanted(rest)]
@@ -61,10 +61,10 @@ class Npz(ArraysWithClients):
                 )
                 arrays = [self._read(archive, member) for member in wanted]
                 whose = {at: self._read(archive, members[name]) for at, name in owners.items()}
-                if self.group is None and len(arrays) == 2:
-                    for name in rest:
-                        if members[name] not in wanted:
-                            self._ask_for_group(archive, members[name], arrays[1], whose)
+                unused = {name: members[name] for name in rest if members[name] not in wanted}
+                for name in unused if self.group is None else ():
+                    clients = whose.get(("client", "train"))
+                    self._ask_for_group(archive, name, unused, arrays[1:4:2], clients)
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
             raise InputError(
                 f"{self.path} is truncated or no npz file ({error}). Save it again with "
@@ -85,29 +85,38 @@ class Npz(ArraysWithClients):
     def _ask_for_group(
         self,
         archive: zipfile.ZipFile,
-        member: zipfile.ZipInfo,
-        y: np.ndarray,
-        whose: dict[tuple[str, str], np.ndarray],
+        name: str,
+        unused: dict[str, zipfile.ZipInfo],
+        ys: list[np.ndarray],
+        clients: np.ndarray | None,
     ) -> None:
-        """If this unused array names people, whom a split by rows would cut through."""
-        name = member.filename.removesuffix(".npy")
-        kind = re.sub("^group$", "person", name.removesuffix("s"))  # as scikit-learn calls them
-        is_small = member.file_size <= MOST_BYTES_OF_A_NAME * y.size
-        if not (is_small and identifiers.may_name_people(kind)):
+        """If this unused array names people who would be both trained and tested on."""
+        words = [word for word in words_of_name(name) if not split_of(word)]
+        # scikit-learn calls them groups.
+        kind = re.sub("^group$", "person", " ".join(words).removesuffix("s"))
+        if not identifiers.may_name_people(kind):
+            return
+        found = _arrays_named(name, list(unused))
+        arrays = [name, found.get("test", found.get("val"))][: len(ys)]
+        pairs = [(unused[each], y) for each, y in zip(arrays, ys, strict=True) if each]
+        if len(pairs) < len(ys) or any(
+            m.file_size > MOST_BYTES_OF_A_NAME * y.size for m, y in pairs
+        ):
             return
         try:
-            names = _one_a_sample("group", name, self._read(archive, member), y)
-        except InputError:
+            names = [_one_a_sample("group", name, self._read(archive, m), y) for m, y in pairs]
+            labels = np.unique(np.concatenate(ys), axis=0, return_inverse=True)[1].ravel()
+        except (InputError, ValueError):
             return
-        people, codes = np.unique(names, return_inverse=True)
-        clients = np.unique(whose.get(("client", "train"), np.zeros(len(y))), False, True)[
-            1
-        ].ravel()
-        labels = np.unique(y, axis=0, return_inverse=True)[1].ravel()
+        people, codes = np.unique(np.concatenate(names), return_inverse=True)
+        parts: np.ndarray = np.arange(len(codes)) >= len(ys[0])
+        if len(ys) == 1 and clients is not None:
+            parts = np.unique(clients, return_inverse=True)[1].ravel()
         if (
-            len(clients) == len(codes)
+            len(parts) == len(codes)
+            and arrays[1:] != [name]
             and identifiers.names_people(kind, Words(codes, people.tolist()))
-            and identifiers.leaks(codes, labels, clients, None, is_given=False)
+            and identifiers.leaks(codes, labels, parts, None, is_given=len(ys) > 1)
         ):
             raise InputError(
                 f"is not set, but '{name}' looks like the ids of people, devices or the like, "
@@ -116,21 +125,11 @@ class Npz(ArraysWithClients):
                 "group",
             )
 
-    def _arrays_named(self, key: str, stored: list[str]) -> dict[str, str]:
+    def _owners(self, key: str, stored: list[str]) -> dict[str, str]:
         """Those that `client` or `group` stands for, by split."""
         if (given := getattr(self, key)) is None or (key, given) == ("group", "none"):
             return {}
-        training = SPLITS["train"]
-        stem = re.escape(re.sub(f"^({training})|({training})$", "", spelling(given)))
-        found = {
-            split: name
-            for split, words in SPLITS.items()
-            for name in stored
-            if re.fullmatch(f"{stem}({words})|({words}){stem}", spelling(name))
-        }
-        if own := [name for name in stored if spelling(name) == spelling(given)]:
-            found["train"] = own[0]
-        if "train" not in found:
+        if "train" not in (found := _arrays_named(given, stored)):
             raise InputError(f"{self.path.name} has no '{given}'. {nearest(given, stored)}", key)
         return found
 
@@ -190,6 +189,21 @@ class Npz(ArraysWithClients):
             )
             name = Path(member.filename).stem
             raise InputError(f"{name} in {self.path.name} {cause}.", "path") from None
+
+
+def _arrays_named(given: str, stored: list[str]) -> dict[str, str]:
+    """By split: `site` stands for `site_train` and `site_test`."""
+    training = SPLITS["train"]
+    stem = re.escape(re.sub(f"^({training})|({training})$", "", spelling(given)))
+    found = {
+        split: name
+        for split, words in SPLITS.items()
+        for name in stored
+        if re.fullmatch(f"{stem}({words})|({words}){stem}", spelling(name))
+    }
+    if own := [name for name in stored if spelling(name) == spelling(given)]:
+        found["train"] = own[0]
+    return found
 
 
 def _one_a_sample(key: str, name: str, clients: np.ndarray, y: np.ndarray) -> np.ndarray:

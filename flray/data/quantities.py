@@ -32,14 +32,16 @@ NUMBER = {
 SIGNS = "".join(c for c in map(chr, range(0x3000)) if unicodedata.category(c) == "Sc")
 CURRENCY = (
     rf"[A-Z]{{0,3}}[{SIGNS}]|%|R[sMp]\.?|[kK]r\.?|Fr\.|Kč|zł|USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|"
-    "NZD|HKD|SGD|KRW|SEK|NOK|DKK|PLN|CZK|HUF|RUB|TRY|BRL|MXN|ZAR|NGN|KES|AED|SAR|IDR|THB|PKR"
+    "NZD|HKD|SGD|KRW|SEK|NOK|DKK|PLN|CZK|HUF|RUB|TRY|BRL|MXN|ZAR|NGN|KES|AED|SAR|IDR|THB|PKR|"
+    "ILS|VND|PHP|MYR|TWD|EGP|ARS|CLP|COP|PEN|UAH|RON|BDT|LKR|QAR|KWD|GHS|BTC|TL|KSh|Ksh|S/|ریال"
 )
 LETTER = r'[a-zA-Z$%"]|[^\0-\x7f\d’]'
-UNIT = rf"(?!(?:st|nd|rd|th)$)(?:{LETTER})(?:{LETTER}|/100|[/.^ ]|(?<=[mt^])[23]){{0,14}}"
+UNIT = rf"(?!(?:st|nd|rd|th)$)(?:{LETTER})(?:{LETTER}|[\d/.^ ]){{0,24}}"
 QUANTITY = re.compile(
     rf"'?(?P<sign>[-+(]?) ?(?P<before>{CURRENCY})? ?(?P<number>[-+]?[\d.,](?:[\d.,'’ ]*[\d.,])?"
     rf"(?:[eE][-+]?\d+)?|(?i:inf|infinity)$)(?P<minus>-?) ?(?P<after>/?{UNIT})?(?P<end>\)?)"
 )
+OTHER_DIGIT = re.compile(r"(?![0-9])\d")
 NO_SCALE = re.compile(f"{CURRENCY}|", re.I)
 """The units that people leave off some cells of a column."""
 DAYS = (
@@ -69,10 +71,15 @@ def number_in(text: str, decimal: str) -> float:
     return _value(_parts(text)[0], decimal)
 
 
+def unit_in(text: str) -> str:
+    return _parts(text)[1]
+
+
 def _parts(text: str) -> tuple[str, str]:
     """The signed number and its unit, or two empty strings."""
     plain = " ".join(unicodedata.normalize("NFKC", text).replace("\u2212", "-").split())
-    found = QUANTITY.fullmatch(plain)
+    plain = plain.removesuffix("/-")  # as rupees are written
+    found = QUANTITY.fullmatch(OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), plain))
     if not found or (found["sign"] == "(") != bool(found["end"]):
         return "", ""
     sign = "-" if found["end"] else found["sign"] + found["minus"]  # as accountants write it
@@ -137,8 +144,10 @@ def _written(words: Words, column: "Series", where: str, marks: str) -> Numbers 
     """One for each name. A column that is mostly numbers must not silently become categories."""
     parts = list(map(_parts, words.names))
     units = Counter(unit for number, unit in parts if number)
-    are_streets = sum(" " in unit for unit in units) > 1
-    if are_streets or sum(not NO_SCALE.fullmatch(unit) for unit in units) > MOST_UNITS:
+    # As in `12 High Street`, `3x4`, the school class `7B` and `3 pm`.
+    are_names = sum(bool(re.search(r" |(?<![mt^])\d", unit)) for unit in units) > 1
+    are_names |= units.keys() >= {"a", "b"} or units.keys() == {"am", "pm"}
+    if are_names or sum(not NO_SCALE.fullmatch(unit) for unit in units) > MOST_UNITS:
         parts = [("", "") if unit else (number, unit) for number, unit in parts]
     every = {mark: np.array([_value(number, mark) for number, _ in parts]) for mark in OTHER}
     fitting = {mark: every[mark] for mark in marks if not np.isnan(every[mark]).any()}

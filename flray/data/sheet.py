@@ -114,6 +114,9 @@ class Sheet:
         """As a spreadsheet numbers it."""
         return self._frame.index[index]
 
+    def first_cell(self, place: int) -> str:
+        return str(self._frame.iat[0, place])
+
     def words(self, name: str, key: str = "") -> Words:
         """As written: in a name or a text, `NA` is no missing value."""
         with self._flat(name):

@@ -135,7 +135,7 @@ class Csv(UserFiles):
         parts = [s.keep_samples(key) for s, key in zip(sheets, ("target", "test"), strict=False)]
         labels, known = classes_of(joined(parts), self.target), len(parts[0].codes)
         clients, groups = self._owners("client", sheets), self._owners("group", sheets)
-        people = self._people(sheets)
+        people = self._people(sheets, labels.codes[:known])
         texts = self._texts(sheets)
         columns = {} if self.text else self._inputs(names, sheets, labels.codes[:known], people)
         if self.text:
@@ -205,17 +205,27 @@ class Csv(UserFiles):
                 raise InputError(f"row {row} of {sheet.name} names none. Fill it in.", key)
         return _as_ids(joined(parts)) if key == "group" else joined(parts)
 
-    def _people(self, sheets: Sequence[Sheet]) -> dict[str, Words]:
+    def _people(self, sheets: Sequence[Sheet], labels: np.ndarray) -> dict[str, Words]:
         """The columns that look like ids of people, whether or not they are dropped."""
         first, found = sheets[0], dict[str, Words]()
         taken = {place for name in self._roles().values() for place in first.places(name)}
         for place, name in first.columns.items():
-            if place not in taken and identifiers.may_name_people(name):
-                with suppress(InputError):  # lists, or two of one name
-                    ids = joined([sheet.words(name) for sheet in sheets if sheet.places(name)])
-                    ids = _as_ids(ids.without([*MISSING, *first.missing(name)]))
-                    found |= {name: ids} if identifiers.names_people(name, ids) else {}
-        return found
+            is_named = identifiers.may_name_people(name)
+            is_key = identifiers.may_be_a_key(name, first.first_cell(place))
+            if place in taken or not (is_named or is_key):
+                continue
+            with suppress(InputError):  # lists, or two of one name
+                ids = joined([sheet.words(name) for sheet in sheets if sheet.places(name)])
+                ids = _as_ids(ids.without([*MISSING, *first.missing(name)]))
+                if (is_named and identifiers.names_people(name, ids)) or (
+                    is_key and identifiers.acts_as_people(ids, labels)
+                ):
+                    found[name] = ids
+        return {
+            name: ids
+            for name, ids in found.items()
+            if not identifiers.equals_target(Words(ids.codes[: len(labels)], ids.names), labels)
+        }
 
     def _ask_for_group(
         self,
@@ -281,12 +291,17 @@ class Csv(UserFiles):
         first, *rest = sheets
         kept = {first.place(name, "keep") for name in (names if "*" in self.keep else self.keep)}
         numbers = {name: first.numbers(name) for name in names}
+        every = {
+            name: first.values(name, found, first) if found else self._words(name, [first])
+            for name, found in numbers.items()
+        }
         columns: dict[str, Column] = {}
+        targets = identifiers.copies_of_target(every, labels)
         for name, found in numbers.items():
-            column = first.values(name, found, first) if found else self._words(name, [first])
+            column = every.pop(name)
             if first.place(name, "") in kept:
                 columns[name] = column
-            elif identifiers.equals_target(column, labels):
+            elif name in targets:
                 log.warning(LEFT_OUT, name, "equals the target")
             elif name in people or identifiers.is_row_id(name, column, bool(found and found.unit)):
                 log.warning(LEFT_OUT, name, "looks like an id")

@@ -24,8 +24,9 @@ FROZEN = "frozen_sha256"
 COUNTER = "num_batches_tracked"  # every client starts it anew
 SHOWN = 3
 OTHER_COLUMNS = (
-    ". It had other input columns. Those follow from the training rows, which "
-    "`data.equal_rows: independent` and data.group change"
+    ". It had other input columns. Read and split the table as it was then: "
+    "`data.equal_rows: independent` and data.group change the training rows, data.keep brings an "
+    "id back, and data.categories makes categories of numbers with a unit"
 )
 
 

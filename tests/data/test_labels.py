@@ -27,6 +27,8 @@ CLASSES = {
         np.arange(62), np.r_[np.full(10, 350), rng.lognormal(4, 0.8, 52).astype(int) + 20]
     ),
     "codes of products": lambda rng: rng.choice(rng.choice(3000, 27), 2000),
+    "numbered by size": lambda rng: np.repeat(range(50), (500 * 0.92 ** np.arange(50)).astype(int)),
+    "numbered words": lambda rng: [f"{n % 3}.{n} {chr(65 + n % 26)}ats" for n in range(40)],
     "words": lambda rng: [f"class {n}" for n in rng.poisson(9, 500)],
 }
 
@@ -48,3 +50,6 @@ def test_the_columns_name_decides_where_the_counts_cannot():
     assert sign(even, "ExamScore") == "101 different numbers, from 0 to 100"
     assert sign(even, "age_group") is None
     assert sign(even % 5, "score") is None
+    assert sign(even + 100)
+    assert sign(even + 100, "class_id") is None
+    assert sign(np.random.default_rng(0).integers(5000, size=500), "label")

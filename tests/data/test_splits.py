@@ -70,6 +70,20 @@ def test_an_unused_array_of_peoples_ids_makes_flray_ask(tmp_path, name):
     assert loaded(npz(tmp_path, x=VISITS, y=COINS, **{name: np.arange(1200)})).ties is None
 
 
+def test_ids_that_a_given_test_set_shares_make_flray_ask(tmp_path):
+    def divided_by(is_test):
+        sides = {"train": ~is_test, "test": is_test}
+        arrays = {"x": VISITS, "y": COINS, "user_id": WHO}
+        saved = {f"{n}_{s}": a[rows] for n, a in arrays.items() for s, rows in sides.items()}
+        return npz(tmp_path, **saved)
+
+    with pytest.raises(InputError, match="Set it to 'user_id_train'"):
+        loaded(spec := divided_by(is_test := np.arange(1200) % 24 == 0))
+    others = np.isin(WHO, WHO[is_test], invert=True)
+    assert len(loaded(spec | {"group": "user_id_train"}).y_train) == others.sum()
+    assert len(loaded(divided_by(WHO % 5 == 0)).y_train) == 960
+
+
 def test_groups_that_are_the_clients_are_tested_on_whole(tmp_path):
     spec = npz(tmp_path, {"group": "who", "client": "who"}, x=VISITS, y=COINS, who=WHO)
     setup = setup_of(data=spec)

@@ -62,7 +62,51 @@ ORDINARY = {
     "income": SHUFFLED**2,
     "day": pandas.date_range("2020-01-01", periods=240),
     "hour": ROW % 24,
+    "year": 1780 + ROW,
+    "temperature": 100 + 2 * ROW,
+    "price index": 977 * SHUFFLED,
+    "engine": 800 + 100 * (SHUFFLED % 30),
+    "pt": SHUFFLED % 30,
+    "sensor": SHUFFLED % 200,
+    "atomic number": WHO,
+    "room": [f"R{n % 40:02}" for n in SHUFFLED],
 }
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("policy_number", "{}"),
+        ("stayid", "{}"),
+        ("name", "a{}z"),
+        ("患者ID", "{}"),
+        ("c", "P{:03}"),
+    ],
+)
+def test_any_key_whose_groups_keep_to_a_label_asks_for_the_group(name, form, tmp_path):
+    frame = VISITS.assign(**{name: [form.format(who * 17 % 40) for who in WHO]})
+    with pytest.raises(InputError, match=f"group: is not set, but '{name}' looks like"):
+        read(tmp_path, frame)
+
+
+def test_the_id_or_the_name_of_a_class_is_no_person(tmp_path):
+    frame = VISITS.assign(ill=WHO, label_id=WHO * 17 % 40, name=[f"c{n}" for n in WHO])
+    assert read(tmp_path, frame).columns == ("x",)
+
+
+def test_the_targets_one_hot_code_is_left_out_but_one_classs_mark_is_not(tmp_path):
+    frame = VISITS.assign(ill=SHUFFLED % 4)
+    marks = pandas.get_dummies(frame["ill"], prefix="is")
+    for code in (marks, marks.astype(int), marks.iloc[:, 1:]):
+        assert read(tmp_path, frame.join(code)).columns == ("who", "x")
+    assert "is_2" in read(tmp_path, frame.join(marks["is_2"])).recipe
+
+
+def test_copies_are_found_among_few_rows_and_across_precisions(tmp_path):
+    rows = pandas.DataFrame(np.random.default_rng(0).normal(size=(25, 4))).assign(ill=ROW[:25] % 2)
+    rounded = rows.astype("float32").astype(str)
+    for frame in (pandas.concat([rows] * 12), pandas.concat([rows, rounded])):
+        assert not shared(read(tmp_path, frame))
 
 
 def test_ordinary_columns_are_inputs_with_no_question(tmp_path, caplog):
@@ -101,6 +145,7 @@ GIVEAWAYS = {
     "spelt": np.where(VISITS["ill"], "sick", np.where(ROW % 2, "well", "Well")),
     "recoded": 7.5 - VISITS["ill"],
     "with gaps": np.where(ROW % 9, VISITS["ill"], np.nan),
+    "mostly gaps": np.where(ROW % 4, np.nan, VISITS["ill"]),
     "only if ill": np.where(VISITS["ill"], "treated", ""),
 }
 

@@ -460,3 +460,23 @@ def test_other_names_for_the_classes_make_other_data(tmp_path):
     first, second = read(tmp_path, CLEAN), read(tmp_path, renamed)
     assert np.array_equal(first.y_train, second.y_train)
     assert first.fingerprint != second.fingerprint
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["{} x10^9/L", "{} mL/min/1.73m2", "{} cmH2O", "{} m/s²", "ILS {}", "﷼{}", "Rs {}/-", "٠{}"],
+)
+def test_units_with_digits_and_other_currencies_are_numbers(form, tmp_path):
+    rows = [(7 * n % 50, n % 2) for n in range(100)]
+    clean, data = (
+        read(tmp_path, "m,ill\n" + "".join(f"{each.format(m)},{y}\n" for m, y in rows))
+        for each in ("{}", form)
+    )
+    assert data.fingerprint == clean.fingerprint
+
+
+@pytest.mark.parametrize("forms", [("{}A", "{}B"), ("{}x2", "{}x3"), ("{} am", "{} pm")])
+def test_numbered_codes_stay_categories(forms, tmp_path):
+    cells = [form.format(n) for n in range(1, 13) for form in forms] * 10
+    rows = (f"{cell},{at / 7},{at % 2}\n" for at, cell in enumerate(cells))
+    assert len(read(tmp_path, "c,x,ill\n" + "".join(rows)).recipe["c"]["categories"]) == 24
