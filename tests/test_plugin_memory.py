@@ -49,6 +49,9 @@ MEMORIES = {
     "own": ("", "@functools.cached_property\n    def own(self): return {}", "self.own[0] = value"),
     "held()": ("@functools.cache\ndef held(n): return {}", "", "held(1)[0] = value"),
     "few()": ("@functools.lru_cache\ndef few(n): return {}", "", "few(1)[0] = few(2)[0] = value"),
+    "GRAD": ("GRAD = torch.ones(1, requires_grad=True)", "", "GRAD.sum().backward()"),
+    "MEAN": ("class M(dict): append = dict.setdefault\nMEAN = M()", "", "MEAN.append(value)"),
+    "HELD": ("import space.deep", "", "space.deep.HELD[0] = value"),
     "THERE": ("import beside", "", "beside.THERE[0] = value"),
     "beside": ("", "", "import beside; beside.THERE[0] = value"),
 }
@@ -56,6 +59,11 @@ HARMLESS = [
     ("@functools.cache\ndef table(n): return torch.ones(n)", "", "table(context.round).sum()"),
     ("@functools.lru_cache(1)\ndef table(n): return [n]", "", "table(context.round)"),
     ("", "@functools.cached_property\n    def table(self): return [1, 2]", "self.table"),
+    ("from random import shuffle\nfrom scipy.stats import norm", "", "shuffle([1, norm.rvs()])"),
+    ("class Own(torch.optim.SGD):\n    def step(self): pass", "", "Own([torch.ones(1)]).step()"),
+    ("@functools.singledispatch\ndef twice(x): return 2 * x", "", "twice(value)"),
+    ("import enum\nKind = enum.Flag('Kind', 'A B')", "", "Kind.A | Kind.B"),
+    ("", "", "self.state['a'], self.state['b'] = updates[0], updates[0].detach()"),
     ("SEEN = []", "", "SEEN.append(updates)"),
     ("LOG = logging.getLogger('mine')", "", "LOG.debug('%s', value)"),
     ("NET = torch.nn.Linear(2, 2)", "_scale: float = 2.0", "NET(updates[:, :2]) * self._scale"),
@@ -67,6 +75,8 @@ HARMLESS = [
 
 def rule_in(folder, top, member, body):
     (folder / "beside.py").write_text("THERE = {}")
+    (folder / "space").mkdir(exist_ok=True)
+    (folder / "space" / "deep.py").write_text("HELD = {}")
     (folder / "mine.py").write_text(RULE.format(top=top, member=member, body=body))
     return f"{folder}/mine.py:Mine"
 
@@ -85,6 +95,16 @@ def test_caches_logs_and_constants_are_no_memory(tmp_path, code):
     attacked = {"attack": "adaptive", "clients": {"count": 6, "attackers": 1}, "rounds": 2}
     plain = simulate(defense=rule_in(tmp_path, "", "", ""), **attacked)
     assert simulate(defense=rule_in(tmp_path, *code), **attacked).sha == plain.sha
+
+
+def test_an_installed_plugin_is_watched_too(tmp_path, monkeypatch):
+    (tmp_path / "installed_rule.py").write_text(
+        RULE.format(top="M = {}", member="", body="M[0] = 1")
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("flray.plugins.files.is_users", lambda path: False)
+    with pytest.raises(CellError, match="keeps a memory in `M`"):
+        simulate(defense="installed_rule:Mine")
 
 
 class CountsInPrivate(flray.Attack):
@@ -133,7 +153,7 @@ COPIES = [lambda state: checkpoint.loads(checkpoint.dumps(state)), lambda s: cop
 @pytest.mark.parametrize("copy", COPIES)
 @pytest.mark.parametrize("whole", [torch.zeros(2, 3), np.zeros((2, 3))])
 def test_views_of_one_memory_are_refused_unless_they_do_not_overlap(copy, whole):
-    for views in ([whole, whole[1]], [whole[:, 1], whole[0]], [whole, np.asarray(whole)[:]]):
+    for views in ([whole, whole[1]], [whole[:, 1], whole[0]], [whole, np.asarray(whole)[1:]]):
         with pytest.raises(CellError, match="share memory"):
             copy({"views": views})
     assert len(copy({"views": [whole[:, 0], whole[:, 1], whole[1, 2:]]})["views"]) == 3

@@ -234,8 +234,10 @@ class _Group:
             claim = replace(truth, cosine=float(np.interp(rank, ranks, cosines)))
             if lie != "cosine":
                 norm = np.interp(rank, ranks, [report.norm for report in ranked])
+                claim = replace(claim, norm=float(norm))
+            if lie != "cosine" and self._config.cipher:  # any other server measures these itself
                 buffers = ranked[round(rank)].buffer_norms or (0.0,) * len(truth.buffer_norms)
-                claim = replace(claim, norm=float(norm), buffer_norms=buffers)
+                claim = replace(claim, buffer_norms=buffers)
             claims.append(claim if isfinite(truth.norm) else truth)
         return claims
 

@@ -1,5 +1,6 @@
 """Loads a job's data and checks every cell against it, before any work starts."""
 
+import json
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,6 +28,7 @@ from flray.grid.fitting import Fit, fit
 from flray.grid.footprint import Footprint, demand_of, measure_client_state
 from flray.grid.identity import cell_id, family_id, lineage_id, setting_id, short_hash
 from flray.grid.settling import unsuited, with_clients, with_suited_probes
+from flray.grid.stored_split import check_same_split
 from flray.grid.warnings import warnings_for
 from flray.models.network import build_network
 from flray.randomness import stream
@@ -36,7 +38,7 @@ from flray.simulation.setup import shards_of
 log = logging.getLogger(__name__)
 
 Fetch = Callable[[str], Path]
-"""From a run's id to a file of its final weights."""
+"""From a run's id to a file of its final weights. Its params lie beside it, as JSON."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,6 +190,10 @@ class _Inspector:
         init, fetch = config.init, self._fetch
         if not init or not (path := init.path or (fetch and fetch(str(init.run)))):
             return config
+        if init.run:
+            check_same_split(
+                config.data, dataset, json.loads(path.with_suffix(".json").read_bytes())
+            )
         # The seed decides what is frozen.
         if (
             key := f"{_key(config.data, config.model, init)} {config.seed}"

@@ -6,6 +6,7 @@ A plugin that lists nothing must be plain computation, or it runs again every ti
 
 import hashlib
 import os
+import re
 from functools import lru_cache
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from flray.plugins.loading import source_of, this_run
 from flray.plugins.parameters import named_paths
 from flray.plugins.purity import way_out
 from flray.plugins.reach import Reach
+
+VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 
 
 def version_of(plugin: Component) -> dict[str, str]:
@@ -27,14 +30,14 @@ def version_of(plugin: Component) -> dict[str, str]:
     paths = _paths(plugin)
     if why_unknown(plugin):
         return found | {f"whatever {plugin.title} reads": repr([this_run(), paths])}
-    variables = (name for name in _listed(plugin) if name.startswith("$"))
-    found |= {name: repr(os.environ.get(name[1:])) for name in variables}
+    variables = filter(None, map(VARIABLE.fullmatch, _listed(plugin)))
+    found |= {each[0]: repr(os.environ.get(each[1])) for each in variables}
     return found | {name: _digest(path, this_run()) for name, path in paths.items()}
 
 
 def why_unknown(plugin: Component) -> str | None:
     """Why nobody can tell what its result depends on, if so."""
-    if plugin.depends_on is None:
+    if not _declares(plugin):
         if source := source_of(plugin.reference):
             found = source.way_out
         else:
@@ -53,10 +56,20 @@ def why_unknown(plugin: Component) -> str | None:
 
 def declared_paths(plugin: Component) -> dict[str, Path]:
     """Those in `depends_on`. A relative one starts at the plugin's file."""
+    names = (name for name in _listed(plugin) if not VARIABLE.fullmatch(name))
+    paths = {name: Path(os.path.expandvars(name)).expanduser() for name in names}
+    return {name: files.resolved(_folder(plugin) / path) for name, path in paths.items()}
+
+
+def _folder(plugin: Component) -> Path:
     source = source_of(plugin.reference)
-    folder = (source.root / source.entry).parent if source else Path.cwd()
-    names = (name for name in _listed(plugin) if not name.startswith("$"))
-    return {name: files.resolved(folder / Path(name).expanduser()) for name in names}
+    return (source.root / source.entry).parent if source else Path.cwd()
+
+
+def _declares(plugin: Component) -> bool:
+    """What a base class in another file lists says nothing of this one's code."""
+    owner = next(each for each in type(plugin).__mro__ if "depends_on" in vars(each))
+    return plugin.depends_on is not None and owner.__module__ == type(plugin).__module__
 
 
 def _listed(plugin: Component) -> list[str]:
@@ -67,8 +80,13 @@ def _listed(plugin: Component) -> list[str]:
 def _paths(plugin: Component) -> dict[str, Path]:
     """With those that its parameters name. A text is no path to code that reads nothing."""
     kinds = Path if plugin.depends_on is None else str | Path
-    named = ((key, value) for key, value in named_paths(plugin).items() if isinstance(value, kinds))
-    paths = {f"{plugin.title}'s `{key}`": files.resolved(value) for key, value in named}
+    named = {key: value for key, value in named_paths(plugin).items() if isinstance(value, kinds)}
+    paths = {f"{plugin.title}'s `{key}`": files.resolved(value) for key, value in named.items()}
+    relative = ((key, value) for key, value in named.items() if not Path(value).is_absolute())
+    beside = {key: files.resolved(_folder(plugin) / value) for key, value in relative}
+    paths |= {
+        f"`{key}` beside {plugin.title}": p for key, p in beside.items() if p not in paths.values()
+    }
     return declared_paths(plugin) | {name: p for name, p in paths.items() if files.signature(p)}
 
 

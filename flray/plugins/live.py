@@ -4,11 +4,11 @@ import sys
 from types import ModuleType
 
 from flray.component import Component
-from flray.plugins.reach import Reach, is_users
+from flray.plugins.reach import Reach
 
 
 def is_live(component: Component) -> bool:
-    return ":" not in component.reference and is_users(type(component))
+    return ":" not in component.reference and not type(component).__module__.startswith("flray.")
 
 
 def modules_of(component: Component) -> list[ModuleType]:

@@ -5,11 +5,15 @@ would meet a rule that has forgotten, and the rule would look robust.
 """
 
 import time
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 from weakref import WeakKeyDictionary
+
+import numpy as np
+from torch import Tensor
 
 from flray.component import Component, remembering
 from flray.errors import CellError
@@ -55,10 +59,10 @@ class MemoryWatch:
 @contextmanager
 def reading_only(component: Component, memory: dict[str, Any], is_plugin: bool) -> Iterator[None]:
     """As `remembering`, where the state is a copy that nobody takes back."""
-    before = Reach(memory).hashes if is_plugin else {}
+    before = _version(memory) if is_plugin and memory else []
     with remembering(component, memory):
         yield
-    if before and _differing(before, Reach(memory).hashes, [""], nameless="state"):
+    if is_plugin and before != _version(memory):
         raise CellError(
             f"{component.title} writes to `self.state` while a client trains, where that is lost. "
             "Write to `context.state` there, and to `self.state` in `prepare`, `craft`, `observe` "
@@ -66,13 +70,22 @@ def reading_only(component: Component, memory: dict[str, Any], is_plugin: bool) 
         )
 
 
-def _differing(
-    then: dict[str, Any], now: dict[str, Any], names: Iterable[str], nameless: str = "itself"
-) -> list[str]:
+def _version(state: Any) -> Any:
+    """Changes with any write. It is taken for each client, so it reads no tensor."""
+    if isinstance(state, Tensor):
+        return id(state), state._version
+    if isinstance(state, np.ndarray):
+        return zlib.crc32(state.tobytes())
+    if isinstance(state, dict):
+        return [(key, _version(value)) for key, value in state.items()]
+    return list(map(_version, state)) if isinstance(state, list | tuple) else repr(state)
+
+
+def _differing(then: dict[str, Any], now: dict[str, Any], names: Iterable[str]) -> list[str]:
     def digest(hashes: dict[str, Any], name: str) -> bytes | None:
         return hashes[name].digest() if name in hashes else None
 
-    return [name or nameless for name in names if digest(then, name) != digest(now, name)]
+    return [name or "itself" for name in names if digest(then, name) != digest(now, name)]
 
 
 def _only_appended_to(reach: Reach) -> set[str]:

@@ -15,7 +15,7 @@ COMPUTING = {
 }
 # How those libraries and Python's built-ins reach a file, the environment or other code.
 READING = re.compile(
-    r"(\w*_)?(open|load(?!_state_dict)\w*|read|fetch|download|file|filename|memmap)(_\w*)?"
+    r"(\w*_)?(open|load(?!_state_dict|er)\w*|read|fetch|download|file|filename|memmap)(_\w*)?"
     r"|genfromtxt|fromfile|fromregex|environ|getenv|_?(os|sys|io)|hub|datasets|__import__"
     r"|exists|is_dir|iterdir|walk|r?glob|l?stat|cwd|readlink"
 )

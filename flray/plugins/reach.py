@@ -3,10 +3,12 @@
 import dis
 import gc
 import hashlib
+import random
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from enum import EnumType
 from functools import cached_property, lru_cache
 from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -19,7 +21,9 @@ from flray.plugins import files
 PLAIN = (type(None), bool, int, float, complex, str, bytes)
 BOOKKEEPING = ("_abc", "model_config")
 GLOBAL = ("LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_NAME")
-MOST_CACHED = 100
+MOST_CACHED = 10_000
+# Everybody draws from these.
+GLOBAL_GENERATORS = (vars(random)["_inst"], vars(np.random.mtrand)["_rand"])
 
 
 class Named(NamedTuple):
@@ -41,6 +45,7 @@ class Reach:
         """The libraries' modules, classes and functions that it names: each module and name."""
         self._ignored, self._seen = ignored, dict[int, tuple[str, Any]]()
         self._later: list[Named] = []
+        self._package = type(root).__module__.partition(".")[0]
         self._walk(Named("", root), self.hashes)
         for named in self._later:
             self._walk(named._replace(is_lazy=False), self.lazy, renames=False)
@@ -49,11 +54,14 @@ class Reach:
         pending = [(root.name, root.value)]
         while pending:
             name, value = pending.pop()
+            value = self._undecorated(value)
             if type(value) is Named:
                 if value.is_lazy:
                     self._later.append(value)
-                elif value.name not in self._ignored:
+                elif not (value.name in self._ignored and type(value.value) is list):
                     pending.append((value.name if renames else name, value.value))
+            elif any(value is each for each in GLOBAL_GENERATORS):
+                continue
             elif type(value) in PLAIN:
                 hashes[name].update(f"{value!r},".encode())
             elif id(value) in self._seen:
@@ -69,15 +77,20 @@ class Reach:
 
     def _parts(self, value: Any) -> Iterator[Any]:
         if isinstance(value, type | ModuleType) or (callable(value) and _has_a_home(value)):
-            home = value.__name__ if isinstance(value, ModuleType) else str(value.__module__)
+            home = (
+                value.__name__ if isinstance(value, ModuleType) else value.__module__ or "builtins"
+            )
             yield getattr(value, "__qualname__", home)
-            if is_users(value):
+            if self._is_users(value):
                 self.modules.add(home)
             else:
                 self.borrowed.add((home, "" if isinstance(value, ModuleType) else value.__name__))
                 yield from (home, _owner_of(value))
                 return
         match value:
+            case EnumType():  # it caches the combinations of its flags
+                yield [(name, each.value) for name, each in value.__members__.items()]
+                yield [each for each in vars(value).values() if isinstance(each, FunctionType)]
             case type() | ModuleType():
                 yield getattr(value, "__bases__", None)
                 yield from (Named(*item) for item in list(vars(value).items()) if _counts(*item))
@@ -87,7 +100,7 @@ class Reach:
                 self.code.append(value)
                 yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)
             case BaseModel():
-                yield from _of_settings(value)
+                yield from self._of_settings(value)
             case MethodType() | staticmethod() | classmethod():
                 yield from (value.__func__, getattr(value, "__self__", None))
             case property() | cached_property():
@@ -95,7 +108,7 @@ class Reach:
             case dict():
                 yield from (*list(value.items()), getattr(value, "__dict__", None))
             case list() | tuple():
-                yield from list(value)
+                yield from (*value, getattr(value, "__dict__", None))
             case set() | frozenset():
                 yield from sorted(value, key=repr)
             case GeneratorType():
@@ -114,17 +127,45 @@ class Reach:
             if step.opname in GLOBAL and step.argval in known:
                 yield Named(step.argval, known[step.argval])
             module = sys.modules.get(step.argval) if step.opname == "IMPORT_NAME" else None
-            if module and is_users(module):
+            if module and self._is_users(module):
                 yield Named(step.argval, module, is_lazy=True)
 
+    def _of_settings(self, settings: BaseModel) -> Iterator[Any]:
+        """Without what flray's own classes keep in private, but for `state`."""
+        kind = type(settings)
+        ours = [base for base in kind.__mro__ if not self._is_users(base)]
+        private = {name for base in ours for name in getattr(base, "__private_attributes__", ())}
+        yield kind
+        for name, value in (vars(settings) | (settings.__pydantic_private__ or {})).items():
+            is_cached = any(
+                isinstance(vars(base).get(name), cached_property) for base in kind.__mro__
+            )
+            if name == "_state" or name not in private:
+                yield Named(name, value, is_lazy=is_cached)
 
-def is_users(value: Any) -> bool:
-    """Whether a module, a class or a function is the user's own."""
-    module = value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)
-    if module is None or module.__name__ == "__main__":
-        return isinstance(value, type | FunctionType | ModuleType) or hasattr(value, "__wrapped__")
-    file = vars(module).get("__file__")
-    return bool(file and files.is_users(file))
+    def _undecorated(self, value: Any) -> Any:
+        """Without a library's wrappers, which have caches of their own, and may be added late."""
+        while isinstance(value, FunctionType) and hasattr(value, "__wrapped__"):
+            if self._is_users_module(sys.modules.get(value.__globals__.get("__name__", ""))):
+                break
+            value = value.__wrapped__
+        return value
+
+    def _is_users(self, value: Any) -> bool:
+        """Whether a module, a class or a function is the user's own."""
+        if isinstance(value, ModuleType):
+            return self._is_users_module(value)
+        is_python = isinstance(value, type | FunctionType) or hasattr(value, "__wrapped__")
+        return is_python and self._is_users_module(sys.modules.get(value.__module__))
+
+    def _is_users_module(self, module: ModuleType | None) -> bool:
+        """The plugin's own package is, also where it is installed."""
+        if module is None or module.__name__ == "__main__":
+            return True
+        if module.__name__.partition(".")[0] == self._package != "flray":
+            return True
+        place = vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), None)
+        return bool(place and files.is_users(place))
 
 
 @lru_cache(4096)
@@ -152,23 +193,12 @@ def _counts(name: str, value: Any) -> bool:
     return not (is_pythons or name.startswith(BOOKKEEPING))
 
 
-def _of_settings(settings: BaseModel) -> Iterator[Any]:
-    """Without what flray's own classes keep in private, but for `state`."""
-    kind = type(settings)
-    ours = [base for base in kind.__mro__ if not is_users(base)]
-    private = {name for base in ours for name in getattr(base, "__private_attributes__", ())}
-    yield kind
-    for name, value in (vars(settings) | (settings.__pydantic_private__ or {})).items():
-        is_cached = any(isinstance(vars(base).get(name), cached_property) for base in kind.__mro__)
-        if name == "_state" or name not in private:
-            yield Named(name, value, is_lazy=is_cached)
-
-
 def _inside(value: Any) -> Iterator[Any]:
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value):
         flat = value.detach().cpu().to_dense().contiguous().view(-1)
         yield from (str(value.dtype), tuple(value.shape), flat.view(torch.uint8).numpy())
+        yield value.grad if value.is_leaf else None
     elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
         content = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
         yield f"{value.dtype} {value.shape} {hashlib.sha256(content.data).hexdigest()}"

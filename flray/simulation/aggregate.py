@@ -69,10 +69,10 @@ class Server:
         reads_reports = not config.rule and type(config.defense) is not FedAvg
         shapes = {n: tuple(p.shape) for n, p in zip(network.layers, network.trainable, strict=True)}
         places, clients = _buffers_of(network), config.clients
-        buffers = tuple(slice(at.start - count, at.stop - count) for at in places.values())
-        bound, f = None, clients.assumed_attackers
+        buffers = {name: slice(at.start - count, at.stop - count) for name, at in places.items()}
+        bound = None
         if buffers and config.server.buffers == "bounded" and (config.rule or reads_reports):
-            bound = BufferBound(buffers, f, 2 * f < clients.sampled, config.encryption.precision)
+            bound = BufferBound(buffers, clients.assumed_attackers, config.encryption.precision)
         variances = tuple(at for name, at in places.items() if name.endswith("running_var"))
         return cls(
             config.defense,
@@ -84,7 +84,7 @@ class Server:
             measures_reports=reads_reports and isinstance(config.encryption, TwoServer),
             variances=variances if bound or isinstance(privacy, Gaussian) else (),
             shapes=shapes,
-            buffers=buffers,
+            buffers=tuple(buffers.values()),
             bound=bound,
         )
 
@@ -155,6 +155,8 @@ def decide(
     context.layers, context.shapes = dict(server.layers), dict(server.shapes)
     if server.central:
         return _by_clipped_sum(server.central, server, updates, context, noise)
+    if server.bound:
+        server = replace(server, bound=server.bound.at(as_tensor(state.model[server.parameters :])))
     steps = defense.steps if isinstance(defense, Rule) else ()
     with ExitStack() as lent:
         for part, memory in zip((defense, *steps), (state.defense, *state.steps), strict=True):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,13 @@ import safetensors.numpy
 import torch
 
 from flray.errors import CellError
-from flray.simulation.overlap import refuse_overlap
+from flray.simulation.overlap import refuse_overlap, sameness
 
 FORMAT = 1
 ARRAYS = (torch.Tensor, np.ndarray)
 
-Met = dict[int, tuple[int, Any]]
-"""By id: the objects that can be written to, each with its number in the order of completion."""
+Met = dict[Hashable, tuple[int, Any]]
+"""The objects that can be written to, each with its number in the order of completion."""
 
 
 class DamagedCheckpoint(Exception):
@@ -57,11 +58,11 @@ def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
 
 def _encode(value: Any, arrays: dict[str, np.ndarray], met: Met) -> Any:
     """One object that is held in two places is written once, and so stays one."""
-    if id(value) in met:
-        return {"again": met[id(value)][0]}
+    if (place := sameness(value)) in met:
+        return {"again": met[place][0]}
     node = _node(value, arrays, met)
     if isinstance(value, (*ARRAYS, dict, list, set)):
-        met[id(value)] = len(met), value
+        met[place] = len(met), value
     return node
 
 

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 import torch
@@ -80,4 +81,9 @@ class ServerHoldout:
         config = self._setup.config
         steps = config.training.step_count(int(np.median(self._setup.shards.sizes)))
         settings = config.training.model_copy(update={"steps": steps, "epochs": None})
+        if self._setup.shards.unseen:
+            # A share of the holdout is small, and a last batch of a few rows would rule its update.
+            count = self._count()
+            size = ceil(count / ceil(count / settings.batch_size))
+            settings = settings.model_copy(update={"batch_size": size})
         return LocalTraining(config, Trainer(self._setup.network(), settings))

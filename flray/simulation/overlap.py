@@ -1,7 +1,8 @@
 """Refuses tensors in a state that share memory, since a copy of the state would part them."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -9,16 +10,24 @@ from torch import Tensor
 
 from flray.errors import CellError
 
+Array = Tensor | np.ndarray
 
-def refuse_overlap(arrays: Sequence[Tensor | np.ndarray]) -> None:
-    """Of distinct objects. Other rows or columns of one matrix do not overlap."""
-    if len(arrays) < 2:
-        return
-    layouts = (each for each in map(_layout, arrays) if each.size)
-    reaching: list[tuple[int, np.ndarray]] = []
-    for (start, end), array in sorted(((byte_bounds(a), a) for a in layouts), key=lambda e: e[0]):
+
+def sameness(value: Any) -> Hashable:
+    """Equal for one object, and for two views of exactly the same values."""
+    if isinstance(value, Tensor) and not value.is_sparse and value.numel():
+        return value.data_ptr(), value.shape, value.stride(), value.dtype
+    if isinstance(value, np.ndarray) and value.size:
+        return value.ctypes.data, value.shape, value.strides, value.dtype.str
+    return id(value)
+
+
+def refuse_overlap(arrays: Sequence[Array]) -> None:
+    """Of arrays that are not the same. Other rows or columns of one matrix do not overlap."""
+    reaching: list[tuple[int, Array]] = []
+    for (start, end), array in sorted(((_bounds(a), a) for a in arrays), key=lambda e: e[0]):
         reaching = [(until, other) for until, other in reaching if until > start]
-        if any(np.shares_memory(array, other) for _, other in reaching):
+        if any(np.shares_memory(_layout(array), _layout(other)) for _, other in reaching):
             raise CellError(
                 "two tensors or arrays in a plugin's state share memory, which a checkpoint would "
                 "part. Keep only one of them in `self.state` and index it, or keep a `.clone()`."
@@ -26,7 +35,13 @@ def refuse_overlap(arrays: Sequence[Tensor | np.ndarray]) -> None:
         reaching.append((end, array))
 
 
-def _layout(array: Tensor | np.ndarray) -> np.ndarray:
+def _bounds(array: Array) -> tuple[int, int]:
+    if isinstance(array, Tensor) and not array.is_sparse and array.is_contiguous():
+        return array.data_ptr(), array.data_ptr() + array.nbytes
+    return byte_bounds(_layout(array))
+
+
+def _layout(array: Array) -> np.ndarray:
     """An array at the same addresses, never to be read: they may be a GPU's."""
     if isinstance(array, np.ndarray):
         return array

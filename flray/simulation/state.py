@@ -1,6 +1,6 @@
 """All that changes between rounds, as one value. A checkpoint is that value."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from flray.component import Memory
 from flray.config.schema import Config
-from flray.simulation.overlap import refuse_overlap
+from flray.simulation.overlap import refuse_overlap, sameness
 
 NO_MODEL = np.zeros(0, np.float32)
 
@@ -106,11 +106,11 @@ def copy_to(memory: Any, device: torch.device) -> Any:
 
     One object that is held in two places stays one.
     """
-    copies: dict[int, Any] = {}
+    copies: dict[Hashable, Any] = {}
     arrays: list[Tensor | np.ndarray] = []
 
     def copied(value: Any) -> Any:
-        if id(value) not in copies:
+        if (place := sameness(value)) not in copies:
             arrays.extend([value] * isinstance(value, Tensor | np.ndarray))
             copy: Any
             if isinstance(value, Tensor):
@@ -121,8 +121,8 @@ def copy_to(memory: Any, device: torch.device) -> Any:
                 copy = type(value)(map(copied, value))
             else:
                 copy = deepcopy(value)
-            copies[id(value)] = copy
-        return copies[id(value)]
+            copies[place] = copy
+        return copies[place]
 
     result = copied(memory)
     refuse_overlap(arrays)

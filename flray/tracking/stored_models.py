@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from flray.errors import InputError
 from flray.home import flray_home
+from flray.migrations import upgraded_params
 from flray.tracking import schema
 from flray.tracking.spool import write_atomically, writing
 from flray.tracking.store import Store, existing_store, quiet_mlflow, without_password
@@ -19,14 +20,16 @@ EXPORTED_FLOAT32 = 7  # in torch's archives
 
 
 def weights_of_run(run_id: str) -> Path:
-    """A safetensors file. A finished run never changes, so the copy is kept."""
+    """A safetensors file, with the run's params beside it. A finished run never changes."""
     path = flray_home() / "models" / f"{run_id}.safetensors"
-    if not path.exists():
+    if not (params := path.with_suffix(".json")).exists() or not path.exists():
         with quiet_mlflow(), tempfile.TemporaryDirectory() as scratch:
-            content = _download(existing_store(flray_home()), run_id, scratch)
+            content = _download(store := existing_store(flray_home()), run_id, scratch)
+            logged = upgraded_params(store.client.get_run(run_id).data.params)
         with writing(path.parent):
             path.parent.mkdir(exist_ok=True)
             write_atomically(path, content)
+            write_atomically(params, json.dumps(logged).encode())
     return path
 
 

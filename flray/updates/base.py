@@ -79,7 +79,7 @@ class Updates(ABC):
         raise self._hidden(Operation.MATRIX)
 
     def combined_buffers(self, weights: Tensor | None, bound: BufferBound | None) -> Tensor:
-        """Their bounded mean under a rule's weights, or their median if it has none."""
+        """Their mean by a rule's weights, or their median if it has none, within the bound."""
         return combined(self.buffers(), weights, bound)
 
     def opened(self) -> list[View]:
@@ -103,9 +103,7 @@ class Updates(ABC):
 def combined(buffers: Tensor, weights: Tensor | None, bound: BufferBound | None) -> Tensor:
     if not buffers.numel():
         return torch.empty(0)
-    if weights is None:
-        return ranks.median(buffers)
-    if not bound:
-        return kernels.weighted_mean(buffers, weights)
-    tensors = (Rows(buffers[:, place].contiguous()) for place in bound.places)
-    return torch.cat([bound.mean(rows, weights > 0) for rows in tensors])
+    if bound:
+        tensors = [Rows(buffers[:, place].contiguous()) for place in bound.places.values()]
+        return bound.combined(tensors, weights)
+    return ranks.median(buffers) if weights is None else kernels.weighted_mean(buffers, weights)

@@ -82,7 +82,7 @@ class SharedUpdates(Updates):
                 "weights, or use a model without BatchNorm."
             )
         if bound:
-            return torch.cat([bound.mean(Span(p, p.units), weights > 0) for p in self._buffers])
+            return bound.combined([Span(part, part.units) for part in self._buffers], weights)
         return torch.cat([part.combine(kernels.shares(weights).numpy()) for part in self._buffers])
 
     def opened(self) -> list[View]:

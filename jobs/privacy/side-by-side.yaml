@@ -21,7 +21,7 @@ grid:
   attack:
     - none
     - {name: model_flip, lie: true}
-    - {name: stat_opt, lie: true}
+    - {name: stat_opt, scale: 3, lie: true}
     - {name: alie, z: 1.5, lie: true}
-    - {name: label_flip, lie: true}
-    - {name: badnets, scale: 3, lie: true}
+    - {name: label_flip, mode: random, lie: true}
+    - {name: badnets, size: 4, place: center, pattern: white, poison: 0.3125, scale: 3, lie: true}

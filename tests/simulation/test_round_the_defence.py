@@ -84,9 +84,24 @@ def test_a_selector_gives_the_same_buffers_under_a_cipher():
     assert np.abs(plain - hidden).max() < 1e-3
 
 
-def mean_of(values, accepted, attackers=1, has_honest_majority=True):
-    bound = BufferBound((slice(0, 1),), attackers, has_honest_majority, 0.0)
-    return float(bound.mean(Rows(torch.tensor(values)[:, None]), torch.tensor(accepted) > 0))
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"defense": "fltrust", "clients": {"count": 10, "attackers": 6}},
+        {"defense": "norm_clip", "clients": {"count": 20, "attackers": 4, "per_round": 4}},
+        {"defense": {"name": "norm_clip", "steps": [BUCKETS]}, "encryption": "she"},
+    ],
+    ids=["a majority", "a majority by chance", "a majority of the buckets"],
+)
+def test_nor_do_attackers_that_are_half_of_a_round(values):
+    cell = ONE_IN_TEN | {"clients": {"count": 10, "attackers": 3}, "rounds": 12} | values
+    clean, attacked = (simulate(**cell, attack=each) for each in ("none", ScalesItsInputs()))
+    assert attacked.last("accuracy") > clean.last("accuracy") - 0.15 > 0.6
+
+
+def mean_of(values, accepted, attackers=1, variance=1e4):
+    bound = BufferBound({"running_var": slice(0, 1)}, attackers, 0.0).at(torch.tensor([variance]))
+    return float(bound.combined([Rows(torch.tensor(values)[:, None])], torch.tensor(accepted)))
 
 
 def test_the_bounded_mean_by_hand():
@@ -95,12 +110,16 @@ def test_the_bounded_mean_by_hand():
     assert mean_of(values, [1, 1, 0, 0, 1]) == 1.5
     # A single choice may be the attacker, so all that are near count.
     assert mean_of(values, [0, 0, 0, 0, 1]) == mean_of(values, [1, 0, 0, 0, 0]) == 3
-    # Where attackers are the majority, those that the rule has rejected get no vote.
-    assert mean_of([1.0, 3.0, 900.0, 900.0, 900.0], [1, 1, 0, 0, 0], 3, False) == 2
+    # Where the config has no honest majority, or a round is tied, the shorter changes count.
+    assert mean_of([1.0, 3.0, 900.0, 900.0, 900.0], [1] * 5, attackers=3) == 2
+    assert mean_of([1.0, 3.0, 900.0, 900.0], [1] * 4) == 2
+    # A majority by chance can double a variance, and clients that agree can do more.
+    assert mean_of([1.0, 900.0, 900.0, 900.0], [1] * 4, variance=5.0) == 5
+    assert mean_of([900.0] * 4, [1] * 4, variance=5.0) == 900
 
 
 def test_a_sum_that_is_longer_than_its_reports_allow_changes_nothing():
-    bound = BufferBound((slice(0, 2),), 1, True, 0.0)
+    bound = BufferBound({"other": slice(0, 2)}, 1, 0.0).at(torch.full((2,), 9.0))
     reports = [Report(client, 1, 1.0, 1.0, (length,)) for client, length in enumerate([4, 6, 90])]
     assert bound.weights(reports, torch.ones(3)).tolist() == [1, 1, 0]
     shares = torch.tensor([0.5, 0.5, 0], dtype=torch.float64)

@@ -5,15 +5,18 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import flray
 from flray.config.job import load_job
+from flray.errors import InputError
 from flray.grid.cells import prepare
 from flray.simulation.setup import Setup, shards_of
 from flray.tracking.history import read_experiments
 from flray.tracking.store import open_store, quiet_mlflow
+from flray.tracking.stored_models import weights_of_run
 from tests.local import EXAMPLES, SMALL, simulation_of
 from tests.tracking.tracked import track, tracker_of
 
@@ -125,6 +128,39 @@ def test_a_changed_input_gives_the_new_result(run, tmp_path, monkeypatch, source
         results += run(defense=rule)
     assert results[0].model_sha256 == results[1].model_sha256 != results[2].model_sha256
     assert (results[0].run_id == results[1].run_id) == is_declared
+
+
+@pytest.mark.parametrize(
+    "member",
+    ["depends_on = []; table: str = 'k.txt'", "depends_on = ['$FLRAY_TEST_FOLDER/k.txt']"],
+)
+def test_other_ways_to_name_a_file_count_too(tmp_path, monkeypatch, member):
+    monkeypatch.setenv("FLRAY_TEST_FOLDER", str(tmp_path))
+    rule, ids = rule_in(tmp_path, top="import os", member=member), []
+    for content in ("1", "1", "22"):
+        (tmp_path / "k.txt").write_text(content)
+        ids.append(id_of(rule))
+    assert ids[0] == ids[1] != ids[2]
+
+
+def test_a_declaration_in_another_files_base_class_covers_nothing(tmp_path):
+    (tmp_path / "declared.py").write_text(RULE.format(top="", member="depends_on = []", factor=1))
+    (tmp_path / "heir.py").write_text("import declared, os\nclass Heir(declared.Mine): pass")
+    assert id_of(f"{tmp_path}/heir.py:Heir") != id_of(f"{tmp_path}/heir.py:Heir")
+
+
+def test_a_model_is_no_init_for_a_cell_that_tests_on_its_training_rows(
+    run, store, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FLRAY_HOME", str(store.home))
+    x = np.random.default_rng(0).random((200, 3))
+    np.savez(tmp_path / "t.npz", x=np.r_[x, x[:4]], y=np.arange(204) % 2)
+    data = {"name": "npz", "path": tmp_path / "t.npz"}
+    (first,) = run(data=data | {"equal_rows": "independent"})
+    job = load_job(SMALL | {"data": data, "init": {"run": first.run_id}})
+    monkeypatch.setattr("flray.tracking.stored_models._download", lambda *_: b"")
+    with pytest.raises(InputError, match="split as it did: data.equal_rows=independent"):
+        prepare(job, weights_of_run)
 
 
 def test_a_declared_file_that_is_missing_is_taken_for_a_mistake(tmp_path, caplog):
@@ -270,6 +306,12 @@ def test_a_class_redefined_in_a_notebook_runs_as_it_stands(run, edited, caplog):
 def test_a_notebooks_class_that_may_read_anything_runs_again():
     for top, factor, is_reused in [
         ("import torch", "torch.ones(1)", True),
+        ("import enum\nKind = enum.Enum('Kind', 'A B')", "Kind.A.value", True),
+        (
+            "import dataclasses\n@dataclasses.dataclass\nclass D: loader: int = 1",
+            "D().loader",
+            True,
+        ),
         ("from os import environ", "len(environ)", False),
         ("from numpy import load as get", "get('x')", False),
         ("", "open('x')", False),
