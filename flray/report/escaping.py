@@ -10,6 +10,8 @@ LONGEST_SLUG = 50
 
 
 def one_line(text: str) -> str:
+    if text.isprintable():
+        return text
     return "".join(character if character.isprintable() else " " for character in text)
 
 

@@ -51,6 +51,7 @@ class Facet:
 def arrange(history: History) -> list[Facet]:
     row_axis, column_axis, facet_axes = _roles(history.axes)
     facets: dict[tuple[str, ...], Facet] = {}
+    placed: set[tuple[Group, int]] = set()
     for run in history.runs:
         labels = _labels(run)
         title = ", ".join(f"{axis}={labels[axis]}" for axis in facet_axes)
@@ -58,8 +59,9 @@ def arrange(history: History) -> list[Facet]:
         facet = facets.setdefault(key, Facet(title, row_axis, column_axis, len(facets) + 1))
         row = facet.rows.setdefault(labels[row_axis], {})
         group = row.setdefault(labels[column_axis], Group(labels))
-        if any(other.seed == run.seed for other in group.runs):
+        if (group, run.seed) in placed:
             raise InputError(f"two cells of the grid have the same labels: {run.labels}.")
+        placed.add((group, run.seed))
         group.runs.append(run)
     for facet in facets.values():
         _pair(facet)

@@ -19,6 +19,7 @@ from matplotlib.ticker import MaxNLocator
 
 from flray.report.comparison import Comparison, Contrast
 from flray.report.escaping import one_line
+from flray.report.font import families
 from flray.report.layout import Group
 from flray.report.lifespan import window
 from flray.report.maps import CLEAN_MODEL, HeatMap, Quantity, Tile
@@ -73,7 +74,7 @@ def comparison_pdf(comparison: Comparison) -> Pdf:
 
 def _pdf(figures: Iterable[Figure]) -> Pdf:
     buffer = io.BytesIO()
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+    with matplotlib.rc_context(STYLE | {"font.family": families()}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         with PdfPages(buffer, metadata={"CreationDate": None}) as pdf:
             for figure in figures:

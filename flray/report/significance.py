@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import isclose
+from math import isclose, sqrt
+from statistics import stdev
+
+from scipy.special import stdtr  # scipy.stats is slow to import
 
 from flray.report.estimates import SEEDS_FOR_AN_INTERVAL, Estimate, estimate
 
@@ -24,8 +27,6 @@ class PairedTest:
 
 def paired_test(first: Mapping[int, float], second: Mapping[int, float]) -> PairedTest | None:
     """Of `first` less `second`, over the seeds that both have; None if there are none."""
-    from scipy import stats  # slow to import
-
     differences = {seed: first[seed] - second[seed] for seed in first if seed in second}
     if not (found := estimate(differences)):
         return None
@@ -33,11 +34,12 @@ def paired_test(first: Mapping[int, float], second: Mapping[int, float]) -> Pair
     if len(values) < SEEDS_FOR_AN_INTERVAL:
         return PairedTest(found, None)
     if not all(isclose(value, values[0], abs_tol=1e-12) for value in values):
-        return PairedTest(found, float(stats.ttest_1samp(values, 0).pvalue))
+        t = found.mean * sqrt(len(values)) / stdev(values)
+        return PairedTest(found, float(2 * stdtr(len(values) - 1, -abs(t))))
     if isclose(values[0], 0, abs_tol=1e-12):
         return PairedTest(found, 1.0)
     # Scores move in steps, so equal differences are chance, and t would call them certain.
-    return PairedTest(found, float(stats.binomtest(len(values), len(values)).pvalue))
+    return PairedTest(found, 2 * 0.5 ** len(values))  # the sign test
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

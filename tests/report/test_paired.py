@@ -115,3 +115,13 @@ def test_a_backdoor_that_outlives_its_run_gives_a_lower_bound():
 def test_a_backdoor_that_comes_back_is_marked():
     (line,) = lines_of([backdoor([0, 0, 1, 1, 0, 0.6, 0.6])])
     assert (line["lifespan"], line["notes"]) == ("1.0", "2 poisoned updates; 1 rose again")
+
+
+@pytest.mark.parametrize("differences", [[0.1, -0.3, 0.25], [0.02, 0.03, 0.01, 0.04], [0.5] * 6])
+def test_p_is_scipys(differences):
+    from scipy import stats
+
+    test = paired_test(dict(enumerate(differences)), dict.fromkeys(range(6), 0.0))
+    is_constant = len(set(differences)) == 1
+    expected = stats.binomtest(6, 6) if is_constant else stats.ttest_1samp(differences, 0)
+    assert test.p == pytest.approx(expected.pvalue)
