@@ -39,8 +39,9 @@ class Settings(BaseModel):
     @classmethod
     def _a_switch_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
         # pydantic would read `rounds: yes` as 1.
-        annotation = str(cls.model_fields[str(info.field_name)].annotation)
-        if isinstance(value, bool) and not re.search("bool|Any|object", annotation):
+        if isinstance(value, bool) and not re.search(
+            "bool|Any|object", str(cls.model_fields[str(info.field_name)].annotation)
+        ):
             raise ValueError(f"{str(value).lower()} is a switch, and this key is not")
         return value
 
@@ -107,7 +108,8 @@ class Component(Settings):
     @property
     def reference(self) -> str:
         """How a config names this component."""
-        return self._reference or self.name
+        # `self._reference` would take pydantic's slow path, dozens of times for each cell.
+        return (self.__pydantic_private__ or {}).get("_reference") or self.name
 
     @property
     def title(self) -> str:

@@ -109,10 +109,8 @@ def build(kind: str, spec: Any, folder: Path) -> Any:
         raise InputError(f"must be a name, or a mapping of `name` and parameters.{hint}")
     found, reference = find(kind, name.strip(), folder)
     component = validate(found, parameters, folder)
-    moved = {key: _from_folder(value, folder) for key, value in component}
-    component = component.model_copy(
-        update={k: v for k, v in moved.items() if v is not dict(component)[k]}
-    )
+    moved = {key: new for key, old in component if (new := _from_folder(old, folder)) is not old}
+    component = component.model_copy(update=moved) if moved else component
     component._reference = reference
     return component
 

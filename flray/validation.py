@@ -3,6 +3,7 @@
 import re
 import reprlib
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +18,12 @@ TRY_SEVERAL = " To try several, list them under `grid`."
 
 def canonical(word: object) -> str:
     """`Label-Flip` as `label_flip`, `defence` as `defense`."""
-    spelt = re.sub(r"[-\s]", "_", str(word).strip().lower())
+    return _canonical(str(word))
+
+
+@lru_cache(4096)
+def _canonical(word: str) -> str:
+    spelt = re.sub(r"[-\s]", "_", word.strip().lower())
     return "defense" if spelt == "defence" else spelt
 
 
@@ -30,12 +36,13 @@ def validate(settings: type[SettingsT], values: Any, folder: Path) -> SettingsT:
     """An instance of `settings`, or an InputError whose key points at the first mistake."""
     if isinstance(values, settings):
         return values
-    fields = {canonical(name): name for name in settings.model_fields}
+    own = settings.model_fields
+    fields = {_canonical(name): name for name in own}
     if not isinstance(values, Mapping):
         raise InputError(f"must be a mapping with keys among: {', '.join(fields)}.")
     spelt: dict[str, Any] = {}
     for key, value in values.items():
-        name = key if key in settings.model_fields else fields.get(canonical(key))
+        name = key if key in own else fields.get(canonical(key))
         if name is None:
             raise InputError(f"unknown key. {suggestion(canonical(key), fields)}", str(key))
         if name in spelt:

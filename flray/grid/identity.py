@@ -85,6 +85,8 @@ def _inputs_of(component: Component) -> dict[str, str]:
 
 
 def _hashable(value: Any) -> Any:
+    if value is None or type(value) in (str, int, bool):  # most are, and the checks below are slow
+        return value
     if isinstance(value, Init):
         return value.digest
     if isinstance(value, BaseModel):
