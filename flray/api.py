@@ -22,6 +22,7 @@ from flray.home import flray_home
 from flray.results import Results
 from flray.tracking.store import has_store, open_store, quiet_mlflow
 from flray.tracking.stored_models import weights_of_run
+from flray.tracking.unchanged import unchanged_results
 from flray.tuning.contest import check_tuning, tuned_job
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,12 @@ def run(
             display = Display(console, len(grid.cells), has_bars=not debug)
             if debug:
                 return run_in_process(grid, display)
-            return _run_grid(grid, display, startup.cluster_address(address), fresh)
+            cluster = startup.cluster_address(address)
+            if not (fresh or cluster) and (stored := unchanged_results(flray_home(), grid)):
+                for cell, result in zip(grid.cells, stored, strict=True):
+                    display.end(cell.label, result, reused=result.status == "finished")
+                return stored
+            return _run_grid(grid, display, cluster, fresh)
 
         job = load_job(config, [overrides] if isinstance(overrides, str) else overrides)
         grid = prepare(job, weights_of_run)

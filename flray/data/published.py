@@ -17,7 +17,7 @@ import numpy as np
 from flray.data.base import Arrays, DataSource
 from flray.data.copies import EqualRows
 from flray.errors import InputError
-from flray.home import flray_home
+from flray.home import flray_home, make_private
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +62,8 @@ class Published(DataSource):
         address = (self.mirror or address).rstrip("/")
         log.info("Downloading %s to %s", self.name, self.folder)
         try:
+            if not self.root:
+                make_private(flray_home())
             self.folder.mkdir(parents=True, exist_ok=True)
             for name, md5 in files.items():
                 with tempfile.TemporaryDirectory(dir=self.folder) as scratch:

@@ -3,14 +3,20 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock
-
 from flray.errors import InputError
+from flray.home import make_private
 from flray.service.processes import LOOPBACK, Daemon, answers
-from flray.tracking.store import LOCK, artifact_root, embedded_uri, is_server, tracking_uri
+from flray.tracking.store import (
+    artifact_root,
+    embedded_uri,
+    is_server,
+    open_store,
+    quiet_mlflow,
+    tracking_uri,
+)
 
 
 def local_uri(home: Path) -> str:
@@ -33,13 +39,12 @@ def mlflow_server(home: Path, port: int) -> Iterator[Daemon]:
         "MLFLOW_DISABLE_TELEMETRY": "true",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
-    with ExitStack() as stack:
-        try:
-            home.mkdir(parents=True, exist_ok=True)
-            held = FileLock(home / LOCK).acquire()
-        except OSError as error:
-            raise InputError(f"cannot write to {home}: {error.strerror}.", "FLRAY_HOME") from None
-        with held:  # the server may create the schema, and takes no lock of its own for that
-            server = stack.enter_context(Daemon("MLflow", command, env))
-            server.wait_until(lambda: answers(f"http://{LOOPBACK}:{port}/health"))
+    try:
+        make_private(home)
+    except OSError as error:
+        raise InputError(f"cannot write to {home}: {error.strerror}.", "FLRAY_HOME") from None
+    with quiet_mlflow():  # the server would migrate any store, and not notice that it has moved
+        open_store(home, local_uri(home))
+    with Daemon("MLflow", command, env) as server:
+        server.wait_until(lambda: answers(f"http://{LOOPBACK}:{port}/health"))
         yield server

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from flray.errors import InputError
+from flray.home import make_private
 
 NOTE, LOCK = "serve.json", "serve.lock"
 
@@ -28,7 +29,7 @@ def only_service(home: Path) -> Iterator[Callable[[Service], None]]:
         (home / NOTE).write_text(json.dumps(service._asdict()))
 
     try:
-        home.mkdir(parents=True, exist_ok=True)
+        make_private(home)
         held = FileLock(home / LOCK).acquire(timeout=1)
     except Timeout:
         raise InputError(

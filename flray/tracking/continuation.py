@@ -64,24 +64,23 @@ class Continuation:
 
     def _take(self, cell: Cell, run_id: str, spool: Spool) -> str | None:
         """Why not, if it cannot."""
-        client, config = self._store.client, cell.config
-        params = client.get_run(run_id).data.params
+        store, config = self._store, cell.config
+        if store.is_deleted(run_id):
+            return "that run has been deleted"
+        params = store.client.get_run(run_id).data.params
         if any(params.get(name, now) != now for name, now in description.versions().items()):
             return "that run had other versions of the libraries"
-        if schema.STATE not in self._store.artifacts(run_id):
+        if schema.STATE not in store.artifacts(run_id):
             return "that run kept no state"
         wanted = [r for r in config.tracking.save_updates if r <= int(params["rounds"])]
-        if wanted and not set(map(updates_name, wanted)) <= self._store.artifacts(
-            run_id, schema.UPDATES
-        ):
+        if wanted and not set(map(updates_name, wanted)) <= store.artifacts(run_id, schema.UPDATES):
             return "that run did not save the updates that are wanted now"
         with tempfile.TemporaryDirectory(dir=spool.folder) as scratch:
             shorter = Spool(Path(scratch, "spool"))
-            shorter.unpack(Path(client.download_artifacts(run_id, schema.STATE, scratch)))
+            shorter.unpack(Path(store.files(run_id).download_artifacts(schema.STATE, scratch)))
             if not (state := shorter.rewind()):
                 return "that run's state is damaged"
             for round in wanted:
-                path = client.download_artifacts(run_id, updates_name(round), scratch)
-                spool.keep_updates(round, Path(path).read_bytes())
+                spool.keep_updates(round, store.read(run_id, updates_name(round)))
             spool.commit(list(as_if_not_last(shorter.records(after=spool.round), config)), state)
         return None

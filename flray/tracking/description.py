@@ -25,7 +25,10 @@ from flray.simulation.evaluation import goals
 from flray.tracking import schema
 from flray.tracking.lines import Line
 
-LIBRARIES = ("torch", "torchvision", "ray", "mlflow", "numpy", "gmpy2", "tenseal")
+LIBRARIES = (
+    *("torch", "torchvision", "ray", "mlflow", "numpy", "gmpy2", "tenseal"),
+    *("optuna", "transformers", "peft", "dp-accounting"),
+)
 LONGEST_VALUE = 6000
 
 
@@ -130,6 +133,10 @@ def manifest(grid: Grid) -> dict[str, Any]:
         "case_keys": grid.job.case_keys,
         "cells": [_entry(cell) for cell in grid.cells],
     }
+
+
+def manifest_text(grid: Grid) -> str:
+    return json.dumps(manifest(grid), default=str)
 
 
 def _entry(cell: Cell) -> dict[str, Any]:

@@ -2,7 +2,9 @@
 
 import json
 import logging
+import sqlite3
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -44,18 +46,19 @@ def read_experiments(
 
 def read_grid(store: Store, parent_id: str) -> History:
     parent = store.client.get_run(parent_id)
-    runs = list(store.runs(parent.info.experiment_id))
-    grid = _grid(store, parent, runs)
+    runs = store.every_run(parent.info.experiment_id)
+    grid = _grid(_manifest(store, parent), parent, _by_cell(runs))
     return _with_series(store, replace(grid, notes=_of_others(grid, runs)))
 
 
 @contextmanager
 def reading(store: Store) -> Iterator[None]:
-    from mlflow.exceptions import MlflowException
-
     try:
         yield
-    except (MlflowException, OSError) as error:
+    except Exception as error:
+        is_mlflows = type(error).__module__.partition(".")[0] == "mlflow"
+        if not (is_mlflows or isinstance(error, OSError | sqlite3.Error)):
+            raise
         cause = str(error).partition("\n")[0]
         raise StorageError(f"cannot read from {without_password(store.uri)}: {cause}") from None
 
@@ -67,41 +70,78 @@ def log_report(store: Store, parent_id: str) -> None:
 
         with tempfile.TemporaryDirectory() as folder:
             write_report(read_grid(store, parent_id), Path(folder))
-            store.client.log_artifacts(parent_id, folder, REPORT)
+            store.files(parent_id).log_artifacts(folder, REPORT)
     except Exception as error:
         log.warning("The results are safe, but have no report (%r). Try `flray report`.", error)
 
 
-def _runs(store: Store, name: str) -> list[Any]:
-    experiment = store.client.get_experiment_by_name(name)
-    if not experiment:
+def _experiment_id(store: Store, name: str) -> str:
+    if not (experiment := store.experiment_named(name)):
         # MLflow makes `Default` by itself, with the id 0.
-        names = [e.name for e in store.client.search_experiments() if e.experiment_id != "0"]
+        made = (each for each in store.experiments() if each.experiment_id != "0")
+        names = [each.name for each in made if each.lifecycle_stage == "active"]
         advice = suggestion(name, names) if names else "Start one with `flray run`."
         raise InputError(f"no experiment '{name}' in {without_password(store.uri)}. {advice}")
     if experiment.lifecycle_stage != "active":
-        raise InputError(
-            f"the experiment '{name}' is in MLflow's bin. Restore it with "
-            f"`mlflow experiments restore -x {experiment.experiment_id}`."
-        )
-    return list(store.runs(experiment.experiment_id))
+        raise InputError(store.how_to_restore(experiment))
+    return experiment.experiment_id
 
 
 def _grids(store: Store, name: str, every_grid: bool) -> list[History]:
     """Oldest first. An earlier grid is left out if it adds no finished cell."""
-    runs = _runs(store, name)
-    parents = [run for run in runs if schema.STARTED in run.data.tags]
-    if not parents:
-        raise InputError(f"the experiment '{name}' holds no grid. Start one with `flray run`.")
+    experiment_id = _experiment_id(store, name)
+    runs = store.every_run(experiment_id)
+    stored = _by_cell(runs)
+    finished = {id for id, run in stored.items() if run.data.tags.get(schema.STATUS) == "finished"}
+    # A deleted parent still says where its cells stand, for as long as any of them is left.
+    homes = {run.data.tags.get(schema.PARENT) for run in stored.values()}
+    deleted = [run for run in store.every_run(experiment_id, "deleted") if run.info.run_id in homes]
+    parents = [run for run in (*runs, *deleted) if schema.STARTED in run.data.tags]
     parents.sort(key=lambda run: float(run.data.tags[schema.STARTED]))
-    grids = [_grid(store, parents.pop(), runs)]
-    if not every_grid:
-        return [replace(grids[0], notes=_of_others(grids[0], runs))]
+    grids: list[History] = []
+    seen: set[str] = set()
     for parent in reversed(parents):
-        seen, grid = {run.id for grid in grids for run in grid.runs}, _grid(store, parent, runs)
-        if any(run.status == "finished" and run.id not in seen for run in grid.runs):
-            grids.insert(0, _without_the_abandoned(grid))
+        manifest = _manifest(store, parent)
+        ids = {entry["id"] for entry in manifest["cells"]}
+        if not grids or (ids - seen) & finished:
+            grid = _grid(manifest, parent, stored)
+            if not every_grid:
+                return [replace(grid, notes=_of_others(grid, runs))]
+            grids.insert(0, _without_the_abandoned(grid) if grids else grid)
+            seen |= ids
+    known = {parent.info.run_id for parent in parents}
+    unseen = (run for id, run in stored.items() if id in finished and id not in seen)
+    orphans = [run for run in unseen if run.data.tags.get(schema.PARENT) not in known]
+    if not (grids := [*_grids_of_orphans(name, orphans), *grids]):
+        raise InputError(f"the experiment '{name}' holds no grid. Start one with `flray run`.")
     return grids
+
+
+def _grids_of_orphans(name: str, orphans: list[Any]) -> Iterator[History]:
+    """`mlflow gc` purges a parent with its manifest. Merging finds the axes of its cells again."""
+    alike = defaultdict(list)
+    for run in orphans:
+        alike[run.data.tags.get(schema.PARENT, ""), run.data.tags.get(schema.CURVE)].append(run)
+    for (parent_id, _), seeds in alike.items():
+        runs = [_run(name, _entry_of_orphan(run), run) for run in seeds]
+        started = min(run.info.start_time for run in seeds) / 1000
+        yield History(name=name, axes=["seed"], runs=runs, started=started, run_id=parent_id)
+
+
+def _entry_of_orphan(run: Any) -> dict[str, Any]:
+    params = run.data.params
+    seed, is_targeted = int(params["seed"]), "success_rate" in run.data.metrics
+    window = {
+        k: int(v) for k in ("start", "stop") if (v := params.get(f"attack.{k}", "")).isdigit()
+    }
+    return {
+        "id": run.data.tags[schema.CELL_ID],
+        "cell": {"seed": seed},
+        **{role: params[role] for role in ("attack", "defense")},
+        "seed": seed,
+        "rounds": int(params["rounds"]),
+        "goals": {"success_rate": {"name": params["attack"], **window}} if is_targeted else {},
+    }
 
 
 def _of_others(grid: History, runs: list[Any]) -> tuple[str, ...]:
@@ -120,14 +160,20 @@ def _without_the_abandoned(grid: History) -> History:
     return replace(grid, runs=[run for run in grid.runs if run.kind in ended])
 
 
-def _grid(store: Store, parent: Any, newest_first: list[Any]) -> History:
-    with tempfile.TemporaryDirectory() as folder:
-        path = store.client.download_artifacts(parent.info.run_id, schema.MANIFEST, folder)
-        manifest = json.loads(Path(path).read_text("utf-8"))
+def _manifest(store: Store, parent: Any) -> dict[str, Any]:
+    manifest = json.loads(store.read(parent.info.run_id, schema.MANIFEST))
     if manifest["format"] > int(schema.FORMAT):
         raise InputError(f"'{manifest['name']}' was run by a newer flray. Upgrade flray.")
-    # By id and not by parent: a later grid that shares a cell takes its run over.
-    stored = {run.data.tags.get(schema.CELL_ID): run for run in reversed(newest_first)}
+    return manifest
+
+
+def _by_cell(newest_first: list[Any]) -> dict[str, Any]:
+    """By id and not by parent: a later grid that shares a cell takes its run over."""
+    cells = (run for run in reversed(newest_first) if schema.CELL_ID in run.data.tags)
+    return {run.data.tags[schema.CELL_ID]: run for run in cells}
+
+
+def _grid(manifest: dict[str, Any], parent: Any, stored: dict[str, Any]) -> History:
     runs = [_run(manifest["name"], each, stored.get(each["id"])) for each in manifest["cells"]]
     return History(
         name=manifest["name"],
@@ -171,12 +217,16 @@ def _run(experiment: str, entry: dict[str, Any], stored: Any) -> Run:
     )
 
 
+def _curves(run: Run) -> list[str]:
+    names = [name for name in CURVES if name in run.metrics]
+    return names + ([lifespan.ATTACKERS] if names and lifespan.window(run) else [])
+
+
 def _with_series(store: Store, history: History) -> History:
     runs = []
+    found = store.many_series((str(r.run_id), name) for r in history.runs for name in _curves(r))
     for run in history.runs:
-        names = [name for name in CURVES if name in run.metrics]
-        names += [lifespan.ATTACKERS] if names and lifespan.window(run) else []
-        curves = {name: store.series(str(run.run_id), name) for name in names}
+        curves = {name: found[str(run.run_id), name] for name in _curves(run)}
         summary = totals_of(run, partial(store.series, str(run.run_id)))
         runs.append(replace(run, curves=curves, summary=summary))
     notes = history.notes + migrations.note_on([run.settings for run in runs])

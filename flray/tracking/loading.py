@@ -1,6 +1,9 @@
 """`flray.load`: stored results and their curves."""
 
 import logging
+import sqlite3
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import cast
@@ -8,12 +11,12 @@ from typing import cast
 from flray.home import flray_home
 from flray.report.records import Run
 from flray.results import Curves, Result, Results, Status
-from flray.tracking import schema, store
+from flray.tracking import moving, schema, store
 from flray.tracking.history import read_experiments, reading
 
 log = logging.getLogger(__name__)
 
-_opened = lru_cache(1)(store.open_store)
+_opened = lru_cache(1)(store.existing_store)
 
 
 def load(name: str, *more: str, newest: bool = False, uri: str | None = None) -> Results:
@@ -25,33 +28,44 @@ def load(name: str, *more: str, newest: bool = False, uri: str | None = None) ->
     with store.quiet_mlflow():
         opened = store.existing_store(flray_home(), uri and uri.rstrip("/"))
         history = read_experiments(opened, [name, *more], not newest, with_series=False)
+        finished = (run for run in history.runs if run.status == "finished")
         with reading(opened):
-            results = Results(_result(opened, r) for r in history.runs if r.status != "unfinished")
+            seconds = opened.many_series((str(r.run_id), schema.ROUND_SECONDS) for r in finished)
+    ended = (run for run in history.runs if run.status != "unfinished")
+    results = with_curves(
+        opened, (_result(r, seconds.get((str(r.run_id), schema.ROUND_SECONDS), {})) for r in ended)
+    )
     if left := len(history.runs) - len(results):
         log.warning("%d of %d cells are unfinished, and left out.", left, len(history.runs))
-    results.read_curves = partial(curves_of, opened.home, opened.uri)
     return results
 
 
 def tracking_uri() -> str:
     """The address of flray's MLflow store, for `mlflow.set_tracking_uri`."""
-    return store.tracking_uri(flray_home())
+    found = store.Store(store.tracking_uri(flray_home()), flray_home())
+    if (path := found.file) and path.exists():
+        with suppress(sqlite3.Error):  # a store that is read-only still gives its metrics
+            moving.follow(path)
+    return found.uri
+
+
+def with_curves(opened: store.Store, results: Iterable[Result]) -> Results:
+    found = Results(results)
+    found.read_curves = partial(curves_of, opened.home, opened.uri)
+    return found
 
 
 def curves_of(home: Path, uri: str, result: Result, metrics: tuple[str, ...]) -> Curves:
     """Those of these metrics that the run has logged by round, or else all that it has."""
     with store.quiet_mlflow(), reading(opened := _opened(home, uri)):
-        logged = opened.client.get_run(str(result.run_id)).data.metrics
-        names = [name for name in logged if not name.startswith(schema.SUMMARY)]
-        return {
-            name: opened.series(str(result.run_id), name) if name in (metrics or names) else {}
-            for name in names
-        }
+        run_id = str(result.run_id)
+        names = [n for n in opened.latest_metrics(run_id) if not n.startswith(schema.SUMMARY)]
+        found = opened.many_series((run_id, name) for name in names if name in (metrics or names))
+        return {name: found.get((run_id, name), {}) for name in names}
 
 
-def _result(opened: store.Store, run: Run) -> Result:
+def _result(run: Run, seconds: dict[int, float]) -> Result:
     is_finished = run.status == "finished"
-    seconds = opened.series(str(run.run_id), schema.ROUND_SECONDS) if is_finished else {}
     return Result(
         run_id=run.run_id,
         status=cast(Status, run.status),

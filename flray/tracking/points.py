@@ -1,18 +1,16 @@
 """Sends metrics to MLflow in whole rounds: the last `seconds/round` says what has arrived."""
 
-import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from math import isfinite, isnan, nan
 from typing import NamedTuple
 
+from flray.tracking import database
 from flray.tracking.schema import ROUND_SECONDS
 from flray.tracking.spool import Record
 from flray.tracking.store import EMBEDDED, Store, embedded_uri
 
 POINTS_A_CALL = 900
 POINTS_AN_INSERT = 20_000
-LOCK_SECONDS = 20
 INSERT = (
     "INSERT OR IGNORE INTO metrics (key, value, timestamp, step, is_nan, run_uuid) "
     "VALUES (?, ?, ?, ?, ?, ?)"
@@ -70,6 +68,6 @@ def _insert_most(store: Store, run_id: str, batch: list[Point]) -> list[Point]:
         for key, value, timestamp, step in batch
         if key in last and step < last[key].step
     )
-    with closing(sqlite3.connect(store.home / EMBEDDED, LOCK_SECONDS)) as database, database:
-        database.executemany(INSERT, rows)
+    with database.connect(store.home / EMBEDDED) as tables, tables:
+        tables.executemany(INSERT, rows)
     return [*last.values(), *(point for point in batch if point.key == ROUND_SECONDS)]

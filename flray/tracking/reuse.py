@@ -2,8 +2,6 @@
 
 import json
 import logging
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from flray.grid.cells import Cell
@@ -45,9 +43,6 @@ class Reuse:
                 log.info("%s: runs again. Changed: %s%s", cell.label, named, more)
 
     def _inputs(self, run: Any) -> dict[str, Any]:
-        client, run_id = self._store.client, run.info.run_id
-        if schema.INPUTS not in self._store.artifacts(run_id):
+        if schema.INPUTS not in self._store.artifacts(run.info.run_id):
             return {}
-        with tempfile.TemporaryDirectory() as folder:
-            path = client.download_artifacts(run_id, schema.INPUTS, folder)
-            return json.loads(Path(path).read_bytes())
+        return json.loads(self._store.read(run.info.run_id, schema.INPUTS))

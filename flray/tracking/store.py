@@ -2,9 +2,12 @@
 
 import logging
 import os
-from collections.abc import Iterator
+import shlex
+import tempfile
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,11 +17,13 @@ from filelock import FileLock
 
 from flray.environment import HOME_LOCK, environment
 from flray.errors import InputError, StorageError
-from flray.tracking import blank_store
+from flray.home import is_shared, make_private
+from flray.tracking import blank_store, database, moving, upgrading
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Experiment, Run
+    from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +52,7 @@ def quiet_mlflow() -> Iterator[None]:
 
 
 def embedded_uri(home: Path) -> str:
-    return f"sqlite:///{home / EMBEDDED}"
+    return database.uri_of(home / EMBEDDED)
 
 
 def tracking_uri(home: Path) -> str:
@@ -75,7 +80,7 @@ def is_database_server(uri: str) -> bool:
 
 def artifact_root(home: Path) -> str:
     """For a new experiment in a store that has no server to say."""
-    root = os.environ.get(ARTIFACT_ROOT) or str(home / "artifacts")
+    root = os.environ.get(ARTIFACT_ROOT) or str(home / moving.ARTIFACTS)
     return root if urlsplit(root).scheme else Path(root).expanduser().absolute().as_uri()
 
 
@@ -86,9 +91,20 @@ def without_password(uri: str) -> str:
 
 @dataclass(frozen=True)
 class Store:
-    client: "MlflowClient"
+    """A SQLite file is read directly. All else takes `client`, which is slow to open."""
+
     uri: str
     home: Path
+
+    @cached_property
+    def client(self) -> "MlflowClient":
+        return _connect(self)
+
+    @cached_property
+    def file(self) -> Path | None:
+        if self.uri == embedded_uri(self.home):
+            moving.gather(self.home / EMBEDDED)
+        return database.path_of(self.uri)
 
     @property
     def shares_artifacts(self) -> bool:
@@ -111,11 +127,7 @@ class Store:
                 self.client.create_experiment(name, location, {KIND: TRAINING})
             )
         if found.lifecycle_stage != "active":
-            raise InputError(
-                f"the experiment '{name}' is in MLflow's bin. Choose another name, or restore it "
-                f"with `mlflow experiments restore -x {found.experiment_id}`.",
-                "name",
-            )
+            raise InputError(f"{self.how_to_restore(found)} Or choose another name.", "name")
         if KIND not in found.tags:  # somebody else made it, and MLflow would take it for GenAI's
             self.client.set_experiment_tag(found.experiment_id, KIND, TRAINING)
         if is_database_server(self.uri) and urlsplit(found.artifact_location).scheme in (
@@ -131,47 +143,174 @@ class Store:
             )
         return found
 
+    def experiments(self) -> list[Any]:
+        """The deleted ones too."""
+        if self.file:
+            return database.experiments(self.file)
+        return list(self.client.search_experiments(_view("all")))
+
+    def experiment_named(self, name: str) -> Any:
+        """None if there is none."""
+        if self.file:
+            return next((each for each in self.experiments() if each.name == name), None)
+        return self.client.get_experiment_by_name(name)
+
+    def how_to_restore(self, experiment: Any) -> str:
+        """MLflow's command would otherwise look for the store in the current folder."""
+        shown = without_password(self.uri)
+        is_set = self.uri == os.environ.get("MLFLOW_TRACKING_URI", "").rstrip("/")
+        setting = (
+            "" if is_set and shown != self.uri else f"MLFLOW_TRACKING_URI={shlex.quote(shown)} "
+        )
+        return (
+            f"the experiment '{experiment.name}' is in MLflow's bin. Restore it with "
+            f"`{setting}{upgrading.PYTHON} -m mlflow experiments restore -x "
+            f"{experiment.experiment_id}`."
+        )
+
     def newest_experiment(self) -> "Experiment | None":
         """The one that holds the run started last."""
         experiments = {each.experiment_id: each for each in self.client.search_experiments()}
         runs = self.client.search_runs(list(experiments), max_results=1) if experiments else []
         return experiments[runs[0].info.experiment_id] if runs else None
 
-    def runs(self, experiment_id: str, **tags: str) -> Iterator["Run"]:
+    def runs(self, experiment_id: str, stage: str = "active", **tags: str) -> Iterator["Run"]:
         """Newest first. The tags' values must be flray's own hashes, never a user's text."""
         query = " and ".join(f"tags.`{name}` = '{value}'" for name, value in tags.items())
         token: Any = None
         while True:
-            page = self.client.search_runs([experiment_id], query, page_token=token)
+            page = self.client.search_runs([experiment_id], query, _view(stage), page_token=token)
             yield from page
             if not (token := page.token):
                 return
 
+    def every_run(self, experiment_id: str, stage: str = "active") -> list[Any]:
+        """Newest first, with at least what a `database.StoredRun` has."""
+        if self.file:
+            return database.runs(self.file, experiment_id, stage)
+        return list(self.runs(experiment_id, stage))
+
+    def is_deleted(self, run_id: str) -> bool:
+        """It is in MLflow's bin, or has been purged from there."""
+        from mlflow.exceptions import MlflowException
+
+        try:
+            return self.client.get_run(run_id).info.lifecycle_stage != "active"
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return True
+
+    @contextmanager
+    def unless_deleted(self, run_id: str) -> Iterator[None]:
+        """For writing to a run that nobody will miss, if the user has deleted it meanwhile."""
+        try:
+            yield
+        except Exception:
+            if not self.is_deleted(run_id):
+                raise
+
+    def files(self, run_id: str) -> "ArtifactRepository":
+        """The client's own methods remember a run's folder by its id alone, which a copy shares."""
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+        from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri as with_profile
+
+        return get_artifact_repository(with_profile(self._address(run_id), self.uri), self.uri)
+
     def artifacts(self, run_id: str, folder: str | None = None) -> set[str]:
         """The paths of what lies directly in the folder."""
-        return {each.path for each in self.client.list_artifacts(run_id, folder)}
+        return {each.path for each in self.files(run_id).list_artifacts(folder)}
+
+    def read(self, run_id: str, name: str) -> bytes:
+        if folder := moving.local_folder(self._address(run_id)):
+            return (folder / name).read_bytes()
+        with tempfile.TemporaryDirectory() as scratch:
+            return Path(self.files(run_id).download_artifacts(name, scratch)).read_bytes()
+
+    def write(self, run_id: str, name: str, text: str) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            (path := Path(scratch, name)).write_text(text, "utf-8")
+            self.files(run_id).log_artifact(str(path))
+
+    def latest_metrics(self, run_id: str) -> dict[str, float]:
+        if self.file:
+            return database.latest_metrics(self.file, run_id)
+        return self.client.get_run(run_id).data.metrics
 
     def series(self, run_id: str, metric: str) -> dict[int, float]:
-        history = self.client.get_metric_history(run_id, metric)
-        return dict(sorted({point.step: point.value for point in history}.items()))
+        return self.many_series([(run_id, metric)])[run_id, metric]
+
+    def many_series(
+        self, wanted: Iterable[tuple[str, str]]
+    ) -> dict[tuple[str, str], dict[int, float]]:
+        """By run's id and metric, then by round."""
+        keys = list(wanted)
+        if self.file:
+            return dict(zip(keys, database.series(self.file, keys), strict=True))
+        histories = ((key, self.client.get_metric_history(*key)) for key in keys)
+        return {key: dict(sorted({p.step: p.value for p in h}.items())) for key, h in histories}
+
+    def _address(self, run_id: str) -> str:
+        if self.file and (address := database.artifact_uri(self.file, run_id)):
+            return moving.moved(address, self._moves)
+        return self.client.get_run(run_id).info.artifact_uri
+
+    @cached_property
+    def _moves(self) -> dict[str, str]:
+        return moving.moves(self.file) if self.file else {}
+
+
+def _view(stage: str) -> int:
+    from mlflow.entities import ViewType
+
+    return {"active": ViewType.ACTIVE_ONLY, "deleted": ViewType.DELETED_ONLY}.get(
+        stage, ViewType.ALL
+    )
 
 
 def open_store(home: Path, uri: str | None = None) -> Store:
-    """Call it inside `quiet_mlflow`. The first import of MLflow takes seconds."""
+    """For writing. Call it inside `quiet_mlflow`."""
+    store = Store(uri or tracking_uri(home), home)
+    _ = store.client
+    return store
+
+
+def existing_store(home: Path, uri: str | None = None) -> Store:
+    """For reading: asking for results must neither make a store nor change one."""
+    store = Store(uri or tracking_uri(home), home)
+    if store.file and not store.file.exists():
+        place = home if store.uri == embedded_uri(home) else store.file
+        raise InputError(
+            f"nothing has run in {place} yet. Start with `flray run`, or point FLRAY_HOME or "
+            "MLFLOW_TRACKING_URI at the results."
+        )
+    return store
+
+
+def _connect(store: Store) -> "MlflowClient":
     from mlflow import MlflowClient
 
     logging.getLogger("alembic").setLevel(logging.WARNING)
     # It prints a traceback of each database error that it raises, and flray explains those.
     logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
-    uri = uri or tracking_uri(home)
+    uri, home = store.uri, store.home
     try:
-        home.mkdir(parents=True, exist_ok=True)
+        make_private(home)
         with with_credentials(uri, home), FileLock(home / LOCK):
-            _try_drivers(uri, home)
+            file = store.file
             if uri == embedded_uri(home):
                 blank_store.put_at(home / EMBEDDED)
+            if is_database_server(uri) or uri.startswith("sqlite"):
+                is_own = uri == embedded_uri(home) and not is_shared(home)
+                upgrading.check_tables(uri, without_password(uri), file if is_own else None)
+            if not is_server(uri) and artifact_root(home).startswith("s3:"):
+                import_module("boto3")  # MLflow would miss it only at the first file
             client = MlflowClient(uri)
             client.search_experiments(max_results=1)
+            if file:
+                moving.follow(file)
+    except (InputError, StorageError):
+        raise
     except ModuleNotFoundError as error:
         package = f"'flray[{EXTRAS[error.name]}]'" if error.name in EXTRAS else error.name
         raise InputError(f"this store needs {error.name}. Run: pip install {package}") from None
@@ -186,24 +325,4 @@ def open_store(home: Path, uri: str | None = None) -> Store:
             "it, check the credentials, or set MLFLOW_TRACKING_URI to an address that can be "
             "reached from here."
         ) from None
-    return Store(client, uri, home)
-
-
-def existing_store(home: Path, uri: str | None = None) -> Store:
-    """For reading: asking for results must not make a store."""
-    if not (uri or has_store(home)):
-        raise InputError(
-            f"nothing has run in {home} yet. Start with `flray run`, or point FLRAY_HOME or "
-            "MLFLOW_TRACKING_URI at the results."
-        )
-    return open_store(home, uri)
-
-
-def _try_drivers(uri: str, home: Path) -> None:
-    """MLflow would retry a wrong password for minutes, and miss boto3 only at the first file."""
-    if is_database_server(uri):
-        import sqlalchemy
-
-        sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect().close()
-    if not is_server(uri) and artifact_root(home).startswith("s3:"):
-        import_module("boto3")
+    return client

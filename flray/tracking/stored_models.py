@@ -51,7 +51,7 @@ def _download(store: Store, run_id: str, scratch: str) -> bytes:
     kept = set().union(*(store.artifacts(run_id, path) for path in (None, "model", "model/data")))
     for name in (schema.WEIGHTS, STATE_DICT, EXPORTED):
         if name in kept:
-            path = Path(store.client.download_artifacts(run_id, name, scratch))
+            path = Path(store.files(run_id).download_artifacts(name, scratch))
             return _weights_in(path) if name == EXPORTED else path.read_bytes()
     raise InputError(
         f"{run_id} kept no model. Run its cell with tracking.save_model=true and --fresh."

@@ -21,10 +21,11 @@ def mark_orphans(store: Store, runs: list[Any], locks: Locks) -> None:
 
 def supersede(store: Store, run: Any) -> None:
     """The run stays in MLflow, but stops standing for its cell."""
-    store.client.set_tag(run.info.run_id, schema.SUPERSEDED, run.data.tags[schema.CELL_ID])
-    store.client.delete_tag(run.info.run_id, schema.CELL_ID)
-    if run.info.status == "RUNNING":
-        store.client.set_terminated(run.info.run_id, "KILLED")
+    with store.unless_deleted(run_id := run.info.run_id):
+        store.client.set_tag(run_id, schema.SUPERSEDED, run.data.tags[schema.CELL_ID])
+        store.client.delete_tag(run_id, schema.CELL_ID)
+        if run.info.status == "RUNNING":
+            store.client.set_terminated(run_id, "KILLED")
 
 
 def open_parent(
@@ -41,7 +42,7 @@ def open_parent(
         name = f"{grid.job.name} ({' x '.join(grid.job.axes) or 'one cell'})"[:250]
         tags = {schema.FORMAT_TAG: schema.FORMAT, schema.GRID_ID: grid_id}
         run_id = client.create_run(experiment_id, None, tags, name).info.run_id
-    client.log_dict(run_id, description.manifest(grid), schema.MANIFEST)
+    store.write(run_id, schema.MANIFEST, description.manifest_text(grid))
     logged = same[-1].data.params if same else {}  # a param cannot change
     params = [Param(key, v) for key, v in overview.params(grid).items() if key not in logged]
     notes = [RunTag(schema.STARTED, str(started))]
@@ -52,20 +53,24 @@ def open_parent(
     return run_id
 
 
-def adopt(store: Store, run: Any, cell: Cell, wanted: dict[str, str]) -> Result:
-    """Gives a complete run the tags that move it under this grid, and reads its result."""
+def adopt(store: Store, run: Any, wanted: dict[str, str]) -> None:
+    """Gives a complete run the tags that move it under this grid."""
     from mlflow.entities import RunTag
 
-    tags, run_id = run.data.tags, run.info.run_id
-    if changed := [RunTag(name, v) for name, v in wanted.items() if tags.get(name) != v]:
-        store.client.log_batch(run_id, tags=changed)
+    if changed := [RunTag(name, v) for name, v in wanted.items() if run.data.tags.get(name) != v]:
+        with store.unless_deleted(run.info.run_id):
+            store.client.log_batch(run.info.run_id, tags=changed)
+
+
+def result_of(run: Any, cell: Cell, seconds: dict[int, float]) -> Result:
+    tags = run.data.tags
     return Result(
-        run_id=run_id,
+        run_id=run.info.run_id,
         status=tags[schema.STATUS],
         cell=cell.coordinates,
         metrics={name: value for name, value in run.data.metrics.items() if is_score(name)},
         model_sha256=tags.get(schema.MODEL_SHA256),
-        round_seconds=list(store.series(run_id, schema.ROUND_SECONDS).values()),
+        round_seconds=list(seconds.values()),
         flags=tags[schema.FLAGS].split(", ") if schema.FLAGS in tags else [],
         reason=tags.get(schema.REASON),
     )

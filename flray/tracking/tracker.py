@@ -7,7 +7,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -21,7 +20,7 @@ from flray.tracking.continuation import Continuation
 from flray.tracking.faults import explained, is_outage
 from flray.tracking.history import log_report
 from flray.tracking.lines import lines_of
-from flray.tracking.loading import curves_of
+from flray.tracking.loading import with_curves
 from flray.tracking.locks import Locks
 from flray.tracking.reuse import Reuse
 from flray.tracking.spool import Spool, updates_name, writing
@@ -57,7 +56,7 @@ class Tracker:
         with writing(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
         with store.alone():
-            runs = list(store.runs(self._experiment_id))[::-1]
+            runs = store.every_run(self._experiment_id)[::-1]
             stored_runs.mark_orphans(store, runs, self._locks)
             self._stored = Reuse(store, runs)
             self._supersede(grid.cells if fresh else list(filter(self._is_outdated, grid.cells)))
@@ -77,9 +76,13 @@ class Tracker:
             log.info("%s: %s", views.WATCH, views.link(store.uri, self._experiment_id))
         else:
             log.info("%s with `flray ui` on %s.", views.WATCH, platform.node())
-        for cell in grid.cells:  # now, while MLflow is known to be up
-            if (run := self._stored.of(cell)) and schema.COMPLETE in run.data.tags:
-                self._results[cell.id] = stored_runs.adopt(store, run, cell, self._to.tags(cell))
+        # Now, while MLflow is known to be up.
+        stored = ((cell, self._stored.of(cell)) for cell in grid.cells)
+        complete = [(cell, run) for cell, run in stored if run and schema.COMPLETE in run.data.tags]
+        seconds = store.many_series((run.info.run_id, schema.ROUND_SECONDS) for _, run in complete)
+        for (cell, run), own in zip(complete, seconds.values(), strict=True):
+            stored_runs.adopt(store, run, self._to.tags(cell))
+            self._results[cell.id] = stored_runs.result_of(run, cell, own)
 
     def __enter__(self) -> Self:
         return self
@@ -117,7 +120,7 @@ class Tracker:
             return None
         spool = Spool(self._folder / cell.id)
         if (run := self._stored.of(cell)) and self._store.shares_artifacts:
-            with self._unless_down():
+            with self._unless_down(), self._store.unless_deleted(run.info.run_id):
                 restore_mirror(self._store, run.info.run_id, spool)
         if self._passed_its_updates(cell, spool):
             self._discard(cell)
@@ -132,15 +135,18 @@ class Tracker:
 
     def finish(self) -> Results:
         self._uploader.drain(self._grid.cells[0].config.tracking.wait)
-        results = Results(self._results[cell.id] for cell in self._grid.cells)
-        results.read_curves = partial(curves_of, self._store.home, self._store.uri)
+        results = with_curves(self._store, (self._results[cell.id] for cell in self._grid.cells))
         failed = any(result.status == "failed" for result in results)
         log_report(self._store, self.parent_id)
         try:
-            self._client.set_terminated(self.parent_id, "FAILED" if failed else "FINISHED")
+            self._end_parent("FAILED" if failed else "FINISHED")
         except Exception as error:
             raise explained(error, self._store) from None
         return results
+
+    def _end_parent(self, status: str) -> None:
+        with self._store.unless_deleted(self.parent_id):
+            self._client.set_terminated(self.parent_id, status)
 
     def _abort(self, status: str) -> None:
         """The statuses come first: a stopped job has three seconds."""
@@ -149,7 +155,7 @@ class Tracker:
         with suppress(Exception):  # MLflow may be the very cause; the next run tidies up
             for upload in unsent:
                 upload.mark_killed()
-            self._client.set_terminated(self.parent_id, status)
+            self._end_parent(status)
             self._uploader.stop(patience=10)
             for upload in unsent:
                 upload.send_progress()

@@ -5,17 +5,19 @@ import logging
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
 
+from flray.errors import StorageError
 from flray.grid.cells import Cell
 from flray.grid.identity import contents
 from flray.results import Result, Status
 from flray.tracking import description, schema
 from flray.tracking.artifacts import write_artifacts
-from flray.tracking.faults import Fault, fault_of
+from flray.tracking.faults import Fault, fault_of, is_outage
 from flray.tracking.lines import Line
 from flray.tracking.model_files import ML_MODEL, NOT_EXPORTED, history_of
 from flray.tracking.points import log_points, points_of, send_rounds
@@ -60,11 +62,15 @@ class Upload:
     ) -> None:
         self.cell, self.spool, self.continues = cell, spool, continues
         self.error_file = spool.folder / schema.ERROR
-        self._updates_sent: set[int] = set()
         self._contents = contents(cell.config, cell.dataset)
-        self.run_id: str | None = None
         self.ending: Ending | None = None
         self._to, self._client = to, to.store.client
+        self._forget_run()
+
+    def _forget_run(self) -> None:
+        self.run_id: str | None = None
+        self._opened: str | None = None  # the same, from before it has its params
+        self._updates_sent: set[int] = set()
         self._sent = self._mirrored = self._mirrors = 0
         self._mirror_due = 0.0
         self._is_closed = False
@@ -95,14 +101,39 @@ class Upload:
     def send_progress(self) -> None:
         """The metrics so far and, if the cell has ended, its status."""
         ending = self.ending  # read first: once it is set, the spool has all its rounds
-        run_id = self.run_id = self.run_id or self._open_run()
-        self._send_metrics(run_id)
-        if ending and not self._is_closed:
-            self._close_run(run_id, ending)
-            self._is_closed = True
+        with self._anew_if_deleted():
+            run_id = self.run_id = self.run_id or self._open_run()
+            self._send_metrics(run_id)
+            if ending and not self._is_closed:
+                self._close_run(run_id, ending)
+                self._is_closed = True
 
     def send_files(self) -> Result | None:
         """The result, once nothing is left to send."""
+        with self._anew_if_deleted():
+            return self._send_files()
+        return None
+
+    @contextmanager
+    def _anew_if_deleted(self) -> Iterator[None]:
+        """The spool still has every round, so the next visit sends all to a new run."""
+        store = self._to.store
+        try:
+            yield
+        except Exception as error:
+            if is_outage(error, store):
+                raise
+            experiment = self._client.get_experiment(self._to.experiment_id)
+            if experiment.lifecycle_stage != "active":
+                raise StorageError(
+                    f"{store.how_to_restore(experiment)} The same command then resumes."
+                ) from None
+            if not (self._opened and store.is_deleted(self._opened)):
+                raise
+            log.warning("%s: its run was deleted. The cell goes on in a new one.", self.cell.label)
+            self._forget_run()
+
+    def _send_files(self) -> Result | None:
         if not self.run_id:
             return None
         self._send_updates(self.run_id)
@@ -113,14 +144,15 @@ class Upload:
         if ending.summary:
             self._send_artifacts(self.run_id, ending.summary, ending.model)
         if ending.result.status == "failed":
-            self._client.log_text(self.run_id, ending.detail, schema.ERROR)
+            self._to.store.write(self.run_id, schema.ERROR, ending.detail)
         else:
             self._client.set_tag(self.run_id, schema.COMPLETE, "true")
         return replace(ending.result, run_id=self.run_id)
 
     def mark_killed(self) -> None:
         if self.run_id and not self._is_closed:
-            self._client.set_terminated(self.run_id, "KILLED")
+            with self._to.store.unless_deleted(self.run_id):
+                self._client.set_terminated(self.run_id, "KILLED")
 
     def _open_run(self) -> str:
         from mlflow.entities import Param, RunTag
@@ -130,12 +162,14 @@ class Upload:
         tags |= {schema.CONTINUES: self.continues} if self.continues else {}
         run = next(to.store.runs(to.experiment_id, **{schema.CELL_ID: cell.id}), None)
         if run:
+            self._opened = run.info.run_id
             client.update_run(run.info.run_id, "RUNNING")
             self._sent = max(to.store.series(run.info.run_id, schema.ROUND_SECONDS), default=0)
             for stale in {schema.STATUS, schema.REASON, schema.COMPLETE} & run.data.tags.keys():
                 client.delete_tag(run.info.run_id, stale)
         else:
             run = client.create_run(to.experiment_id, tags=tags)
+            self._opened = run.info.run_id
         # A param cannot change, though a path or a library's version may have since the start.
         params = description.params(cell).items()
         client.log_batch(
@@ -144,7 +178,7 @@ class Upload:
             tags=[RunTag(*tag) for tag in tags.items()],
         )
         config = description.resolved_config(cell, to.experiment_name)
-        client.log_text(run.info.run_id, config, "config.yaml")
+        to.store.write(run.info.run_id, "config.yaml", config)
         return run.info.run_id
 
     def _send_metrics(self, run_id: str) -> None:
@@ -170,8 +204,6 @@ class Upload:
     def _send_artifacts(
         self, run_id: str, summary: Summary, model: dict[str, bytes] | None
     ) -> None:
-        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-
         files = model or {}
         if NOT_EXPORTED in files:
             cause = files[NOT_EXPORTED].decode()
@@ -190,9 +222,8 @@ class Upload:
             self._send_each(run_id, folder, filter(Path.is_file, folder.rglob("*")))
         if ML_MODEL in files:
             self._client.set_tag(run_id, schema.LOGGED_MODELS, history_of(run_id, files[ML_MODEL]))
-        if self._to.store.shares_artifacts and self._client.list_artifacts(run_id, schema.MIRROR):
-            uri = self._client.get_run(run_id).info.artifact_uri
-            get_artifact_repository(uri, self._to.store.uri).delete_artifacts(schema.MIRROR)
+        if self._to.store.shares_artifacts and self._to.store.artifacts(run_id, schema.MIRROR):
+            self._to.store.files(run_id).delete_artifacts(schema.MIRROR)
 
     def _send_updates(self, run_id: str) -> None:
         """At once, since the cell may fail, or resume on another machine."""
@@ -205,12 +236,11 @@ class Upload:
     def _send_each(self, run_id: str, folder: Path, paths: Iterable[Path]) -> None:
         """A file that the store will not take must not cost the cell, nor be lost."""
         store = self._to.store
+        files = store.files(run_id)
         for path in sorted(paths):
             name = path.relative_to(folder)
             try:
-                self._client.log_artifact(
-                    run_id, str(path), name.parent.as_posix().strip(".") or None
-                )
+                files.log_artifact(str(path), name.parent.as_posix().strip(".") or None)
             except Exception as error:
                 if fault_of(error, store) is not Fault.TOO_LARGE:
                     raise
@@ -238,7 +268,7 @@ class Upload:
             with writing(self.spool.folder):
                 self.spool.pack(packed)
             try:
-                self._client.log_artifact(run_id, str(packed), schema.MIRROR)
+                self._to.store.files(run_id).log_artifact(str(packed), schema.MIRROR)
             except Exception as error:
                 if fault_of(error, self._to.store) is not Fault.TOO_LARGE:
                     raise
@@ -255,6 +285,7 @@ class Upload:
 
 def restore_mirror(store: Store, run_id: str, spool: Spool) -> None:
     """Resume from MLflow's copy of the spool, where that is further on than this machine's."""
+    files = store.files(run_id)
     with tempfile.TemporaryDirectory() as scratch:
-        for mirror in store.client.list_artifacts(run_id, schema.MIRROR):
-            spool.unpack(Path(store.client.download_artifacts(run_id, mirror.path, scratch)))
+        for mirror in files.list_artifacts(schema.MIRROR):
+            spool.unpack(Path(files.download_artifacts(mirror.path, scratch)))

@@ -10,6 +10,7 @@ from flray.cli import app
 from flray.errors import InputError
 from flray.tracking import history, schema, views
 from flray.tracking.store import open_store, quiet_mlflow
+from flray.tracking.unchanged import unchanged_results
 from tests.tracking.tracked import grid_of, track, tracker_of
 
 NAME = '=<b>it\'s "50%"</b> \\x ../$'
@@ -136,3 +137,22 @@ def test_the_view_stays_on_its_grid_and_fits_in_a_tag(store, study):
     assert f"`{schema.PARENT}` = '{study[0]}'" in experiment.tags[views.TAG]
     views.install(store, experiment, study[0], [f"{n:03}" + '"' * 77 for n in range(500)])
     assert store.experiment(NAME).tags[views.TAG].endswith('"}')
+
+
+def test_a_rerun_with_nothing_to_do_needs_no_tracker(store):
+    def grid(defense="krum"):
+        return grid_of("again", rounds=1, grid={"defense": ["fedavg", defense]})
+
+    assert unchanged_results(store.home, grid()) is None
+    parent, results = track(store, grid())
+    started = history.newest_grid(store, "again").started
+    assert unchanged_results(store.home, grid()) == results
+    assert history.newest_grid(store, "again").started > started
+    assert unchanged_results(store.home, grid({"name": "krum", "as": "Krum"})) is None
+    for run_id in (parent, results[0].run_id):
+        store.client.delete_run(run_id)
+        assert unchanged_results(store.home, grid()) is None
+        store.client.restore_run(run_id)
+    assert len(unchanged_results(store.home, grid()).curves("accuracy")) >= 1
+    start_only(store, grid("median"))
+    assert unchanged_results(store.home, grid()) is None

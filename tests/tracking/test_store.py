@@ -1,11 +1,17 @@
+import os
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
+from importlib.metadata import version
 
 import pytest
 from mlflow.exceptions import MlflowException
 
 from flray.tracking import points
+from flray.tracking.description import versions
 from flray.tracking.store import open_store, quiet_mlflow
+from tests.tracking.tracked import released_home
 
 
 def test_a_database_error_is_raised_and_not_also_printed(tmp_path, capfd):
@@ -44,3 +50,39 @@ def test_inserted_points_read_back_as_those_that_mlflow_logs(tmp_path, monkeypat
         )
 
     assert read(ours) == read(theirs)
+
+
+def test_the_tables_read_as_mlflow_reads_them(tmp_path):
+    with quiet_mlflow():
+        store = open_store(released_home(tmp_path))
+    first, second, *_ = (run.info.run_id for run in store.runs("1"))
+    for value, moment, step in [(0.1, 9, 1), (0.3, 5, 1), (float("nan"), 9, 2), (1 / 3, 1, 0)]:
+        store.client.log_metric(first, "odd", value, moment, step)
+    store.client.delete_run(second)
+
+    def read(runs):
+        parts = ((run.info.run_id, run.info.status, run.data) for run in runs)
+        return repr(
+            [
+                (id, status, [sorted(each.items()) for each in (d.tags, d.params, d.metrics)])
+                for id, status, d in parts
+            ]
+        )
+
+    for stage in ("active", "deleted"):
+        assert read(store.every_run("1", stage)) == read(store.runs("1", stage))
+    for metric in store.latest_metrics(first):
+        history = {p.step: p.value for p in store.client.get_metric_history(first, metric)}
+        assert repr(store.series(first, metric)) == repr(dict(sorted(history.items())))
+
+
+def test_reading_results_imports_neither_mlflow_nor_torch(tmp_path):
+    program = "import flray, sys; cells = len(flray.load('released'))\n"
+    program += "print(cells, {'mlflow', 'torch'} & {*sys.modules})"
+    env = os.environ | {"FLRAY_HOME": str(released_home(tmp_path))}
+    assert subprocess.check_output([sys.executable, "-c", program], env=env) == b"3 set()\n"
+
+
+def test_a_run_records_the_libraries_that_may_change_its_result():
+    for library in ("optuna", "transformers", "peft", "dp-accounting"):
+        assert versions()[f"version.{library}"] == version(library)

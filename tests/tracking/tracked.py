@@ -1,10 +1,31 @@
 """Takes a grid through the real tracker, with its cells run in this process."""
 
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
 from flray.config.job import load_job
 from flray.grid.cells import prepare
 from flray.simulation.setup import Setup, shards_of
 from flray.tracking.tracker import Tracker
 from tests.local import SMALL, simulation_of
+
+SAMPLE = Path(__file__).parents[1] / "promises" / "store-b514fda"
+
+
+def released_home(home):
+    """The release's sample, as if it had been written there."""
+    shutil.copytree(SAMPLE / "artifacts", home / "artifacts")
+    script = (SAMPLE / "mlflow.sql").read_text().replace("file://{HOME}", home.as_uri())
+    with closing(sqlite3.connect(home / "mlflow.db")) as database:
+        database.executescript(script.replace("{HOME}", str(home).replace("'", "''")))
+    return home
+
+
+def without_pictures(monkeypatch):
+    monkeypatch.setattr("flray.tracking.upload.write_artifacts", lambda *_: None)
+    monkeypatch.setattr("flray.tracking.tracker.log_report", lambda *_: None)
 
 
 def grid_of(name, **values):

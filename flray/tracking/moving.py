@@ -1,0 +1,91 @@
+"""Follows a store that was moved or copied: MLflow keeps the absolute address of every artifact."""
+
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+from urllib.parse import unquote
+
+from flray.tracking import database
+
+ARTIFACTS = "artifacts"
+FOLDERS = (ARTIFACTS, "mlruns")  # the second is that of MLflow's own `Default`
+FILE = "file://"
+ADDRESSES = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
+
+
+def moves(path: Path) -> dict[str, str]:
+    """From each former address of a folder beside the database to its present one.
+
+    A place is a former one if a run's files are said to be there, and lie here. Artifacts that
+    were put outside the home on purpose do not, and keep their address.
+    """
+    here, found = path.parent, dict[str, str]()
+    with database.connect(path) as tables:
+        for former in _former_places(tables, here):
+            for folder in FOLDERS:
+                spellings = (f"{former}/{folder}", f"{unquote(former.removeprefix(FILE))}/{folder}")
+                found |= dict.fromkeys(spellings, (here / folder).as_uri())
+    return found
+
+
+def moved(address: str, moves: dict[str, str]) -> str:
+    old = next((old for old in moves if f"{address}/".startswith(f"{old}/")), None)
+    return moves[old] + address.removeprefix(old) if old else address
+
+
+def follow(path: Path) -> None:
+    """Writes the present addresses into the database, for MLflow's own server and client."""
+    if found := moves(path):
+        with database.connect(path) as tables, tables:
+            tables.create_function("moved", 1, lambda address: moved(address, found))
+            for table, column in ADDRESSES:
+                tables.execute(
+                    f"UPDATE {table} SET {column} = moved({column}) WHERE {column} IS NOT NULL"
+                )
+
+
+def gather(path: Path) -> None:
+    """Unescaped, a `%` or `?` sent MLflow to another file, and only most points came to this one.
+
+    That file's tables are copied here, once, if it has this home's experiments.
+    """
+    stray = Path(unquote(str(path).partition("?")[0]))
+    if stray == path or not (path.is_file() and stray.is_file()):
+        return
+    query = "SELECT 1 FROM experiments WHERE instr(artifact_location, ?) = 1"
+    with suppress(sqlite3.DatabaseError), database.connect(path) as own:  # it may be any file
+        has_tables = database.has_table(own, "runs")
+        if has_tables and own.execute("SELECT 1 FROM runs LIMIT 1").fetchall():
+            return
+        with database.connect(stray) as theirs, closing(sqlite3.connect("")) as whole:
+            if theirs.execute(query, [(path.parent / ARTIFACTS).as_uri()]).fetchall():
+                theirs.backup(whole)
+                if has_tables:
+                    whole.execute("ATTACH ? AS own", [str(path)])
+                    whole.execute("INSERT OR IGNORE INTO metrics SELECT * FROM own.metrics")
+                    whole.commit()
+                whole.backup(own)
+
+
+def local_folder(address: str) -> Path | None:
+    return Path(unquote(address.removeprefix(FILE))) if address.startswith(f"{FILE}/") else None
+
+
+def _former_places(tables: sqlite3.Connection, here: Path) -> set[str]:
+    if not database.has_table(tables, "runs"):
+        return set()
+    # An address is PLACE/artifacts/RUN/artifacts, and through a server has the experiment's id too.
+    query = "SELECT artifact_uri, run_uuid, experiment_id FROM runs WHERE artifact_uri LIKE ?"
+    found, own = set[str](), here.as_uri()
+    for address, run_id, experiment_id in tables.execute(query, [f"{FILE}%"]).fetchall():
+        for within in (f"{ARTIFACTS}/{run_id}", f"{ARTIFACTS}/{experiment_id}/{run_id}"):
+            place = address.removesuffix(f"/{within}/{ARTIFACTS}")
+            if place not in (address, own, *found) and (here / within).is_dir():
+                found.add(place)
+    return found

@@ -1,0 +1,52 @@
+"""Answers a rerun with nothing to do from a SQLite store, without opening MLflow."""
+
+import sqlite3
+import time
+from pathlib import Path
+
+from flray.grid.cells import Grid
+from flray.home import make_private
+from flray.results import Results
+from flray.tracking import database, description, moving, schema, stored_runs
+from flray.tracking.loading import with_curves
+from flray.tracking.store import Store, tracking_uri
+
+PAGE = f"{schema.REPORT}/report.html"
+
+
+def unchanged_results(home: Path, grid: Grid) -> Results | None:
+    """None if a `Tracker` would have anything to run or to write, or any fault to explain."""
+    store = Store(tracking_uri(home), home)
+    if not store.file or any(cell.config.tracking.save_updates for cell in grid.cells):
+        return None
+    try:
+        return _results(store, store.file, grid)
+    except (OSError, sqlite3.Error):
+        return None
+
+
+def _results(store: Store, path: Path, grid: Grid) -> Results | None:
+    experiment = store.experiment_named(grid.job.name)
+    if not experiment or experiment.lifecycle_stage != "active":
+        return None
+    parent = database.newest_parent(path, experiment.experiment_id)
+    if not parent or parent.data.tags[schema.GRID_ID] != grid.id:
+        return None
+    parent_id = parent.info.run_id
+    # The manifest holds the cells' labels too, which are no part of the grid's id.
+    is_same = store.read(parent_id, schema.MANIFEST).decode() == description.manifest_text(grid)
+    if not (parent.info.status == "FINISHED" and is_same and store.read(parent_id, PAGE)):
+        return None
+    runs = database.runs(path, experiment.experiment_id, "active", with_params=False)
+    newest = {run.data.tags.get(schema.CELL_ID): run for run in reversed(runs)}
+    own = [newest[cell.id] for cell in grid.cells if cell.id in newest]
+    settled = [run for run in own if run.data.tags.get(schema.PARENT) == parent_id]
+    if sum(schema.COMPLETE in run.data.tags for run in settled) < len(grid.cells):
+        return None
+    if any(run.info.status == "RUNNING" for run in runs):  # it may be an orphan
+        return None
+    make_private(store.home)
+    moving.follow(path)
+    database.change_tag(path, parent_id, schema.STARTED, str(time.time()))
+    seconds = store.many_series((run.info.run_id, schema.ROUND_SECONDS) for run in own).values()
+    return with_curves(store, map(stored_runs.result_of, own, grid.cells, seconds))
