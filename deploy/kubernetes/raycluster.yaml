@@ -1,4 +1,4 @@
-# A flray cluster for KubeRay 1.5 or later, with the groups of cluster.yaml.
+# A flray cluster for KubeRay 1.5.1 or later, with the groups of cluster.yaml.
 # Build the Dockerfile, push it, and put its name in place of flray:0.1.0.
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -15,7 +15,9 @@ metadata:
   name: flray
 spec:
   rayVersion: 2.61.0
+  # KubeRay 1.5.0 does not know this field. Without it the cluster asks for no token.
   authOptions: {mode: token}
+  # It also lets the head's pod read this RayCluster, from which flray learns the groups.
   enableInTreeAutoscaling: true
   autoscalerOptions:
     version: v2

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,14 @@ def test_versions_are_pinned(config):
     assert all((ROOT / source).is_file() for source in config["file_mounts"].values())
     pinned = re.findall(r"^(\w+)==", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
     assert {"ray", "mlflow", "torch"} <= set(pinned)
+
+
+def test_the_head_and_the_image_have_every_extra_that_a_job_may_need(config):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = set(project["optional-dependencies"]) - {"dev"}
+    assert set(re.findall(r"--extra (\w+)", " ".join(config["setup_commands"]))) == extras
+    (in_image,) = re.findall(r'pip install .*"\.\[(.+)\]"', (ROOT / "Dockerfile").read_text())
+    assert set(in_image.split(",")) == extras
 
 
 def test_the_commands_parse_as_ray_wraps_them(config):
