@@ -9,6 +9,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from flray import plugins
+from flray.actors import machine
 from flray.actors.startup import collect_garbage_rarely, restore_home
 from flray.clients.worker import ClientWorker
 
@@ -37,5 +38,5 @@ class ClientActor(ClientWorker):
         prepare_worker(sources)
         keep_freed_memory()
         # An actor that asked for no GPU still sees them all; a cluster's may be only logical.
-        on_gpu = bool(ray.get_gpu_ids()) and torch.cuda.is_available()
+        on_gpu = ray.get_gpu_ids() and machine.gpus().usable
         super().__init__(torch.device("cuda" if on_gpu else "cpu"))

@@ -5,12 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import zip_longest
 from math import ceil
-from pathlib import Path
 from typing import Any
 
-import yaml
-
-from flray.actors import machine, ray_internals
+from flray.actors import autoscaler, machine
 from flray.grid.demand import GB, Demand, Node
 from flray.grid.plan import MOST_CRYPTO_WORKERS, ActorSize, per_gpu
 
@@ -24,7 +21,7 @@ def this_machine() -> Node:
     gpus = machine.gpus()
     return Node(
         cpus=machine.cpus(),
-        gpus=gpus.cards,
+        gpus=len(gpus.usable),
         memory=WORKERS_SHARE * machine.memory(),
         gpu_memory=gpus.memory or Node.gpu_memory,
         has_driver=True,
@@ -39,6 +36,8 @@ def live_nodes(here: Node) -> list[Node]:
     own = ray.get_runtime_context().get_node_id()
     nodes = (_node(each["Resources"], id=each["NodeID"]) for each in ray.nodes() if each["Alive"])
     known: dict[str, Any] = {"gpu_memory": here.gpu_memory, "gpu_problem": here.gpu_problem}
+    if here.gpu_problem and not here.gpus:
+        known["gpus"] = 0  # a Ray that flray did not start counts them all the same
     return [
         replace(node, has_driver=True, memory=min(node.memory, here.memory), **known)
         if node.id == own
@@ -49,25 +48,19 @@ def live_nodes(here: Node) -> list[Node]:
 
 def possible_nodes() -> list[Node]:
     """Every node that the autoscaler may start, running or not; none without an autoscaler."""
-    if types := ray_internals.autoscaler_node_types():
-        return [_node(resources) for resources, most in types for _ in range(_limit(most))]
-    # The autoscaler of `ray up` reports no config, but its file is on the head, where jobs run.
-    launched = Path.home() / "ray_bootstrap_config.yaml"
-    if launched.is_file() and ray_internals.has_autoscaler():
-        return launchable_nodes(yaml.safe_load(launched.read_text()) or {})
-    return []
+    return launchable_nodes(autoscaler.config())
 
 
 def launchable_nodes(config: Mapping[str, Any]) -> list[Node]:
     """The head and the workers of a cluster file. Types share `max_workers` evenly."""
     types, most = config.get("available_node_types", {}), _limit(config.get("max_workers", -1))
-    if not types:
-        return []
     of_each_type = [
         [_node(kind.get("resources", {}))] * _limit(kind.get("max_workers", most))
         for kind in types.values()
     ]
     workers = [node for row in zip_longest(*of_each_type) for node in row if node]
+    if not any(node.cpus for node in workers[:most]):
+        return []  # there are none, or the file leaves their size open, as for a list of hosts
     head = _node(types[config["head_node_type"]].get("resources", {}), has_driver=True)
     return [head, *workers[:most]]
 
@@ -97,13 +90,19 @@ def bundles_for(
     actors: int, runners: int, demand: Demand, size: ActorSize, nodes: list[Node]
 ) -> list[dict[str, int]]:
     """Whole CPUs and GPUs, which is all that the autoscaler takes, and no more than can exist."""
-    if size.gpus:
-        wanted = {"GPU": min(ceil(actors / per_gpu(size)), sum(node.gpus for node in nodes))}
-    else:
-        # No GPU node is started for its CPUs, unless there is no other kind.
-        cheap = sum(node.cpus for node in nodes if not node.gpus)
-        wanted = {"CPU": min(actors, cheap or sum(node.cpus for node in nodes))}
+    most = most_of(nodes)
+    wanted = {"GPU": ceil(actors / per_gpu(size))} if size.gpus else {"CPU": actors}
     if demand.encrypted:
-        offered = sum(node.cpus for node in nodes if node.for_crypto)
-        wanted[CRYPTO_RESOURCE] = min(runners * min(demand.per_round, MOST_CRYPTO_WORKERS), offered)
-    return [{name: 1} for name, count in wanted.items() for _ in range(int(count))]
+        wanted[CRYPTO_RESOURCE] = runners * min(demand.per_round, MOST_CRYPTO_WORKERS)
+    return [{name: 1} for name, count in wanted.items() for _ in range(min(count, most[name]))]
+
+
+def most_of(nodes: list[Node]) -> dict[str, int]:
+    """What may be asked for, of each resource."""
+    # No GPU node is started for its CPUs, unless there is no other kind.
+    cheap = sum(node.cpus for node in nodes if not node.gpus)
+    return {
+        "CPU": int(cheap or sum(node.cpus for node in nodes)),
+        "GPU": int(sum(node.gpus for node in nodes)),
+        CRYPTO_RESOURCE: int(sum(node.cpus for node in nodes if node.for_crypto)),
+    }

@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 
-from flray.actors import cluster
+from flray.actors import cluster, machine
 from flray.clients.worker import ClientWorker
 from flray.crypto.worker import CryptoWorker
 from flray.environment import environment
@@ -16,7 +16,7 @@ from flray.errors import CellError
 from flray.grid import plan
 from flray.grid.cells import Cell, Grid
 from flray.grid.display import Display
-from flray.home import flray_home
+from flray.home import flray_home, make_private
 from flray.results import Curves, Result, Results
 from flray.simulation.loop import UPDATES, Simulation
 from flray.simulation.setup import Setup, shards_of
@@ -61,6 +61,8 @@ def _device(grid: Grid) -> torch.device:
         torch.cuda.is_available()
         and plan.actor_size(wanted, grid.demand, [cluster.this_machine()]).gpus
     ):
+        if first := machine.gpus().usable[0]:
+            torch.cuda.set_device(first)
         return torch.device("cuda")
     return torch.device("cpu")
 
@@ -73,7 +75,7 @@ def _rounds(cell: Cell, device: torch.device, display: Display, logged: Curves) 
         worker.load(config, cell.dataset, setup.shards)
         for record, _ in Simulation(setup, InProcess(worker), InProcess(CryptoWorker())).run():
             if UPDATES in record:
-                folder = Spool(flray_home() / "debug" / cell.id)
+                folder = Spool(make_private(flray_home()) / "debug" / cell.id)
                 path = folder.keep_updates(record["round"], record.pop(UPDATES))
                 log.info("%s: the updates are in %s", cell.label, path)
             for name, value in record["metrics"].items():

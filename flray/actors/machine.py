@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import warnings
 from collections.abc import Mapping, Sequence
 from math import inf
@@ -10,12 +11,17 @@ from typing import NamedTuple
 import psutil
 
 from flray.actors import ray_internals
+from flray.memory import memory_limit
 
 MEGABYTE = 1 << 20
+STORE_SHARE = 0.3  # of the memory, as Ray takes it
+LARGEST_STORE_ON_DISK = 10**10  # Ray refuses a larger one that does not fit /dev/shm
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 class Gpus(NamedTuple):
-    cards: int = 0
+    usable: tuple[int, ...] = ()
+    """By torch's numbers."""
     memory: float = 0
     """Of the smallest."""
     problem: str = ""
@@ -33,7 +39,7 @@ def allowed_cpus(affinity: int, quota: float, environment: Mapping[str, str]) ->
 
 
 def memory() -> float:
-    return min(psutil.virtual_memory().total, slurm_memory(cpus(), os.environ))
+    return min(memory_limit(), slurm_memory(cpus(), os.environ))
 
 
 def slurm_memory(cpus: int, environment: Mapping[str, str]) -> float:
@@ -50,29 +56,63 @@ def gpus() -> Gpus:
 
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
-            cards = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
-            memories = [torch.cuda.get_device_properties(card).total_memory for card in cards]
+            count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+            cards = [torch.cuda.get_device_properties(number) for number in range(count)]
         except RuntimeError as error:
-            return usable_gpus([], [str(error)])
-    return usable_gpus(memories, [str(warning.message) for warning in caught])
+            return _none_opens(str(error))
+    if not cards:
+        return _none_opens(str(caught[0].message)) if caught else Gpus()
+    # torch opens a card that it has no kernels for, and fails at the first computation.
+    built_for = torch.cuda.get_arch_list() if torch.version.cuda else []
+    fits = [not built_for or has_kernels(built_for, card.major, card.minor) for card in cards]
+    usable = tuple(number for number in range(count) if fits[number])
+    left_out = dict.fromkeys(
+        f"{card.name} (sm_{card.major}{card.minor})"
+        for number, card in enumerate(cards)
+        if not fits[number]
+    )
+    problem = (
+        f"torch has no kernels for this machine's {' and '.join(left_out)}, only for "
+        f"{', '.join(built_for)}: install a torch that is built for it."
+    )
+    memory = min((cards[number].total_memory for number in usable), default=0)
+    return Gpus(usable, memory, problem if left_out else "")
 
 
-def usable_gpus(memories: Sequence[float], complaints: Sequence[str]) -> Gpus:
-    """From the cards that torch could open, and what it said while it tried."""
-    if memories:
-        return Gpus(len(memories), min(memories))
-    if not complaints:
-        return Gpus()
-    cause = re.split(r"\.\s|\n", complaints[0])[0].removeprefix("CUDA initialization: ")
+def has_kernels(built_for: Sequence[str], major: int, minor: int) -> bool:
+    """A binary (`sm_`) runs on later cards of its generation, and PTX on all later cards.
+
+    The suffix `a` keeps either to its own card, and `f` to its generation.
+    """
+    for kind, version, suffix in re.findall(r"(sm|compute)_(\d+)([af]?)", " ".join(built_for)):
+        first = divmod(int(version), 10)
+        last = first if suffix == "a" else (first[0] if kind == "sm" or suffix else inf, inf)
+        if first <= (major, minor) <= last:
+            return True
+    return False
+
+
+def _none_opens(complaint: str) -> Gpus:
+    cause = re.split(r"\.\s|\n", complaint)[0].removeprefix("CUDA initialization: ")
     return Gpus(
         problem=f"torch cannot use this machine's GPUs ({cause}): update the driver, or install "
         "a torch that is built for it."
     )
 
 
+def only_usable_gpus() -> dict[str, str]:
+    """The environment in which a Ray hands out no other card, where there are both kinds."""
+    usable, _, problem = gpus()
+    if not (usable and problem):
+        return {}
+    names = os.environ[VISIBLE_GPUS].split(",") if VISIBLE_GPUS in os.environ else None
+    return {VISIBLE_GPUS: ",".join(names[number] if names else str(number) for number in usable)}
+
+
 def ray_resources() -> dict[str, int]:
     """For a Ray that flray starts. Ray ignores `taskset` and Slurm, and counts any kind of GPU."""
-    limits = {"num_cpus": cpus()} | ({} if gpus().cards else {"num_gpus": 0})
+    limits = {"num_cpus": cpus()} | ({} if gpus().usable else {"num_gpus": 0})
     if (allowed := memory()) < psutil.virtual_memory().total:
-        limits["object_store_memory"] = int(0.3 * allowed)
+        room = max(0.95 * shutil.disk_usage("/dev/shm").free, LARGEST_STORE_ON_DISK)
+        limits["object_store_memory"] = int(min(STORE_SHARE * allowed, room))
     return limits

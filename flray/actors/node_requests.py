@@ -2,12 +2,14 @@
 
 Ray keeps one request for a whole cluster until somebody replaces it, so a killed driver would
 leave its own standing. Each job therefore rents its part from one actor on the head, which adds the
-parts up and drops those that are not renewed.
+parts up and drops those that are not renewed. The autoscaler ignores all of a request that it
+cannot meet in full, so the sum is cut to what the cluster can have.
 """
 
 import threading
 import time
 import uuid
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -28,11 +30,13 @@ class Keeper:
     def __init__(self) -> None:
         self._leases: dict[str, tuple[float, Bundles]] = {}
         self._asked: Bundles | None = None
+        self._most: dict[str, int] = {}
         self._lock = threading.Lock()
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def renew(self, job: str, bundles: Bundles) -> None:
+    def renew(self, job: str, bundles: Bundles, most: dict[str, int]) -> None:
         with self._lock:
+            self._most |= most
             self._leases[job] = time.monotonic() + LEASE_SECONDS, bundles
             self._ask()
 
@@ -53,7 +57,9 @@ class Keeper:
     def _ask(self) -> None:
         from ray.autoscaler.sdk import request_resources
 
-        wanted = [bundle for _, bundles in self._leases.values() for bundle in bundles]
+        parts = (bundle for _, bundles in self._leases.values() for bundle in bundles)
+        total = sum(map(Counter, parts), Counter[str]()) & Counter(self._most)
+        wanted = [{name: 1} for name in sorted(total.elements())]
         if wanted != self._asked:
             request_resources(bundles=wanted)
             self._asked = wanted
@@ -64,20 +70,21 @@ class NodeRequest:
 
     def __init__(self) -> None:
         self._job, self._bundles = uuid.uuid4().hex, Bundles()
+        self._most: dict[str, int] = {}
         self._released, self._lock = threading.Event(), threading.Lock()
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
 
-    def ask(self, bundles: Bundles) -> None:
-        """In place of what it has asked for before."""
+    def ask(self, bundles: Bundles, most: dict[str, int]) -> None:
+        """In place of what it has asked for before. `most` is for all jobs together."""
         if bundles != self._bundles:
-            self._bundles = bundles
+            self._bundles, self._most = bundles, most
             self._renew()
             if not self._renewer.ident:
                 self._renewer.start()
 
     def release(self) -> None:
         self._released.set()
-        self.ask([])
+        self.ask([], {})
 
     def _keep_renewing(self) -> None:
         while not self._released.wait(RENEW_SECONDS):
@@ -90,7 +97,8 @@ class NodeRequest:
                 keeper = _RemoteKeeper.options(
                     name="node-requests", namespace="flray", lifetime="detached", get_if_exists=True
                 ).remote()
-                ray.get(keeper.renew.remote(self._job, self._bundles), timeout=START_SECONDS)
+                renewal = keeper.renew.remote(self._job, self._bundles, self._most)
+                ray.get(renewal, timeout=START_SECONDS)
 
 
 _RemoteKeeper: Any = ray.remote(num_cpus=0, resources=ON_THE_HEAD, max_restarts=-1)(Keeper)

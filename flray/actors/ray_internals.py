@@ -3,10 +3,14 @@
 pyproject.toml bounds Ray's version to what tests/actors/test_ray_internals.py has passed on.
 """
 
-from collections.abc import Iterator, Mapping
+import json
+import os
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 
 def make_token_if_needed() -> None:
@@ -33,18 +37,37 @@ def keeping_files_in(folder: Path) -> dict[str, Any]:
     return {"_temp_dir": str(folder)}
 
 
-def autoscaler_node_types() -> list[tuple[Mapping[str, float], int]] | None:
-    """Each type's resources and greatest count, if the autoscaler has reported its config."""
-    from ray._private.state import state
+def variables_of_job() -> dict[str, str]:
+    """Those that the Ray job which runs this process gives to its workers."""
+    from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
 
-    config = state.get_cluster_config()
-    return [(g.resources, g.max_count) for g in config.node_group_configs] if config else None
+    job = json.loads(os.environ.get(RAY_JOB_CONFIG_JSON_ENV_VAR, "{}"))
+    return (job.get("runtime_env") or {}).get("env_vars") or {}
 
 
-def has_autoscaler() -> bool:
-    from ray.autoscaler.v2.utils import is_autoscaler_v2
+def logs_folder() -> str:
+    """Of the node that this process has joined. No other cluster has the same."""
+    from ray._private.worker import global_worker
 
-    return is_autoscaler_v2(fetch_from_server=True)  # else Ray recalls an earlier cluster's
+    return global_worker.node.get_logs_dir_path()
+
+
+def autoscaler_config_in(file: Path) -> dict[str, Any]:
+    """With the defaults that the autoscaler fills in."""
+    from ray.autoscaler._private.util import prepare_config
+
+    return prepare_config(yaml.safe_load(file.read_text()))
+
+
+def autoscaler_config_of_kuberay(name: str, namespace: str) -> dict[str, Any]:
+    """Read as KubeRay's autoscaler reads it, with the account of the pod that both run in."""
+    from ray.autoscaler._private.kuberay import autoscaling_config, node_provider
+
+    cluster = node_provider.KubernetesHttpApiClient(namespace).get(f"rayclusters/{name}")
+    if not cluster["spec"].get("enableInTreeAutoscaling"):
+        return {}
+    cluster["spec"].setdefault("workerGroupSpecs", [])
+    return autoscaling_config._derive_autoscaling_config_from_ray_cr(cluster)
 
 
 def cpus_of_container() -> float:

@@ -63,9 +63,8 @@ class Scaler:
             if self._wanted.actors == "auto":  # no node is worth starting for idle clients
                 each = min(each, demand.per_round)
             actors = len(ideal) * each
-            self._request.ask(
-                cluster.bundles_for(actors, len(ideal), demand, self._size, self._possible)
-            )
+            bundles = cluster.bundles_for(actors, len(ideal), demand, self._size, self._possible)
+            self._request.ask(bundles, cluster.most_of(self._possible))
         return runners
 
     def release(self) -> None:

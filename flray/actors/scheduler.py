@@ -243,7 +243,7 @@ class Scheduler:
                 if progress.record.pop(NO_CUDA, False) and self._unwarned.acquire(blocking=False):
                     log.warning(
                         "Client actors hold a share of a GPU but train on the CPU: torch finds no "
-                        "CUDA device on their node."
+                        "CUDA device on their node that it can use."
                     )
                 yield progress
 

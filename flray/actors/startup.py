@@ -20,6 +20,7 @@ from flray.errors import InputError, ServiceError
 log = logging.getLogger(__name__)
 
 USER_HOME = "FLRAY_USER_HOME"
+NICENESS = "RAY_worker_niceness"
 YOUNG_OBJECTS = 50_000
 START_ATTEMPTS = 3  # Ray gives its own agents only 15 s
 
@@ -52,7 +53,12 @@ def private_environment(folder: Path) -> dict[str, str]:
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
         "SPT_NOENV": "1",  # or naming a process would wipe the HOME that the janitor knows it by
         "MLFLOW_DISABLE_TELEMETRY": "true",
-    }
+    } | _workers_priority()
+
+
+def _workers_priority() -> dict[str, str]:
+    """At Ray's nice 15, a worker gets a thirtieth of a CPU that it shares. 0 leaves it as it is."""
+    return {NICENESS: os.environ.get(NICENESS, "0")}
 
 
 def users_token() -> dict[str, str]:
@@ -123,7 +129,7 @@ def _start(folder: Path) -> None:
     options |= machine.ray_resources()
     # Ray would start an idle process for each CPU, before flray knows how many it wants.
     settings = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
-    settings |= users_token() | private_environment(folder)
+    settings |= users_token() | private_environment(folder) | machine.only_usable_gpus()
     with HOME_LOCK, ray_internals.loopback_only(), environment(settings):
         for attempts_left in reversed(range(START_ATTEMPTS)):
             try:
@@ -148,6 +154,8 @@ def _join(address: str) -> None:
         if address != "auto":  # Ray itself would retry a dead address for many minutes
             target = urlsplit(f"//{address}")
             socket.create_connection((target.hostname, target.port or 6379), timeout=10).close()
-        ray.init(address, logging_level=logging.ERROR)
+        # Ray refuses a variable that the job sets too.
+        variables = {} if NICENESS in ray_internals.variables_of_job() else _workers_priority()
+        ray.init(address, logging_level=logging.ERROR, runtime_env={"env_vars": variables})
     except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise InputError(f"cannot join a Ray cluster at {address}: {error}") from None

@@ -39,6 +39,7 @@ def ray_head(folder: Path, ports: Ports, settings: Mapping[str, str]) -> Daemon:
     env = {name: value for name, value in os.environ.items() if name not in ADDRESS_VARIABLES}
     # A job's `python` and `flray` must be these, whether or not their environment is activated.
     env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    env |= machine.only_usable_gpus()
     return Daemon(
         "Ray", command, env | private_environment(folder) | JOB_ENVIRONMENT | {**settings}
     )

@@ -4,7 +4,9 @@ import subprocess
 import sys
 import warnings
 from math import inf
+from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 
@@ -16,6 +18,7 @@ from flray.config.job import load_job
 from flray.config.schema import Resources
 from flray.errors import CellError, DeviceFault
 from flray.grid.cells import prepare
+from flray.memory import memory_limit
 from flray.simulation.failures import blame
 from tests.local import SMALL, simulate
 
@@ -47,12 +50,82 @@ def test_slurms_memory_is_for_the_node_or_for_each_cpu():
     assert [machine.slurm_memory(4, each) for each in limits] == [2**31, 2**32, inf]
 
 
+@pytest.mark.parametrize(
+    ("groups", "files", "limit"),
+    [
+        ("0::/", {"memory.max": 2**28}, 2**28),
+        ("0::/", {"memory.max": "max"}, inf),
+        ("0::/user/job", {"user/memory.max": 2**27, "user/job/memory.max": "max"}, 2**27),
+        ("0::/user/job", {"user/job/memory.max": 2**28, "other/memory.max": 2**20}, 2**28),
+        ("5:cpu:/\n4:memory:/docker/1f", {"memory/memory.limit_in_bytes": 2**28}, 2**28),
+        ("4:memory:/job\n0::/", {"memory/job/memory.limit_in_bytes": 2**28}, 2**28),
+        ("4:memory:/", {"memory/memory.limit_in_bytes": 2**63 - 4096}, inf),
+        (None, {}, inf),
+    ],
+)
+def test_the_least_limit_of_a_control_group_counts(groups, files, limit, tmp_path):
+    files = {f"sys/fs/cgroup/{name}": value for name, value in files.items()}
+    for name, value in (files | ({"proc/self/cgroup": groups} if groups else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{value}\n")
+    assert memory_limit(tmp_path) == min(limit, psutil.virtual_memory().total)
+
+
+def test_the_plan_and_rays_store_keep_to_a_container(monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=500e9))
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=2**26))  # Docker's
+    monkeypatch.setattr(machine, "memory_limit", lambda: 10e9)
+    assert cluster.this_machine().memory == pytest.approx(7e9)
+    assert machine.ray_resources()["object_store_memory"] == 3e9
+    monkeypatch.setattr(machine, "memory_limit", lambda: 100e9)
+    assert machine.ray_resources()["object_store_memory"] == 10e9
+
+
 @pytest.mark.slow
-def test_an_embedded_ray_keeps_to_taskset():
-    program = "import ray; from flray.actors.startup import connect\n"
-    program += "with connect(None): print(ray.cluster_resources()['CPU'])"
-    found = subprocess.check_output(["taskset", "-c", "0", sys.executable, "-c", program])
-    assert float(found) == 1
+def test_an_embedded_ray_keeps_to_taskset_and_to_the_callers_priority():
+    program = "import os, ray; from flray.actors.startup import connect\n"
+    program += "with connect(None): niceness = ray.get(ray.remote(lambda: os.nice(0)).remote()); "
+    program += "print(ray.cluster_resources()['CPU'], niceness - os.nice(0))"
+    command = ["nice", "-n", "2", "taskset", "-c", "0", sys.executable, "-c", program]
+    assert subprocess.check_output(command).split() == [b"1.0", b"0"]
+
+
+@pytest.mark.parametrize(
+    ("built_for", "runs", "fails"),
+    [
+        ("sm_75 sm_80 sm_90 sm_120", [75, 86, 89, 90, 121], [61, 70, 100, 130]),
+        ("sm_86 compute_86", [86, 90, 120], [75, 80]),
+        ("sm_90a compute_90a sm_100f compute_100f", [90, 100, 103], [91, 120]),
+    ],
+)
+def test_kernels_run_on_later_cards_as_cuda_promises(built_for, runs, fails):
+    found = [cc for cc in runs + fails if machine.has_kernels(built_for.split(), *divmod(cc, 10))]
+    assert found == runs
+
+
+def test_cards_that_torch_has_no_kernels_for_are_left_out(monkeypatch):
+    old = SimpleNamespace(name="Tesla V100", major=7, minor=0, total_memory=16e9)
+    new = SimpleNamespace(name="A100", major=8, minor=0, total_memory=40e9)
+    cards, demand = [old, old], prepare(load_job(SMALL)).demand
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", cards.__len__)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", cards.__getitem__)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80"])
+    plan = local_plan(Resources(), demand)
+    assert "0 GPUs" in plan and "machine's Tesla V100 (sm_70), only for sm_75, sm_80" in plan
+    with pytest.raises(flray.InputError, match="no kernels .* install a torch"):
+        local_plan(Resources(gpus_per_actor=0.5), demand)
+    assert machine.ray_resources()["num_gpus"] == 0
+
+    cards[1] = new
+    assert (cluster.this_machine().gpus, cluster.this_machine().gpu_memory) == (1, 40e9)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert machine.only_usable_gpus() == {"CUDA_VISIBLE_DEVICES": "1"}
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
+    assert machine.only_usable_gpus() == {"CUDA_VISIBLE_DEVICES": "3"}
+    cards[0] = new
+    assert (machine.only_usable_gpus(), machine.gpus().problem) == ({}, "")
 
 
 @pytest.mark.parametrize("raises", [False, True])

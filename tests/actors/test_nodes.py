@@ -16,7 +16,7 @@ from flray.actors.scaling import Scaler
 from flray.actors.startup import private_environment, private_folder
 from flray.config.schema import Resources
 from flray.environment import environment
-from flray.grid.demand import GB, Demand
+from flray.grid.demand import GB, Demand, Node
 from flray.home import flray_home
 from flray.tracking.store import open_store, quiet_mlflow
 from tests.end_to_end.support import wait_for
@@ -45,9 +45,10 @@ class Gate(FedAvg):
 
 
 @pytest.fixture
-def autoscaled(monkeypatch):
-    """As `ray up` starts a head. No autoscaler acts on this one, though."""
+def may_grow_to(monkeypatch):
+    """The test plays the autoscaler, to time its nodes. test_autoscaler.py has Ray's own."""
     monkeypatch.setenv("RAY_enable_autoscaler_v2", "1")
+    return lambda nodes: monkeypatch.setattr(nodes_of, "possible_nodes", lambda: nodes)
 
 
 @pytest.fixture
@@ -144,24 +145,8 @@ def requested():
     }
 
 
-def leave_cluster_file():
-    """Where `ray up` leaves it on a head."""
-    from ray.autoscaler._private.util import prepare_config
-
-    config = yaml.safe_load((Path(__file__).parents[2] / "cluster.yaml").read_text())
-    (Path.home() / "ray_bootstrap_config.yaml").write_text(yaml.dump(prepare_config(config)))
-
-
-def report_node_types(gpu_nodes):
-    import ray
-    from ray.core.generated.autoscaler_pb2 import ClusterConfig
-
-    groups = [
-        {"name": "gpu", "resources": {"CPU": 4, "GPU": 1}, "max_count": gpu_nodes},
-        {"name": "cpu", "resources": {"CPU": 1, "crypto": 1}, "max_count": 1},
-    ]
-    config = ClusterConfig(node_group_configs=groups).SerializeToString()
-    ray._private.worker.global_worker.gcs_client.report_cluster_config(config)
+def shipped_cluster():
+    return (Path(__file__).parents[2] / "cluster.yaml").read_text()
 
 
 def test_clients_share_a_gpu_encryption_has_its_node_and_servers_spread(cluster, tmp_path, capsys):
@@ -169,7 +154,7 @@ def test_clients_share_a_gpu_encryption_has_its_node_and_servers_spread(cluster,
 
     head = cluster.head_node.node_id
     gpu, cpu = cluster.add_node(**GPU_NODE).node_id, cluster.add_node(**CPU_NODE).node_id
-    leave_cluster_file()
+    (Path.home() / "ray_bootstrap_config.yaml").write_text(shipped_cluster())
     assert nodes_of.possible_nodes() == []  # this Ray is not the one that the file started
     grid = Grid(tmp_path, clients=2)
 
@@ -187,8 +172,8 @@ def test_clients_share_a_gpu_encryption_has_its_node_and_servers_spread(cluster,
 
 
 @pytest.mark.slow
-def test_the_node_types_come_from_the_autoscaler(autoscaled, cluster):
-    leave_cluster_file()
+def test_the_requests_of_jobs_add_up_to_what_can_exist_and_end_with_them(may_grow_to, cluster):
+    may_grow_to(nodes_of.launchable_nodes(yaml.safe_load(shipped_cluster())))
     memory = {"actor_memory": GB, "gpu_memory": 2 * GB, "round_memory": GB}
     demand = Demand(cells=2, clients=10, per_round=10, encrypted=True, **memory)
     scaler = Scaler(Resources(), demand)
@@ -200,29 +185,27 @@ def test_the_node_types_come_from_the_autoscaler(autoscaled, cluster):
     assert requested() == {}
 
     holds = "import ray, time; ray.init('{}'); from flray.actors.node_requests import NodeRequest\n"
-    holds += "NodeRequest().ask([{{'GPU': 1}}] * 4); print(flush=True); time.sleep(600)"
+    holds += "NodeRequest().ask([{{'GPU': 1}}] * 3, {{'GPU': 4}}); print(flush=True)\n"
+    holds += "time.sleep(600)"
     command = [sys.executable, "-c", holds.format(cluster.address)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as other_job:
         other_job.stdout.readline()
         scaler = Scaler(Resources(), demand)
         scaler.runners(1)
-        assert requested() == {"GPU": 6, "crypto": 10}
+        assert requested() == {"GPU": 4, "crypto": 10}
         other_job.kill()
     wait_for(lambda: requested() == {"GPU": 2, "crypto": 10}, seconds=40)
     scaler.release()
     wait_for(lambda: not homes_of("Keeper"), seconds=40)
     assert requested() == {}
 
-    report_node_types(gpu_nodes=2)
-    found = [(node.cpus, node.gpus, node.for_crypto) for node in nodes_of.possible_nodes()]
-    assert found == [(4, 1, False), (4, 1, False), (1, 0, True)]
-
 
 @pytest.mark.slow
 def test_a_grid_takes_on_nodes_and_survives_losing_a_servers_node(
-    autoscaled, cluster, tmp_path, capsys
+    may_grow_to, cluster, tmp_path, capsys
 ):
-    report_node_types(gpu_nodes=2)
+    gpu_node = Node(cpus=4, gpus=1, memory=8 * GB)
+    may_grow_to([gpu_node, gpu_node, Node(cpus=1, memory=2 * GB, for_crypto=True)])
     head, grid = cluster.head_node.node_id, Grid(tmp_path, clients=4)
     assert grid.until(requested) == {"GPU": 2, "crypto": 1}
 

@@ -1,6 +1,6 @@
 """Ray's private code is used in one module, which these tests hold to the installed Ray.
 
-test_nodes.py checks the autoscaler's two functions on a real cluster.
+test_autoscaler.py checks those that find the autoscaler's config, on a real cluster.
 """
 
 import inspect
@@ -47,11 +47,6 @@ def test_a_token_is_made_where_rays_commands_look(tmp_path):
     assert len((tmp_path / ".ray" / "auth_token").read_text().strip()) >= 32
 
 
-def test_ray_still_has_what_needs_a_running_cluster():
-    from ray._private.state import state
-    from ray.autoscaler.v2.utils import is_autoscaler_v2
-
-    assert callable(state.get_cluster_config)
-    assert "fetch_from_server" in inspect.signature(is_autoscaler_v2).parameters
+def test_ray_still_takes_a_folder():
     (option,) = ray_internals.keeping_files_in(Path())
     assert f'"{option}"' in inspect.getsource(ray.init)
