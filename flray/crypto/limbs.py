@@ -4,12 +4,17 @@ Converting each number to and from gmpy2 costs more than the arithmetic on it, s
 stays in NumPy. All of it is exact.
 """
 
+from __future__ import annotations
+
 from math import ceil
+from typing import TYPE_CHECKING
 
 import numpy as np
-from gmpy2 import mpz
 
 from flray.crypto.base import Ciphertext
+
+if TYPE_CHECKING:
+    from gmpy2 import mpz
 
 # 32 products of a 16-bit and a 32-bit digit add up to less than 2^53, which float64 holds exactly.
 GROUP = 32

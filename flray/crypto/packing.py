@@ -1,12 +1,17 @@
 """Fixed-point values, packed side by side into the big integers that a scheme encrypts."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from math import ceil, log2
+from typing import TYPE_CHECKING
 
 import numpy as np
-from gmpy2 import mpz
 
 from flray.errors import InputError
+
+if TYPE_CHECKING:
+    from gmpy2 import mpz
 
 MAX_SLOT_BYTES = 6  # float64 holds such integers exactly
 
@@ -24,7 +29,7 @@ class Packing:
     scale: float
 
     @classmethod
-    def fit(cls, *, range: float, precision: float, terms: int, bits: int) -> "Packing":
+    def fit(cls, *, range: float, precision: float, terms: int, bits: int) -> Packing:
         """The narrowest slots in which `terms` roundings of half a step stay within `precision`."""
         levels = terms * (range / precision + 2)
         slot_bytes = ceil(log2(levels) / 8) if levels < 2**64 else 9
@@ -43,6 +48,8 @@ class Packing:
 
     @property
     def offset(self) -> mpz:
+        from gmpy2 import mpz
+
         return mpz.from_bytes(self._half.to_bytes(self.slot_bytes, "little") * self.slots, "little")
 
     @property
@@ -72,5 +79,7 @@ def to_rows(numbers: list[mpz], width: int) -> np.ndarray:
 
 
 def from_rows(rows: np.ndarray) -> list[mpz]:
+    from gmpy2 import mpz
+
     joined, width, read = rows.tobytes(), rows.shape[1], mpz.from_bytes
     return [read(joined[at : at + width], "little") for at in range(0, len(joined), width)]

@@ -1,15 +1,20 @@
 """Paillier encryption, with or without packing."""
 
+from __future__ import annotations
+
 import secrets
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-from gmpy2 import invert, lcm, mpz, powmod
 from pydantic import Field
 
 from flray.crypto.base import Cipher, Ciphertext, Keys
 from flray.crypto.packing import Packing, from_rows, to_rows
 from flray.crypto.primes import random_prime
+
+if TYPE_CHECKING:
+    from gmpy2 import mpz
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,10 +40,14 @@ class Paillier(Cipher):
         self._packing(terms)
 
     def generate_keys(self) -> Keys:
+        from gmpy2 import lcm
+
         p, q = random_prime(self.bits // 2), random_prime(self.bits // 2)
         return Keys(p * q, SecretKey(p * q, lcm(p - 1, q - 1)))
 
     def encrypt(self, secret: SecretKey, values: np.ndarray, terms: int) -> Ciphertext:
+        from gmpy2 import powmod
+
         packing, n = self._packing(terms), secret.modulus
         square, offset = n * n, packing.offset
         numbers = [
@@ -47,10 +56,12 @@ class Paillier(Cipher):
         ]
         return [to_rows(numbers, self.bits // 4)]
 
-    def adder(self, public: mpz) -> "ProductAdder":
+    def adder(self, public: mpz) -> ProductAdder:
         return ProductAdder(public * public, self.bits // 4)
 
     def decrypt(self, secret: SecretKey, ciphertext: Ciphertext, terms: int) -> np.ndarray:
+        from gmpy2 import invert, powmod
+
         packing, n = self._packing(terms), secret.modulus
         square, offset, inverse = n * n, packing.offset, invert(secret.order, n)
         logs = ((powmod(c, secret.order, square) - 1) // n for c in from_rows(ciphertext[0]))

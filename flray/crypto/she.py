@@ -1,13 +1,14 @@
 """Symmetric homomorphic encryption (SHE), packed. Fast, and not secure."""
 
+from __future__ import annotations
+
 import secrets
 import ssl
 from dataclasses import dataclass
 from math import ceil, log2
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from gmpy2 import mpz
 from pydantic import Field
 
 from flray.crypto.base import Cipher, Ciphertext, Keys
@@ -15,6 +16,9 @@ from flray.crypto.limbs import LimbAdder, Multiplier, carry, digits_of, widen
 from flray.crypto.packing import Packing, from_rows
 from flray.crypto.primes import random_prime
 from flray.errors import InputError
+
+if TYPE_CHECKING:
+    from gmpy2 import mpz
 
 ROWS_IN_CACHE = 256
 
@@ -61,6 +65,8 @@ class She(Cipher):
         self._packing(terms)
 
     def generate_keys(self) -> Keys:
+        from gmpy2 import mpz
+
         p, q = random_prime(self.k0), random_prime(self.k0)
         mask = mpz(secrets.randbits(self.k2) | 1 << self.k2 - 1)
         return Keys(PublicParameters(self.k0, self.k1, self.k2, p * q), SecretKey(p, q, mask))
