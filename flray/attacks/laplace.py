@@ -20,7 +20,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import unfold
 
 from flray.errors import InputError
-from flray.models.resnet import CentreTapConv
+from flray.models.resnet import CentreTapConv, NarrowShortcut
 from flray.models.transformer import whole_batches
 
 # Up to this size a CPU finds eigenvalues sooner than a GPU, the copy included.
@@ -197,7 +197,7 @@ def _traced(
 
 def _factors(layer: nn.Linear | nn.Conv2d) -> bool:
     """Whether the layer is one trainable matrix applied to rows or to zero-padded patches."""
-    if type(layer) not in (nn.Linear, nn.Conv2d, CentreTapConv):
+    if type(layer) not in (nn.Linear, nn.Conv2d, CentreTapConv, NarrowShortcut):
         return False
     if not all(w is layer.bias or w is layer.weight for w in layer.parameters()):
         return False

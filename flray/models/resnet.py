@@ -2,12 +2,13 @@ from typing import Literal
 
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import conv2d, linear
 
 from flray.data.dataset import DataShape
 from flray.models.base import Model, image_size
 
 FULL_WIDTH = 64
+REGISTER = 16  # the floats in the widest vector register of a CPU
 
 
 class CentreTapConv(nn.Conv2d):
@@ -21,13 +22,24 @@ class CentreTapConv(nn.Conv2d):
         return linear(input.flatten(1), centre)[:, :, None, None]
 
 
+class NarrowShortcut(nn.Conv2d):
+    """A 1x1 convolution of stride 2 that skips the pixels itself.
+
+    On a CPU, torch's backward pass of the strided one corrupts memory if the input is
+    channels-last and has fewer channels than a vector register holds.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        return conv2d(input[:, :, ::2, ::2], self.weight)
+
+
 class ResNet18(Model):
     """torchvision's ResNet-18, with BatchNorm, fitted to the data's channels and classes."""
 
     name = "resnet18"
     source = "He et al. 2016"
     static = True
-    revision = 2
+    revision = 3
 
     stem: Literal["7x7", "3x3"] = "7x7"
     """`3x3` keeps small images at full size in the first block, at about 16 times the work."""
@@ -64,8 +76,9 @@ def _resize(module: nn.Module, width: int, classes: int) -> None:
     module.layer1 = nn.Sequential(BasicBlock(width, width), BasicBlock(width, width))
     for stage in (2, 3, 4):
         narrower, width = width, 2 * width
+        kind = NarrowShortcut if narrower < REGISTER else nn.Conv2d
         shortcut = nn.Sequential(
-            nn.Conv2d(narrower, width, 1, stride=2, bias=False), nn.BatchNorm2d(width)
+            kind(narrower, width, 1, stride=2, bias=False), nn.BatchNorm2d(width)
         )
         blocks = BasicBlock(narrower, width, 2, shortcut), BasicBlock(width, width)
         setattr(module, f"layer{stage}", nn.Sequential(*blocks))

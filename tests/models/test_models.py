@@ -92,3 +92,17 @@ def test_resnet_computes_what_torchvisions_does(side):
         for module in (ours, theirs)
     ]
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("side", [7, 8])
+def test_a_narrow_shortcut_has_the_gradients_of_a_strided_convolution(side):
+    model = {"name": "resnet18", "width": 4}
+    ours = setup_of(model=model, data=data([3, 32, 32])).network().module
+    ours = next(layer for name, layer in ours.named_modules() if name.endswith("downsample.0"))
+    x = torch.rand(8, 4, side, side, generator=torch.Generator().manual_seed(0))
+    x = x.to(memory_format=torch.channels_last).requires_grad_()
+    theirs = torch.nn.functional.conv2d(x.double(), ours.weight.double(), stride=2)
+    gradients = [
+        torch.autograd.grad(y.square().mean(), [x, ours.weight]) for y in (ours(x), theirs)
+    ]
+    torch.testing.assert_close(*gradients)
