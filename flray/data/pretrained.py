@@ -105,6 +105,7 @@ def load_pretrained(source: str | Path, revision: str | None) -> Pretrained:
             folder,
             use_safetensors=True,
             attn_implementation="eager",
+            use_kernels=False,
             dtype=torch.float32,
             output_loading_info=True,
             **SAFELY,

@@ -96,8 +96,9 @@ class Transformers(Model):
             check_parameters(sum(tensor.numel() for tensor in base.tensors().values()))
         with quiet_transformers():
             # It takes these tensors as they are, so all networks of a process share one base.
+            # Kernels from the hub would be chosen for the CPU, and promise no repeatable bits.
             model = kinds[type(config)].from_pretrained(
-                None, config=config, state_dict=base.tensors()
+                None, config=config, state_dict=base.tensors(), use_kernels=False
             )
         model = self._with_adapters(model, base) if self.lora else model
         return Classifier(model, base.tokenizer.pad, self.dropout)

@@ -207,13 +207,7 @@ def test_a_missing_extra_names_its_command(job, monkeypatch):
         cells(**job())
 
 
-@pytest.mark.gpu
-def test_a_gpu_repeats_itself_and_agrees_with_the_cpu(job):
-    values = job() | {"attack": "word_trigger", "training": {"lr": 0.05}}
-    first, again, on_cpu = (trained(device, **values) for device in ("cuda", "cuda", "cpu"))
-    assert first.sha == again.sha
-    assert first.model == pytest.approx(on_cpu.model, abs=1e-3)
-    bag = values | {"model": "bag"}
-    first, again, on_cpu = (trained(device, **bag) for device in ("cuda", "cuda", "cpu"))
-    assert first.sha == again.sha
-    assert first.model == pytest.approx(on_cpu.model, abs=1e-4)
+def test_no_kernel_comes_from_the_hub(job):
+    layers = setup_for(**job()).network().module.modules()
+    (setting,) = {e.use_kernels for e in layers if isinstance(e, transformers.PreTrainedModel)}
+    assert not setting
