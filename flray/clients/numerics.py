@@ -1,14 +1,19 @@
 """The settings of torch that decide a result's bits."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from threadpoolctl import threadpool_limits
+from torch import fx, nn
 
-GPU_NUMERICS = "tf32 off, deterministic algorithms on, cudnn benchmark off"
+GPU_NUMERICS = (
+    "tf32 off, deterministic algorithms on, fused attention off, cudnn benchmark off, "
+    "cudnn off for recurrent models"
+)
 """As a run's tag says it."""
 
 
@@ -20,6 +25,25 @@ def make_gpu_repeatable() -> None:
     # A user's model may have a layer with no deterministic form, and torch then names it.
     torch.use_deterministic_algorithms(True, warn_only=True)
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    # Under `warn_only`, the fused kernels keep a backward pass that is not deterministic.
+    torch.backends.cuda.enable_flash_sdp(False)
+    torch.backends.cuda.enable_mem_efficient_sdp(False)
+    torch.backends.cuda.enable_cudnn_sdp(False)
+
+
+def choose_gpu_kernels(module: nn.Module) -> None:
+    """Turns cuDNN off for a recurrent model and on for any other, before its first pass.
+
+    cuDNN's RNN has no backward pass in eval mode and no second derivative, which attacks and
+    inversion take. And `flatten_parameters` would move its weights out of the network's vector.
+    """
+    torch.backends.cudnn.enabled = not any(map(_is_recurrent, module.modules()))
+
+
+def _is_recurrent(layer: nn.Module) -> bool:
+    if isinstance(layer, fx.GraphModule):  # an exported model has calls in place of layers
+        return bool(re.search(r"aten\.(lstm|gru|rnn_tanh|rnn_relu)\.", layer.code))
+    return isinstance(layer, nn.RNNBase)
 
 
 @contextmanager

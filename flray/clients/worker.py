@@ -14,7 +14,7 @@ from flray.clients.attackers import Attackers
 from flray.clients.coalition import Coalition
 from flray.clients.local_training import LocalTraining, Task
 from flray.clients.messages import Crafted, CraftOrder, Outcome, Trained, TrainOrder
-from flray.clients.numerics import make_gpu_repeatable
+from flray.clients.numerics import choose_gpu_kernels, make_gpu_repeatable
 from flray.clients.outbox import Outbox
 from flray.clients.reports import Reporter
 from flray.clients.together import can_train_together, train_together
@@ -53,6 +53,8 @@ class ClientWorker:
                 self._fingerprint = dataset.fingerprint
             setup = self._setup = Setup(deepcopy(config), dataset, shards)
             self._trainer = setup.trainer(self._device)
+            if is_gpu := self._device.type == "cuda":
+                choose_gpu_kernels(self._trainer.network.module)
             self._training = LocalTraining(setup.config, self._trainer)
         network = self._network = self._training.network
         self._attackers = Attackers(setup, self._training, self._train)
@@ -60,7 +62,6 @@ class ClientWorker:
         self._scorer = Scorer(setup, network, self._train, self._test)
         self._memories = MemoryWatch(plugins := setup.config.running_plugins())
         self._has_plugin_attack = any(isinstance(each, Attack) for each in plugins)
-        is_gpu = self._device.type == "cuda"
         return torch.cuda.get_device_name(self._device) if is_gpu else "cpu"
 
     def prepare(
