@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
+from flray.clients.numerics import make_gpu_repeatable
 from flray.config.job import load_job
 from flray.data.dataset import Samples
 from flray.simulation.setup import Setup, shards_of
@@ -47,7 +48,7 @@ def compare(model: str, shape: list[int]) -> None:
 
 
 def main() -> None:
-    torch.backends.cudnn.deterministic = True
+    make_gpu_repeatable()
     print(torch.cuda.get_device_name(), "with torch", torch.__version__)
     for model, shape in (("mlp", [1, 28, 28]), ("cnn", [1, 28, 28]), ("resnet18", [3, 32, 32])):
         compare(model, shape)

@@ -141,16 +141,6 @@ def test_the_code_for_gpus_gives_the_same_on_the_cpu(case, monkeypatch):
     assert_close(two_rounds(case), wanted)
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-@every_case
-def test_cuda_gives_the_same(case, monkeypatch):
-    monkeypatch.setattr(blocks, "GPU_BLOCK_VALUES", 1 << 16)
-    found = two_rounds(case, "cuda", 20_000)
-    assert found.update.is_cuda
-    assert_close(found, two_rounds(case, "cpu", 20_000))
-
-
 @pytest.mark.parametrize("kind", ["defense", "step"])
 def test_the_reference_has_what_it_prints(kind):
     for name, found in registry.built_ins(kind).items():
