@@ -161,7 +161,7 @@ def test_a_gpu_has_room_for_the_updates_that_attackers_read():
 
     update = 4 * (65 * 1000 + 1001 * 4)
     extra = [gpu_memory(attack) - gpu_memory("none") for attack in ("sign_flip", "alie")]
-    assert extra == [30 * update, 130 * update]
+    assert extra == [30 * update, 330 * update]
 
 
 @pytest.mark.parametrize(
