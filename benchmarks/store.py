@@ -119,7 +119,7 @@ def checkout(scratch: Path) -> Path:
     return release
 
 
-def compare(scratch: Path, cells: int, more_cells: int, repeats: int) -> None:
+def compare(scratch: Path, cells: int, more_cells: int, repeats: int, only: list[str]) -> None:
     sides = {
         scratch / f"then-{cells}": (checkout(scratch), cells),
         scratch / f"now-{cells}": (ROOT, cells),
@@ -127,9 +127,9 @@ def compare(scratch: Path, cells: int, more_cells: int, repeats: int) -> None:
     }
     for folder, (code, size) in sides.items():
         fill(code, folder, size)
-    for task, arguments in TASKS.items():
+    for task in only:
         turns = [
-            [cpu_seconds(code, folder, arguments) for folder, (code, _) in sides.items()]
+            [cpu_seconds(code, folder, TASKS[task]) for folder, (code, _) in sides.items()]
             for _ in range(repeats)
         ]
         then, now, larger = map(median, zip(*turns, strict=True))
@@ -144,6 +144,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.store", description=__doc__)
     parser.add_argument("--cells", type=int, nargs=2, default=[2_000, 10_000])
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--keep", type=Path, help="a folder for the stores, to use them again")
     parser.add_argument("--clone", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -151,7 +152,9 @@ def main() -> None:
         clone()
         return
     with tempfile.TemporaryDirectory() as scratch:
-        compare((options.keep or Path(scratch)).resolve(), *options.cells, options.repeats)
+        compare(
+            (options.keep or Path(scratch)).resolve(), *options.cells, options.repeats, options.only
+        )
 
 
 if __name__ == "__main__":

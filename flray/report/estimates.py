@@ -1,9 +1,9 @@
 """Means over seeds, and how far to trust them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import sqrt
-from statistics import fmean, stdev
+from math import hypot, sqrt
+from statistics import fmean
 
 from scipy.special import stdtrit
 
@@ -25,7 +25,14 @@ def estimate(by_seed: Mapping[int, float]) -> Estimate | None:
         return None
     if n < SEEDS_FOR_AN_INTERVAL:
         return Estimate(fmean(values), None, n)
-    return Estimate(fmean(values), float(stdtrit(n - 1, 0.975)) * stdev(values) / sqrt(n), n)
+    return Estimate(fmean(values), float(stdtrit(n - 1, 0.975)) * standard_error(values), n)
+
+
+def standard_error(values: Sequence[float]) -> float:
+    """About the first value, so that equal ones give exactly 0."""
+    shifted, n = [value - values[0] for value in values], len(values)
+    mean = fmean(shifted)
+    return hypot(*(value - mean for value in shifted)) / sqrt(n * (n - 1))
 
 
 def paired_difference(first: Mapping[int, float], second: Mapping[int, float]) -> Estimate | None:

@@ -12,9 +12,10 @@ from string import ascii_lowercase
 from typing import Any, NamedTuple, TypeVar
 
 import matplotlib
-from matplotlib.backends.backend_pdf import PdfPages
+from matplotlib.backends.backend_pdf import FigureCanvasPdf, PdfPages
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
 
 from flray.report.comparison import Comparison, Contrast
@@ -27,6 +28,7 @@ from flray.report.maps import CLEAN_MODEL, HeatMap, Quantity, Tile
 Item = TypeVar("Item")
 
 WIDTH = 3.25  # inches: the narrowest of the usual two-column styles
+POINTS = 72  # an inch
 LINE = 0.12  # of text, in inches
 MOST_COLUMNS, MOST_ROWS, MOST_CONTRASTS = 5, 12, 20
 LETTERS_ACROSS, LETTERS_OF_A_ROW, LETTERS_OVER_TILES = 48, 16, 36
@@ -78,6 +80,8 @@ def _pdf(figures: Iterable[Figure]) -> Pdf:
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         with PdfPages(buffer, metadata={"CreationDate": None}) as pdf:
             for figure in figures:
+                # With an engine of its own, a figure would be drawn twice.
+                ConstrainedLayoutEngine().execute(figure)
                 pdf.savefig(figure)
             pages = pdf.get_pagecount()
     return Pdf(buffer.getvalue(), pages)
@@ -91,7 +95,8 @@ def _blocks(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
 
 def _figure(title: str, height: float) -> tuple[Figure, Any]:
     title = _wrapped(title, LETTERS_ACROSS)
-    figure = Figure((WIDTH, height + LINE * (1 + _lines(title))), layout="constrained")
+    figure = Figure((WIDTH, height + LINE * (1 + _lines(title))), dpi=POINTS, layout="none")
+    FigureCanvasPdf(figure)
     figure.suptitle(title)
     return figure, figure.add_subplot()
 
@@ -122,7 +127,8 @@ def _tiles(
             axes.text(
                 x + 0.5, y + 0.53, text or "–" * bool(mark), ha="center", va="center", **style
             )
-            axes.text(x + 0.96, y + 0.06, mark, ha="right", va="top", fontsize=6, **style)
+            if mark:
+                axes.text(x + 0.96, y + 0.06, mark, ha="right", va="top", fontsize=6, **style)
     axes.set_xticks([x + 0.5 for x in range(len(columns))], heads)
     axes.set_yticks([y + 0.5 for y in range(len(rows))], sides)
     axes.tick_params(length=0, labeltop=True, labelbottom=False)

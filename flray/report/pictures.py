@@ -51,7 +51,9 @@ def as_png(heat_map: HeatMap) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         # The same as bbox_inches="tight", which would lay out every tile twice.
         frame = figure.get_tightbbox(FigureCanvasAgg(figure).get_renderer()).padded(0.1)
-        figure.savefig(buffer, format="png", dpi="figure", bbox_inches=frame)
+        figure.savefig(
+            buffer, format="png", dpi="figure", bbox_inches=frame, pil_kwargs={"compress_level": 3}
+        )
     return buffer.getvalue()
 
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import isclose, sqrt
-from statistics import stdev
+from math import isclose
 
 from scipy.special import stdtr  # scipy.stats is slow to import
 
-from flray.report.estimates import SEEDS_FOR_AN_INTERVAL, Estimate, estimate
+from flray.report.estimates import SEEDS_FOR_AN_INTERVAL, Estimate, estimate, standard_error
 
 LEVEL = 0.05
 
@@ -34,7 +33,7 @@ def paired_test(first: Mapping[int, float], second: Mapping[int, float]) -> Pair
     if len(values) < SEEDS_FOR_AN_INTERVAL:
         return PairedTest(found, None)
     if not all(isclose(value, values[0], abs_tol=1e-12) for value in values):
-        t = found.mean * sqrt(len(values)) / stdev(values)
+        t = found.mean / standard_error(values)
         return PairedTest(found, float(2 * stdtr(len(values) - 1, -abs(t))))
     if isclose(values[0], 0, abs_tol=1e-12):
         return PairedTest(found, 1.0)
