@@ -207,10 +207,12 @@ def test_every_way_to_train_gives_the_same_bits_on_1_and_3_actors_after_a_kill(w
     assert len(hashes) == 1
 
 
-def test_a_file_that_only_an_actor_reads_is_followed_for_a_class_given_as_an_object(tmp_path):
+def test_a_declared_file_that_only_an_actor_reads_counts_for_a_class_given_as_an_object(tmp_path):
     table = tmp_path / "shift"
 
     class Shifts(flray.Attack):
+        depends_on = [table]
+
         def poison_data(self, x, y, context):
             return x, (y + int(table.read_text())) % 4
 
