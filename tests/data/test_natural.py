@@ -86,7 +86,7 @@ def test_what_depends_on_the_count_follows_the_data(tmp_path):
 
 
 def test_the_noise_for_a_budget_follows_the_data_too(natural):
-    private = {"privacy": {"name": "central", "clip": 1, "epsilon": 8}}
+    private = {"privacy": {"name": "central", "clip": 1, "epsilon": 8, "seed": 0}}
     own = setup_for(**natural | private, clients={"per_round": 2}).config
     dealt = setup_for(
         **natural | private | {"partition": "iid"}, clients={"count": 5, "per_round": 2}

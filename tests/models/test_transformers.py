@@ -150,7 +150,10 @@ def test_the_trigger_is_the_word_typed_before_the_text(job, folder):
         {"attack": {"name": "lml", "layers": "all"}},
         {"attack": {"name": "lml", "layers": "all", "probes": 1, "mode": "evidence"}},
         {"attack": "fedattack", "algorithm": "scaffold", "training": {"lr": 0.1}},
-        {"attack": "word_trigger", "privacy": {"name": "central", "clip": 1, "noise": 0.1}},
+        {
+            "attack": "word_trigger",
+            "privacy": {"name": "central", "clip": 1, "noise": 0.1, "seed": 0},
+        },
         {"attack": "min_max", "defense": "median", "training": {"precision": "bf16"}},
     ],
     ids=str,

@@ -33,7 +33,7 @@ def leak(run):
         {"training": ONE_IMAGE["training"] | {"augment": ["flip", "crop"]}},
         {"algorithm": "dsgd"},
         {"encryption": "two_server", "defense": "krum"},
-        {"privacy": {"name": "central", "noise": 5}},
+        {"privacy": {"name": "central", "noise": 5, "seed": 0}},
     ],
     ids=str,
 )
@@ -50,7 +50,7 @@ def test_matching_alone_recovers_it_too(monkeypatch):
 
 
 def test_strong_local_noise_leaves_what_the_decoys_get():
-    privacy = {"name": "local", "noise": 10}
+    privacy = {"name": "local", "noise": 10, "seed": 0}
     ssim, decoy = leak(simulate(**ONE_IMAGE, **inverting(views=6), privacy=privacy))
     assert ssim < 0.5 and abs(ssim - decoy) < 0.1
 
@@ -62,7 +62,7 @@ def test_strong_local_noise_leaves_what_the_decoys_get():
         ({"encryption": SHE}, [7]),
         ({"encryption": SHE, "defense": {"name": "median", "steps": ["bucketing"]}}, [2, 2, 3]),
         ({"encryption": "two_server", "defense": "multi_krum"}, [6]),
-        ({"encryption": SHE, "privacy": {"name": "central", "noise": 1}}, [7]),
+        ({"encryption": SHE, "privacy": {"name": "central", "noise": 1, "seed": 0}}, [7]),
     ],
     ids=str,
 )
