@@ -89,7 +89,8 @@ class Reach:
                 return
         match value:
             case EnumType():  # it caches the combinations of its flags
-                yield [(name, each.value) for name, each in value.__members__.items()]
+                members: dict[str, Any] = dict(value.__members__)
+                yield [(name, each.value) for name, each in members.items()]
                 yield [each for each in vars(value).values() if isinstance(each, FunctionType)]
             case type() | ModuleType():
                 yield getattr(value, "__bases__", None)

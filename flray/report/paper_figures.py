@@ -95,7 +95,8 @@ def _blocks(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
 
 def _figure(title: str, height: float) -> tuple[Figure, Any]:
     title = _wrapped(title, LETTERS_ACROSS)
-    figure = Figure((WIDTH, height + LINE * (1 + _lines(title))), dpi=POINTS, layout="none")
+    figure = Figure((WIDTH, height + LINE * (1 + _lines(title))), dpi=POINTS)
+    figure.set_layout_engine("none")
     FigureCanvasPdf(figure)
     figure.suptitle(title)
     return figure, figure.add_subplot()
