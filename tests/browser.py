@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 import requests
 
-from flray.service.processes import Daemon, answers, free_ports
+from flray.service.processes import Daemon, answers, reserved_port
 
 needs_chromium = pytest.mark.skipif(
     not (shutil.which("chromium") and shutil.which("chromedriver")),
@@ -67,8 +67,10 @@ class Browser:
 
 @contextmanager
 def chromium():
-    (port,) = free_ports({"port": 0})
-    with Daemon("chromedriver", ["chromedriver", f"--port={port}"], os.environ) as server:
+    with (
+        reserved_port() as port,
+        Daemon("chromedriver", ["chromedriver", f"--port={port}"], os.environ) as server,
+    ):
         server.wait_until(lambda: answers(f"http://127.0.0.1:{port}/status"))
         browser = Browser(f"http://127.0.0.1:{port}")
         try:

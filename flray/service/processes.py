@@ -23,24 +23,30 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 PR_SET_PDEATHSIG = 1
 
 
-def free_ports(wanted: Mapping[str, int]) -> list[int]:
-    """The port for each option, where 0 means any. All are held at once, so no two are equal."""
-    probes = {option: socket.socket() for option in wanted}
+@contextmanager
+def reserved_port(wanted: int = 0, option: str = "port") -> Iterator[int]:
+    """For a server that binds it later, with SO_REUSEADDR as servers do. 0 means any port.
+
+    Linux gives a port that is bound to no connection and to nobody who asks for any, though nothing
+    listens on it. One that was found free and released may be taken the next moment.
+    """
+    with bound(wanted, option) as holder:
+        yield holder.getsockname()[1]
+
+
+def bound(port: int, option: str) -> socket.socket:
+    holder = socket.socket()
     try:
-        for option, probe in probes.items():
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind((LOOPBACK, wanted[option]))
-            probe.listen()
-        return [probe.getsockname()[1] for probe in probes.values()]
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind((LOOPBACK, port))
     except OSError as error:
+        holder.close()
         raise InputError(
-            f"cannot listen on port {wanted[option]}: {error.strerror}. Stop what uses it (another "
+            f"cannot listen on port {port}: {error.strerror}. Stop what uses it (another "
             "`flray ui` or `flray serve`?), or choose another port; 0 takes any free one.",
             option,
         ) from None
-    finally:
-        for probe in probes.values():
-            probe.close()
+    return holder
 
 
 def answers(url: str, headers: Mapping[str, str] | None = None) -> bool:

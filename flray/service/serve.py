@@ -9,7 +9,7 @@ from flray.errors import InputError, ServiceError
 from flray.home import flray_home
 from flray.service.jobs_api import stop_jobs
 from flray.service.mlflow_server import local_uri, mlflow_server
-from flray.service.processes import LOOPBACK, answers, free_ports, keep_up, stop_on_signals
+from flray.service.processes import LOOPBACK, answers, keep_up, reserved_port, stop_on_signals
 from flray.service.ray_head import Ports, ensure_token, ray_head, token_header
 from flray.service.record import Service, only_service
 from flray.tracking.store import without_password
@@ -17,11 +17,14 @@ from flray.tracking.store import without_password
 
 def run_service(ray_port: int, mlflow_port: int, metrics_port: int) -> None:
     home = flray_home()
+    chosen = [port for port in (ray_port, mlflow_port, metrics_port) if port]
+    if len(set(chosen)) < len(chosen):
+        raise InputError("--ray-port, --mlflow-port and --metrics-port must differ.")
     with ExitStack() as stack:
         announce = stack.enter_context(only_service(home))
+        mlflow_port = stack.enter_context(reserved_port(mlflow_port, "--mlflow-port"))
         for_ray = {"--ray-port": ray_port, "--metrics-port": metrics_port, "Ray Client": 0}
-        mlflow_port, *rest = free_ports({"--mlflow-port": mlflow_port} | for_ray)
-        ports = Ports(*rest)
+        ports = Ports(*(stack.enter_context(reserved_port(n, key)) for key, n in for_ray.items()))
         stop_on_signals()
         ray_url, mlflow_url = (f"http://{LOOPBACK}:{n}" for n in (ports.dashboard, mlflow_port))
         settings = ensure_token() | {"FLRAY_HOME": str(home), "MLFLOW_TRACKING_URI": mlflow_url}

@@ -14,7 +14,7 @@ import requests
 import flray
 from flray.actors import startup
 from flray.environment import environment
-from flray.service.processes import Daemon, answers, free_ports
+from flray.service.processes import Daemon, answers, reserved_port
 
 pytestmark = [
     pytest.mark.slow,
@@ -59,8 +59,7 @@ def watched(tmp_path_factory):
         "grid": {"attack": ["none", dies]},
     }
     settings = {"FLRAY_HOME": str(folder), "RAY_metrics_report_interval_ms": "500"}
-    with environment(settings), startup.connect(None):
-        (port,) = free_ports({"port": 0})
+    with environment(settings), startup.connect(None), reserved_port() as port:
         target = f"127.0.0.1:{ray.nodes()[0]['MetricsExportPort']}"
         job = {
             "job_name": "ray",

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from flray.service.processes import reserved_port
 from tests.end_to_end.support import (
     LIGHT,
     SOME_ATTACK,
@@ -120,10 +121,14 @@ def answers(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+@pytest.fixture
+def port():
+    with reserved_port() as number:
+        yield number
+
+
 @pytest.mark.slow
-def test_a_new_machine_resumes_from_mlflow_and_outlasts_a_minute_without_it(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+def test_a_new_machine_resumes_from_mlflow_and_outlasts_a_minute_without_it(tmp_path, port):
     uri, gate = f"http://127.0.0.1:{port}", Gate(tmp_path, at=5, pause=0.7)
     values = {"rounds": 8, "clients": SOME_ATTACK, "defense": "foolsgold"}
     job = LIGHT | values | {"grid": {"attack": [gate.attack, "none"]}}

@@ -7,6 +7,7 @@ import pytest
 
 from flray.errors import InputError
 from flray.service.jobs_api import ADDRESS_VARIABLES, choose_address
+from flray.service.processes import reserved_port
 from flray.service.record import NOTE, Service, only_service, running_service
 from flray.service.serve import run_service
 from flray.service.submit import submit_job
@@ -45,6 +46,17 @@ def test_a_busy_port_is_named(port):
         show_ui(port)
     with pytest.raises(InputError, match=f"--mlflow-port: cannot listen on port {port}"):
         run_service(0, port, 0)
+    with pytest.raises(InputError, match="must differ"):
+        run_service(port, port, 0)
+
+
+def test_a_reserved_port_is_kept_for_its_server():
+    with reserved_port() as port:
+        for _ in range(2):  # also across a restart
+            with socket.socket() as other, pytest.raises(OSError, match="in use"):
+                other.bind(("127.0.0.1", port))
+            with socket.create_server(("127.0.0.1", port)):
+                socket.create_connection(("127.0.0.1", port)).close()
 
 
 def test_a_service_is_found_only_while_it_runs(tmp_path):

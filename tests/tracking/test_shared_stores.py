@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -15,7 +14,7 @@ import pytest
 import requests
 
 from flray.errors import InputError, StorageError
-from flray.service.processes import Daemon, answers
+from flray.service.processes import Daemon, answers, reserved_port
 from flray.tracking.store import ARTIFACT_ROOT, open_store, quiet_mlflow
 from tests.end_to_end.support import LIGHT, SOME_ATTACK, Command, Gate, steps_of, store_of, wait_for
 from tests.local import simulate
@@ -25,18 +24,16 @@ pytestmark = pytest.mark.slow
 POSTGRES = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 @pytest.fixture(scope="module")
 def mlflow(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("server"), free_port()
-    command = [sys.executable, "-m", "mlflow", "server", "--workers=1", f"--port={port}"]
+    folder = tmp_path_factory.mktemp("server")
+    command = [sys.executable, "-m", "mlflow", "server", "--workers=1"]
     command += [f"--backend-store-uri=sqlite:///{folder}/db", f"--artifacts-destination={folder}/a"]
     settings = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with Daemon("MLflow", command, settings) as server:
+    with (
+        reserved_port() as port,
+        Daemon("MLflow", [*command, f"--port={port}"], settings) as server,
+    ):
         server.wait_until(lambda: answers(f"http://127.0.0.1:{port}/health"))
         yield f"http://127.0.0.1:{port}"
 
@@ -113,8 +110,8 @@ def test_an_artifact_that_is_too_large_is_named_and_kept(mlflow, tmp_path, caplo
 class Postgres:
     """Debian's, with a cluster of its own. It refuses to run as root."""
 
-    def __init__(self, folder):
-        self._data, self._port = folder / "data", free_port()
+    def __init__(self, folder, port):
+        self._data, self._port = folder / "data", port
         self._user = "postgres" if os.getuid() == 0 else None
         (password := folder / "password").write_text("secret")
         if self._user:
@@ -140,8 +137,8 @@ class Postgres:
 def postgres():
     if not POSTGRES:
         pytest.skip("PostgreSQL is not installed")
-    with tempfile.TemporaryDirectory() as folder:
-        (server := Postgres(Path(folder))).start()
+    with tempfile.TemporaryDirectory() as folder, reserved_port() as port:
+        (server := Postgres(Path(folder), port)).start()
         try:
             yield server
         finally:
@@ -153,7 +150,8 @@ def bucket(monkeypatch):
     import boto3
     from moto.server import ThreadedMotoServer
 
-    (server := ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)).start()
+    (server := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
+    _, port = server.get_host_and_port()
     settings = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
     settings |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "us-east-1"}
     settings |= {
