@@ -14,7 +14,7 @@ from flray.actors.cell_runner import CellRunner
 from flray.actors.pool import Parcel
 from flray.config.job import load_job
 from flray.grid.cells import prepare
-from flray.grid.plan import ActorSize, Staffing
+from flray.grid.plan import ActorSize, Allocation
 
 ROUNDS = 12
 JOB = {
@@ -25,9 +25,9 @@ JOB = {
 }
 
 
-def staffing(actors: int, crypto_workers: int = 0) -> Staffing:
+def allocation(actors: int, crypto_workers: int = 0) -> Allocation:
     here = ray.get_runtime_context().get_node_id()
-    return Staffing("", actors, ActorSize(0, 0), (here,) * crypto_workers)
+    return Allocation("", actors, ActorSize(0, 0), (here,) * crypto_workers)
 
 
 def rounds_of(runner: CellRunner, **values: Any) -> list[dict[str, float]]:
@@ -44,7 +44,7 @@ def server_cost(runner: CellRunner) -> None:
     points = list(product((4, 2, 1), (20, 120)))
     costs: dict[str, list[float]] = {"fedavg": [], "median": []}
     for (actors, updates), defense in product(points, costs):
-        runner.staff(staffing(actors))
+        runner.allocate(allocation(actors))
         rounds = rounds_of(runner, defense=defense, clients={"count": 200, "per_round": updates})
         costs[defense].append(median(each["cpu"] for each in rounds))
     print("the server's CPU time a round, fitted, for the mlp's 159,010 parameters")
@@ -56,7 +56,7 @@ def server_cost(runner: CellRunner) -> None:
 def pool_throughput(runner: CellRunner) -> None:
     print("million values a second through the crypto pool, with the server's adding")
     for workers in (2, 1):
-        runner.staff(staffing(1, workers))
+        runner.allocate(allocation(1, workers))
         rounds = rounds_of(runner, encryption="she", clients={"count": 30}, rounds=8)
         spent = median(each["seconds/encrypt"] + each["seconds/aggregate"] for each in rounds)
         print(f"  {workers} workers: {30 * 159_010 / spent / 1e6:.1f}")
@@ -65,7 +65,7 @@ def pool_throughput(runner: CellRunner) -> None:
 def main() -> None:
     torch.set_num_threads(1)
     with startup.connect(None):
-        runner = CellRunner(0, staffing(4), [], wait=600)
+        runner = CellRunner(0, allocation(4), [], wait=600)
         server_cost(runner)
         pool_throughput(runner)
         runner.close()

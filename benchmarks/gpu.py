@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
+from flray.cell.setup import Setup
 from flray.clients.numerics import make_gpu_repeatable
 from flray.config.job import load_job
 from flray.data.dataset import Samples
-from flray.simulation.setup import Setup, shards_of
 
 STEPS, BATCH, REPEATS = 64, 32, 5
 CUDA = torch.device("cuda")
@@ -39,7 +39,7 @@ def compare(model: str, shape: list[int]) -> None:
     config = load_job({"data": {"name": "synthetic", "shape": shape}, "model": model})
     config = config.variants[0].config
     dataset = config.data.dataset()
-    setup, data = Setup(config, dataset, shards_of(config, dataset)), dataset.train(CUDA)
+    setup, data = Setup.of(config, dataset), dataset.train(CUDA)
     trainer, rows, rng = setup.trainer(CUDA), np.arange(STEPS * BATCH), np.random.default_rng(0)
     module, scaled = config.model.build(dataset.shape).to(CUDA), data.take(slice(None))
     ours = milliseconds_a_step(lambda: trainer.fit(data, rows, rng))

@@ -16,10 +16,10 @@ from flray.actors.client_actor import keep_freed_memory
 from flray.attacks import laplace
 from flray.attacks.base import ClientContext
 from flray.attacks.lml import Lml
+from flray.cell.setup import Setup
 from flray.config.job import load_job
 from flray.data.dataset import Samples
 from flray.models.network import CPU
-from flray.simulation.setup import Setup, shards_of
 
 # Each model, and how often its rounds are repeated.
 MODELS = {
@@ -46,7 +46,7 @@ class Client:
         job = {"model": model, "data": data, "clients": {"count": 100}, "partition": partition}
         config = load_job(job).variants[0].config
         dataset = config.data.dataset()
-        setup = Setup(config, dataset, shards_of(config, dataset))
+        setup = Setup.of(config, dataset)
         self.trainer, self.shape = setup.trainer(CPU), dataset.shape
         self.network, self.batch_size = self.trainer.network, config.training.batch_size
         everyones, rng = dataset.train(CPU), np.random.default_rng(0)
@@ -54,7 +54,7 @@ class Client:
             rows = rng.permutation(len(everyones.y))[: honest_steps * self.batch_size]
             self.trainer.fit(everyones, rows, rng)
         self.start = self.network.vector.clone()
-        self.data = everyones.take(torch.tensor(setup.shards.of(0)))
+        self.data = everyones.take(torch.tensor(setup.split.of(0)))
         self.data = Samples(*Lml().poison_data(*self.data, self.context(0)))
 
     def context(self, seed: int) -> ClientContext:

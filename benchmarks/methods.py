@@ -38,7 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.methods", description=__doc__)
     parser.add_argument("job", nargs="+", help="the file, and then any key=value")
     file, *overrides = parser.parse_args().job
-    cells = [cell for cell in prepare(load_job(file, overrides)).cells if not cell.obstacle]
+    cells = [cell for cell in prepare(load_job(file, overrides)).cells if not cell.incompatibility]
     scores = pd.DataFrame(map(measure, cells))
     groups = [" ".join(w for w in cell.label.split() if "seed=" not in w) for cell in cells]
     by_seed = scores.groupby(groups, sort=False)

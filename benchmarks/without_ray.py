@@ -33,7 +33,7 @@ CURVES += ("attackers/norm", "honest/norm")
 
 @cache
 def cells_of(job: tuple[str, ...]) -> list[Cell]:
-    return [cell for cell in prepare(load_job(job[0], job[1:])).cells if not cell.obstacle]
+    return [cell for cell in prepare(load_job(job[0], job[1:])).cells if not cell.incompatibility]
 
 
 def _axes(cell: Cell) -> dict[str, str]:

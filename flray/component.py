@@ -126,7 +126,7 @@ class Component(Settings):
 
 
 @contextmanager
-def remembering(component: Component, memory: Memory) -> Iterator[None]:
+def with_state(component: Component, memory: Memory) -> Iterator[None]:
     """Inside, `component.state` is `memory`. The run's state owns it, and only lends it."""
     before, component._state = component._state, memory
     try:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import torch
 
-from flray.clients.worker import ClientWorker
+from flray.cell.setup import Setup, split_of
 from flray.config.job import load_job
 from flray.crypto.worker import CryptoWorker
 from flray.grid.defaults import with_rate
 from flray.simulation.loop import Simulation
-from flray.simulation.setup import Setup, shards_of
+from flray.simulation.worker import ClientWorker
 from flray.workers import InProcess
 
 PLUGINS = Path(__file__).with_name("components.py")
@@ -49,12 +49,12 @@ def _dataset(source):
 def setup_of(**values):
     (variant,) = load_job(SMALL | values).variants
     dataset = _dataset(variant.config.data)
-    return Setup(with_rate(variant.config, dataset), dataset, shards_of(variant.config, dataset))
+    return Setup(with_rate(variant.config, dataset), dataset, split_of(variant.config, dataset))
 
 
 def simulation_of(setup, device="cpu", workers=InProcess, shards=None):
     worker = ClientWorker(torch.device(device))
-    worker.load(setup.config, setup.dataset, setup.shards)
+    worker.load(setup.config, setup.dataset, setup.split)
     return Simulation(setup, workers(worker), workers(CryptoWorker()), shards)
 
 

@@ -7,8 +7,8 @@ import torch
 import flray
 from flray.errors import CellError
 from flray.models.network import CPU
-from flray.simulation import checkpoint
-from flray.simulation.state import copy_to
+from flray.state import checkpoint
+from flray.state.base import copy_to
 from tests.local import simulate
 
 RULE = """\

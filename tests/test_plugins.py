@@ -9,10 +9,10 @@ import pytest
 
 import flray
 from flray import plugins, registry
+from flray.cell.setup import Setup
 from flray.config.job import load_job
 from flray.errors import CellError, InputError
 from flray.grid.cells import prepare
-from flray.simulation.setup import Setup, shards_of
 from tests.local import EXAMPLES, PLUGINS, simulate, simulation_of
 
 RULE = """\
@@ -30,7 +30,7 @@ class Scaled(flray.Rule):
 def example_accuracies(name, *overrides):
     found = {}
     for cell in prepare(load_job(EXAMPLES / name, overrides)).cells:
-        setup = Setup(cell.config, cell.dataset, shards_of(cell.config, cell.dataset))
+        setup = Setup.of(cell.config, cell.dataset)
         *_, last = simulation_of(setup).run()
         found[cell.config.attack.title, cell.config.defense.title] = last.record["metrics"]
     return found

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from flray.actors import startup
 from flray.config.job import load_job
 from flray.grid.cells import prepare
-from flray.grid.plan import ActorSize, Staffing
+from flray.grid.plan import ActorSize, Allocation
 
 try:
     from flray.actors.lane import Lane as CellRunner
@@ -34,7 +34,7 @@ def main() -> None:
     torch.set_num_threads(1)
     with threadpool_limits(1), startup.connect(None):
         here = ray.get_runtime_context().get_node_id()
-        runner = CellRunner(0, Staffing("", 2, ActorSize(0, 0), (here, here)), [], wait=600)
+        runner = CellRunner(0, Allocation("", 2, ActorSize(0, 0), (here, here)), [], wait=600)
         for line in sys.stdin:
             if line.strip():
                 (cell,) = prepare(load_job(json.loads(line))).cells

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader
 
 from benchmarks.grids import ATTACKS
 from benchmarks.replication.lockstep import Authors, compare
-from flray.simulation.setup import Setup
+from flray.cell.setup import Setup
 
 # Their default benchmark's.
 LEARNER = {

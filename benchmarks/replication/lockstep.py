@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from benchmarks.in_process import in_process
+from flray.cell.cohort import attackers_of
+from flray.cell.setup import Setup
 from flray.clients.numerics import as_in_a_worker
 from flray.config.job import load_job
 from flray.models.network import CPU, Network, seed_torch
 from flray.models.scaling import Normalize
 from flray.randomness import stream
-from flray.simulation.cohort import attackers_of
-from flray.simulation.setup import Setup
 
 JOBS = Path(__file__).parents[2] / "jobs/published"
 
@@ -39,7 +39,7 @@ class Authors(ABC):
         """Also seeds torch as flray does, for the same dropout."""
         rng = stream(self.seed, "training", round, client)
         seed_torch(rng, CPU)
-        rows = rng.permutation(self.setup.shards.of(client))
+        rows = rng.permutation(self.setup.split.of(client))
         x, y = self.samples.take(torch.from_numpy(rows[: self.setup.config.training.batch_size]))
         return self.normalize(x), y
 

@@ -18,8 +18,8 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from benchmarks.authors.sources import FOLDER_VARIABLE, definitions
 from benchmarks.replication.lockstep import Authors, compare
 from flray.attacks.tools import normal_like
+from flray.cell.setup import Setup
 from flray.randomness import stream
-from flray.simulation.setup import Setup
 
 RATE = 0.01  # theirs
 

@@ -17,17 +17,17 @@ from flray.actors.crypto_actor import CryptoActor, ShareServerActor
 from flray.actors.pool import POLL_SECONDS, ActorPool, Parcel, no_worker_within, translated_errors
 from flray.actors.shard_actor import ShardActor
 from flray.arithmetic import blocks
+from flray.cell.failures import blame
+from flray.cell.setup import Setup
 from flray.clients.numerics import GPU_NUMERICS
-from flray.clients.worker import ClientWorker
 from flray.config.schema import Config
 from flray.crypto.two_server import TwoServer
 from flray.data.dataset import Dataset
 from flray.errors import DeviceFault
-from flray.grid.plan import ActorSize, Staffing
+from flray.grid.plan import ActorSize, Allocation
 from flray.models.network import CPU
-from flray.simulation.failures import blame
 from flray.simulation.loop import Progress, Simulation
-from flray.simulation.setup import Setup, shards_of
+from flray.simulation.worker import ClientWorker
 from flray.tracking import model_files
 
 TOKEN_MEMORY = 1024
@@ -44,9 +44,9 @@ def near(node: str) -> dict[str, Any]:
 
 class CellRunner:
     def __init__(
-        self, number: int, staffing: Staffing, sources: Sequence[plugins.Source], wait: float
+        self, number: int, allocation: Allocation, sources: Sequence[plugins.Source], wait: float
     ) -> None:
-        self._sources, self._stop, self._trains = sources, threading.Event(), staffing.trains
+        self._sources, self._stop, self._trains = sources, threading.Event(), allocation.trains
         own = None
         if self._trains:
             keep_freed_memory()
@@ -57,20 +57,20 @@ class CellRunner:
             _spawn_crypto, stop=self._stop, wait=wait, depth=2, on_queue=lambda n: queue().set(n)
         )
         self._shards = ActorPool(_spawn_shard, stop=self._stop, wait=wait, needs_all=True)
-        self._shards.posts = staffing.shards
+        self._shards.posts = allocation.shards
         self._servers = ActorPool(_spawn_server, stop=self._stop, wait=wait, needs_all=True)
         self.ray_is_up = threading.Event()
         """Cleared while the runner trains a first round and the Ray for its actors starts."""
         self.ray_is_up.set()
-        self.staff(staffing)
+        self.allocate(allocation)
         self._clients.hire()
         self._shards.hire()
 
-    def staff(self, staffing: Staffing) -> None:
+    def allocate(self, allocation: Allocation) -> None:
         """Takes effect from the next round."""
-        self._on_gpus, self._threads = bool(staffing.size.gpus), staffing.threads
-        self._clients.posts = [staffing.size] * (staffing.actors - self._trains)
-        self._crypto.posts = nodes = staffing.crypto_nodes
+        self._on_gpus, self._threads = bool(allocation.size.gpus), allocation.threads
+        self._clients.posts = [allocation.size] * (allocation.actors - self._trains)
+        self._crypto.posts = nodes = allocation.crypto_nodes
         # They hold a round's shares, so they stay where they are when the pool moves.
         self._servers.posts = self._servers.posts or (*nodes[:1], *nodes[-1:])
 
@@ -93,10 +93,10 @@ class CellRunner:
     def _run(self, config: Config, data: Parcel, checkpoint: bytes | None) -> Iterator[Progress]:
         expects_actors = not self.ray_is_up.is_set()
         with blame("the set-up"):
-            setup = Setup(config, data.value, shards_of(config, data.value))
+            setup = Setup.of(config, data.value)
         if config.is_encrypted:
             self._crypto.load()
-        self._clients.load(config, data, Parcel(setup.shards))
+        self._clients.load(config, data, Parcel(setup.split))
         shards = self._shards if self._shards.posts and config.can_shard else None
         if isinstance(config.encryption, TwoServer):
             shards = self._servers
@@ -170,13 +170,13 @@ class CellRunnerActor:
     """It owns its workers, so they end with it."""
 
     def __init__(
-        self, number: int, staffing: Staffing, sources: Sequence[plugins.Source], wait: float
+        self, number: int, allocation: Allocation, sources: Sequence[plugins.Source], wait: float
     ) -> None:
         prepare_worker(sources)
-        self._runner = CellRunner(number, staffing, sources, wait)
+        self._runner = CellRunner(number, allocation, sources, wait)
 
-    def staff(self, staffing: Staffing) -> None:
-        self._runner.staff(staffing)
+    def allocate(self, allocation: Allocation) -> None:
+        self._runner.allocate(allocation)
 
     def run(self, config: Config, data: list[Any], checkpoint: bytes | None) -> Iterator[Progress]:
         """`data` holds the data set's reference, in a list so that Ray leaves it a reference."""
@@ -192,24 +192,24 @@ class RemoteCellRunner:
     """A CellRunnerActor, with the methods of a CellRunner."""
 
     def __init__(
-        self, number: int, staffing: Staffing, sources: Sequence[plugins.Source], wait: float
+        self, number: int, allocation: Allocation, sources: Sequence[plugins.Source], wait: float
     ) -> None:
-        self._staffing, self._wait = staffing, wait
-        place = near(staffing.server_node)
-        if staffing.trains and staffing.size.cpus:  # on whichever node has one free
-            place = {"num_cpus": staffing.size.cpus, "memory": TOKEN_MEMORY}
+        self._allocation, self._wait = allocation, wait
+        place = near(allocation.server_node)
+        if allocation.trains and allocation.size.cpus:  # on whichever node has one free
+            place = {"num_cpus": allocation.size.cpus, "memory": TOKEN_MEMORY}
         self._actor = _RemoteRunner.options(max_concurrency=2, **place).remote(
-            number, staffing, sources, wait
+            number, allocation, sources, wait
         )
-        self._started = self._actor.staff.remote(staffing)
+        self._started = self._actor.allocate.remote(allocation)
 
     def is_ready(self, patience: float = 0) -> bool:
         return bool(ray.wait([self._started], timeout=patience)[0])
 
-    def staff(self, staffing: Staffing) -> None:
-        if staffing != self._staffing:
-            self._staffing = staffing
-            self._actor.staff.remote(staffing)
+    def allocate(self, allocation: Allocation) -> None:
+        if allocation != self._allocation:
+            self._allocation = allocation
+            self._actor.allocate.remote(allocation)
 
     def run(self, config: Config, data: Parcel, checkpoint: bytes | None) -> Iterator[Progress]:
         if not self.is_ready(self._wait):

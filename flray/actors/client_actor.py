@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from flray import plugins
 from flray.actors import machine
 from flray.actors.startup import collect_garbage_rarely, restore_home
-from flray.clients.worker import ClientWorker
+from flray.simulation.worker import ClientWorker
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 

@@ -9,7 +9,7 @@ from functools import partial
 import torch
 
 from flray.actors import cluster, machine
-from flray.clients.worker import ClientWorker
+from flray.cell.setup import Setup
 from flray.crypto.worker import CryptoWorker
 from flray.environment import environment
 from flray.errors import CellError
@@ -19,7 +19,7 @@ from flray.grid.display import Display
 from flray.home import flray_home, make_private
 from flray.results import Curves, Result, Results
 from flray.simulation.loop import UPDATES, Simulation
-from flray.simulation.setup import Setup, shards_of
+from flray.simulation.worker import ClientWorker
 from flray.tracking.spool import Record, Spool
 from flray.tracking.summary import summarize
 from flray.workers import InProcess
@@ -36,8 +36,8 @@ def run_in_process(grid: Grid, display: Display) -> Results:
     for cell in grid.cells:
         logged: Curves = {}
         result = Result(run_id=None, status="not_applicable", cell=cell.coordinates)
-        if cell.obstacle:
-            result = replace(result, reason=cell.obstacle)
+        if cell.incompatibility:
+            result = replace(result, reason=cell.incompatibility)
         else:
             with torch.random.fork_rng(devices=[]), environment(_without_rays_debugger()):
                 summary = summarize(_rounds(cell, device, display, logged), cell.config.is_attacked)
@@ -71,8 +71,8 @@ def _rounds(cell: Cell, device: torch.device, display: Display, logged: Curves) 
     config, worker = cell.config, ClientWorker(device)
     display.start(cell.label, 0, config.rounds)
     try:
-        setup = Setup(config, cell.dataset, shards_of(config, cell.dataset))
-        worker.load(config, cell.dataset, setup.shards)
+        setup = Setup.of(config, cell.dataset)
+        worker.load(config, cell.dataset, setup.split)
         for record, _ in Simulation(setup, InProcess(worker), InProcess(CryptoWorker())).run():
             if UPDATES in record:
                 folder = Spool(make_private(flray_home()) / "debug" / cell.id)

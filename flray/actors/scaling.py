@@ -7,7 +7,7 @@ from flray.actors import cluster
 from flray.config.schema import Resources
 from flray.grid import plan
 from flray.grid.demand import Demand, Node
-from flray.grid.plan import Staffing
+from flray.grid.plan import Allocation
 from flray.grid.shard_plan import with_shards
 
 log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ def local_plan(wanted: Resources, demand: Demand) -> str:
     nodes = [cluster.this_machine()]
     demand = with_shards(wanted, demand, nodes)
     size = plan.actor_size(wanted, demand, nodes)
-    return plan.describe(plan.staff(wanted, demand, size, nodes), demand, nodes)
+    return plan.describe(plan.allocate(wanted, demand, size, nodes), demand, nodes)
 
 
 class Scaler:
@@ -47,18 +47,18 @@ class Scaler:
         ]
         self._fit_to(self._possible or self._live())
 
-    def runners(self, cells_left: int, running: int = 0) -> list[Staffing]:
+    def runners(self, cells_left: int, running: int = 0) -> list[Allocation]:
         demand = replace(self._demand, cells=cells_left)
         # In the order of joining, so that a new node gets the new runner and the rest stay put.
         places = {id: place for place, id in enumerate(self._ids)}
         nodes = sorted(self._live(), key=lambda node: (places.get(node.id, len(places)), node.id))
-        runners = plan.staff(self._wanted, demand, self._size, nodes, running)
+        runners = plan.allocate(self._wanted, demand, self._size, nodes, running)
         self._ids = [node.id for node in nodes]
         if (sizes := [(node.cpus, node.gpus) for node in nodes]) != self._sizes:
             self._sizes = sizes
             log.info(plan.describe(runners, demand, nodes))
         if self._possible:
-            ideal = plan.staff(self._wanted, demand, self._size, self._possible)
+            ideal = plan.allocate(self._wanted, demand, self._size, self._possible)
             each = ideal[0].actors
             if self._wanted.actors == "auto":  # no node is worth starting for idle clients
                 each = min(each, demand.per_round)

@@ -21,8 +21,8 @@ from flray.grid.breakdowns import Breakdowns
 from flray.grid.cells import Cell, Grid
 from flray.grid.display import Display
 from flray.grid.pace import Pace
-from flray.grid.plan import Staffing
-from flray.grid.trunks import trunks_of
+from flray.grid.plan import Allocation
+from flray.grid.shared_prefix import shared_prefixes
 from flray.privacy.base import Gaussian
 from flray.results import Result
 from flray.simulation.loop import Progress
@@ -84,11 +84,11 @@ class Scheduler:
 
     def run(self, tracker: Tracker) -> None:
         """Returns when every cell has ended; the tracker may still be uploading."""
-        for trunk in trunks_of(self._grid.cells):
+        for prefix in shared_prefixes(self._grid.cells):
             shared = SharedRounds(
-                trunk, Path(self._cleanup.enter_context(tracker.scratch_folder()))
+                prefix, Path(self._cleanup.enter_context(tracker.scratch_folder()))
             )
-            self._shared |= dict.fromkeys(trunk.forks, shared)
+            self._shared |= dict.fromkeys(prefix.forks, shared)
         self._unclaimed = deque(cell for cell in self._unclaimed if not self._settle(cell, tracker))
         while left := len(self._unclaimed) + len(self._claimed) + len(self._running):
             tracker.raise_if_broken()
@@ -119,13 +119,13 @@ class Scheduler:
         self._close_runners()
         self._cleanup.close()
 
-    def _can_begin_alone(self, plan: list[Staffing]) -> bool:
+    def _can_begin_alone(self, plan: list[Allocation]) -> bool:
         """A plugin may call Ray itself, and must not see the environment that Ray starts in."""
         is_chosen = self._wanted.parallel_cells == "auto" or len(plan) == 1
         has_plugins = self._grid.demand.work.has_plugins
         return plan[0].trains and self._driver_trains and is_chosen and not has_plugins
 
-    def _begin_alone(self, plan: list[Staffing], tracker: Tracker) -> None:
+    def _begin_alone(self, plan: list[Allocation], tracker: Tracker) -> None:
         """The driver trains at once. Ray follows for actors, or for a grid that proves long."""
         if not self._can_begin_alone(plan):
             self._connect()
@@ -137,7 +137,7 @@ class Scheduler:
             runner.ray_is_up.clear()
             self._assign([alone], tracker)
             self._connect()
-            runner.staff(self._scaler.runners(1, len(self._running))[0])
+            runner.allocate(self._scaler.runners(1, len(self._running))[0])
             runner.ray_is_up.set()
             return
         self._assign([alone], tracker)
@@ -155,8 +155,8 @@ class Scheduler:
         """End a cell that needs no runner."""
         if result := tracker.earlier_result(cell):
             self._end(cell, result, reused=result.status == "finished")
-        elif cell.obstacle and (upload := tracker.claim(cell)):
-            self._end(cell, result := upload.end("not_applicable", cell.obstacle))
+        elif cell.incompatibility and (upload := tracker.claim(cell)):
+            self._end(cell, result := upload.end("not_applicable", cell.incompatibility))
         elif (error := self._breakdowns.foreseen(cell)) and (upload := tracker.claim(cell)):
             self._end(cell, result := upload.end("failed", error))
         return result is not None
@@ -169,29 +169,29 @@ class Scheduler:
         self._pace.end(cell.label)
         self._display.end(cell.label, result, reused)
 
-    def _assign(self, plan: list[Staffing], tracker: Tracker) -> None:
+    def _assign(self, plan: list[Allocation], tracker: Tracker) -> None:
         # A busy runner keeps its number when the plan shrinks, and still gets its share of it.
         free = (number for number in count() if number not in self._running)
         numbers = sorted([*self._running, *islice(free, len(plan) - len(self._running))])
         starting = set()
-        for number, staffing in zip(numbers, plan, strict=True):
+        for number, allocation in zip(numbers, plan, strict=True):
             if number in self._runners:
-                self._runners[number].staff(staffing)
+                self._runners[number].allocate(allocation)
             if number in self._running or not (self._claimed or self._unclaimed):
                 continue
             # A runner that needs a CPU may be long in coming, and a cell must not wait for it.
-            if number and staffing.trains and self._wanted.parallel_cells == "auto":
-                runner = self._runners.get(number) or self._open(number, staffing)
+            if number and allocation.trains and self._wanted.parallel_cells == "auto":
+                runner = self._runners.get(number) or self._open(number, allocation)
                 if not runner.is_ready():
                     starting.add(number)
                     continue
             if claim := self._next_claim(tracker):
-                runner = self._runners.get(number) or self._open(number, staffing)
+                runner = self._runners.get(number) or self._open(number, allocation)
                 self._running[number] = (
                     claim,
                     self._threads.submit(self._train, runner, claim.upload),
                 )
-            elif number and staffing.trains:
+            elif number and allocation.trains:
                 starting.add(number)  # other processes have the rest, and may yet drop them
         # An idle runner gives its actors back: another cell, or another process, may need them.
         for number in self._runners.keys() - self._running.keys() - starting:
@@ -215,7 +215,7 @@ class Scheduler:
                 continue
             if self._settle(cell, tracker):
                 continue
-            if not cell.obstacle and (upload := tracker.claim(cell)):
+            if not cell.incompatibility and (upload := tracker.claim(cell)):
                 if shared:
                     shared.enlist(cell)
                 return Claim(upload)
@@ -225,11 +225,11 @@ class Scheduler:
                 log.info("%s: another process is running it", cell.label)
         return None
 
-    def _open(self, number: int, staffing: Staffing) -> CellRunner | RemoteCellRunner:
+    def _open(self, number: int, allocation: Allocation) -> CellRunner | RemoteCellRunner:
         kind = RemoteCellRunner if number else CellRunner
         if not (number or self._driver_trains):
-            staffing = replace(staffing, trains=False)
-        self._runners[number] = runner = kind(number, staffing, self._sources, self._wanted.wait)
+            allocation = replace(allocation, trains=False)
+        self._runners[number] = runner = kind(number, allocation, self._sources, self._wanted.wait)
         return runner
 
     def _train(self, runner: CellRunner | RemoteCellRunner, upload: Upload) -> ModelFiles:

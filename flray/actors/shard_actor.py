@@ -3,7 +3,7 @@
 import ray
 
 from flray.actors.client_actor import prepare_worker
-from flray.updates.shard_worker import ShardWorker
+from flray.transports.shard_worker import ShardWorker
 
 
 class ShardActor(ShardWorker):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from flray.arithmetic.blocks import sum_blocks, uses_numpy
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.arithmetic.stripes import Matrix, some_columns, sum_stripes
 
 LEAST_ROWS = 32  # fewer are limited by the memory, and not by the products
@@ -20,8 +20,8 @@ ERROR = 3e-5
 UNDERFLOW = 1e-37  # for each product
 
 
-def suits_rough_distances(rows: Rows) -> bool:
-    if type(rows) is not Rows:
+def suits_rough_distances(rows: UpdateMatrix) -> bool:
+    if type(rows) is not UpdateMatrix:
         return False
     matrix = rows.stored()
     is_large = len(matrix) >= LEAST_ROWS and prod(matrix.shape) >= LEAST_VALUES
@@ -33,7 +33,7 @@ def distance_bounds(updates: Matrix) -> tuple[Tensor, Tensor]:
     sample = some_columns(updates, SAMPLED_COLUMNS).double()
     offsets = (sample - sample.median(dim=0).values).square().sum(dim=1)
     central = int(offsets.argmin())
-    # Rows that lie close together for their length would cancel, so they are centred first.
+    # UpdateMatrix that lie close together for their length would cancel, so they are centred first.
     is_centred = bool(sample.square().sum(dim=1).median() > 2 * offsets.median())
     products = sum_stripes(updates, partial(_products, central=central if is_centred else None))
     squares = products.diagonal()[:, None] + products.diagonal()

@@ -1,8 +1,8 @@
-"""Rows that are kept as coefficients of a few stored vectors.
+"""UpdateMatrix that are kept as coefficients of a few stored vectors.
 
 Scaling and mixing them multiplies small matrices, and their distances follow from one Gram matrix.
 So a chain of steps copies no update, and an attack tries another strength with no pass over them.
-Wherever that would lose too many digits, the rows are formed, and `Rows` answers.
+Wherever that would lose too many digits, the rows are formed, and `UpdateMatrix` answers.
 Two servers give a basis that can be measured and summed but not read, and a rule runs on that too.
 """
 
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from flray.arithmetic import kernels, ranks
 from flray.arithmetic.blocks import uses_numpy
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.arithmetic.stripes import Matrix, are_equal, join_stripes, some_columns
 
 MOST_ROWS = 1000
@@ -85,14 +85,14 @@ class StoredBasis(Basis):
         return kernels.dots(self.matrix, vector).numpy()
 
     def zeros(self) -> Tensor:
-        return Rows(self.matrix).zeros()
+        return UpdateMatrix(self.matrix).zeros()
 
     def form(self, distinct: np.ndarray, copies: np.ndarray) -> Matrix:
         kernel = partial(_form, distinct=distinct, copies=copies)
         return join_stripes(self.matrix, kernel, len(copies))
 
 
-class Span(Rows):
+class Span(UpdateMatrix):
     def __init__(self, basis: Basis, coefficients: np.ndarray) -> None:
         self.basis, self.coefficients = basis, coefficients
         # Rows that cancel are what rounding leaves of them. A rule that has measured them so must
@@ -110,7 +110,7 @@ class Span(Rows):
     def stored(self) -> Matrix:
         return self._formed
 
-    def formed(self) -> Rows:
+    def formed(self) -> UpdateMatrix:
         return super().formed() if isinstance(self.basis, StoredBasis) else self
 
     def zeros(self) -> Tensor:
@@ -164,20 +164,20 @@ class Span(Rows):
             return super().squared_distances()
         return torch.from_numpy(distances.clip(min=0)[copies[:, None], copies])
 
-    def row(self, index: int) -> Rows:
+    def row(self, index: int) -> UpdateMatrix:
         return Span(self.basis, self.coefficients[index, None])
 
-    def scaled(self, factors: Tensor) -> Rows:
+    def scaled(self, factors: Tensor) -> UpdateMatrix:
         if self._cancels:
             return super().scaled(factors)
         return Span(self.basis, factors.numpy()[:, None] * self.coefficients)
 
-    def mixed(self, mixing: Tensor) -> Rows:
+    def mixed(self, mixing: Tensor) -> UpdateMatrix:
         if self._cancels:
             return super().mixed(mixing)
         return Span(self.basis, np.atleast_2d(mixing.numpy()) @ self.coefficients)
 
-    def trimmed_mean(self, cut: int) -> Rows:
+    def trimmed_mean(self, cut: int) -> UpdateMatrix:
         distinct, copies = self._distinct
         counts = np.bincount(copies)
         if counts.max() >= len(self) - cut:  # wherever its copies rank, they fill the middle
@@ -187,10 +187,10 @@ class Span(Rows):
         if not (fits and isinstance(self.basis, StoredBasis) and uses_numpy(self.basis.matrix)):
             return super().trimmed_mean(cut)
         mixing = self.coefficients.astype(np.float32)
-        return Rows(ranks.trimmed_mean(self.basis.matrix, cut, mixing)[None])
+        return UpdateMatrix(ranks.trimmed_mean(self.basis.matrix, cut, mixing)[None])
 
     def _must_form(self, is_doubtful: np.bool_) -> bool:
-        """Rows that nobody may read have no other answer than their products give."""
+        """UpdateMatrix that nobody may read have no other answer than their products give."""
         must = bool(is_doubtful) and isinstance(self.basis, StoredBasis)
         self._cancels |= must
         return must

@@ -12,8 +12,8 @@ from pydantic_core import to_jsonable_python
 from flray import registry
 from flray.component import Component
 from flray.config.labels import value_label
-from flray.defenses.base import RowsRule, Rule, Selector
-from flray.defenses.steps.base import RowsStep
+from flray.defenses.base import MatrixRule, Rule, Selector
+from flray.defenses.steps.base import MatrixStep
 from flray.errors import InputError, suggestion
 from flray.validation import canonical
 
@@ -75,9 +75,9 @@ def _facts(component: type[Component]) -> str:
 
 
 def _needs_only_products(component: type[Component]) -> bool:
-    if issubclass(component, RowsRule):
+    if issubclass(component, MatrixRule):
         return not (component.ranks_coordinates or issubclass(component, Selector))
-    return issubclass(component, RowsStep)
+    return issubclass(component, MatrixStep)
 
 
 def _plain_lines(kinds: list[str]) -> Iterator[str]:

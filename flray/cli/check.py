@@ -9,6 +9,7 @@ from textwrap import shorten
 import typer
 
 from flray.actors.scaling import local_plan
+from flray.cell.budget import budget_of
 from flray.config.job import load_job
 from flray.data.base import holdout_size
 from flray.data.particulars import particulars
@@ -16,7 +17,6 @@ from flray.errors import InputError
 from flray.grid.cells import Cell, Grid, check_without_data, prepare
 from flray.grid.demand import counted
 from flray.grid.display import messages_on_stderr
-from flray.simulation.budget import budget_of
 from flray.tracking.stored_models import weights_of_run
 from flray.tuning.contest import check_tuning
 
@@ -35,7 +35,7 @@ def check_job(file: Path, overrides: Sequence[str]) -> None:
                 f"{', '.join(missing)}; the checks against the data and the plan wait for that."
             )
             known = (each.config for each in job.variants if not each.config.awaits_data)
-            runnable = (config for config in known if not config.obstacle())
+            runnable = (config for config in known if not config.incompatibility())
             for line in dict.fromkeys(map(str, filter(None, map(budget_of, runnable)))):
                 typer.echo(f"  {line}")
             return
@@ -57,8 +57,8 @@ def check_job(file: Path, overrides: Sequence[str]) -> None:
 
 
 def _outline(cell: Cell) -> str:
-    if cell.obstacle:
-        return f"not applicable: {cell.obstacle}"
+    if cell.incompatibility:
+        return f"not applicable: {cell.incompatibility}"
     config, clients = cell.config, cell.config.clients
     attackers = f", {clients.attacker_count} attacking" if config.is_attacked else ""
     start = ", from a stored model" if config.init else ""
@@ -78,7 +78,7 @@ def _summary(grid: Grid) -> list[str]:
     if excluded := size - len(grid.cells):
         lines.append(f"  {counted(excluded, 'cell')} excluded")
     for is_blocked in (False, True):
-        counts = Counter(_outline(c) for c in grid.cells if bool(c.obstacle) == is_blocked)
+        counts = Counter(_outline(c) for c in grid.cells if bool(c.incompatibility) == is_blocked)
         told = (f"  {counted(count, 'cell')}: {outline}" for outline, count in counts.most_common())
         lines += _at_most(MOST_OF_A_KIND, told)
     return lines

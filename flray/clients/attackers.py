@@ -11,15 +11,15 @@ from torch import Tensor
 from flray.attacks.backdoor import Backdoor, OwnPace
 from flray.attacks.base import Attack, ClientContext, StagedAttack
 from flray.attacks.threat import Role, roles_of, seat_of
-from flray.clients.local_training import LocalTraining, Tampering, Task
-from flray.component import Memory, remembering
+from flray.cell.cohort import attackers_of
+from flray.cell.setup import Setup
+from flray.clients.step import LocalTraining, Tampering, Task
+from flray.component import Memory, with_state
 from flray.data.dataset import Samples
 from flray.errors import CellError
 from flray.models.network import CPU
 from flray.randomness import stream
-from flray.simulation.cohort import attackers_of
-from flray.simulation.setup import Setup
-from flray.simulation.state import State, copy_to
+from flray.state.base import State, copy_to
 
 
 class Attackers:
@@ -39,7 +39,7 @@ class Attackers:
         setup, device = self._setup, self._network.device
         rng = stream(setup.config.seed, "training", state.round, client)
         shared, own = copy_to((state.algorithm, state.clients.get(client, {})), device)
-        task = Task(state.round, client, self._data, setup.shards.of(client), rng, shared, own)
+        task = Task(state.round, client, self._data, setup.split.of(client), rng, shared, own)
         update = self._training.update(model, task)[: len(self._network.parameters)].clone()
         self._network.load(model)
         return update
@@ -50,7 +50,7 @@ class Attackers:
         """The state once these have prepared their attacks' round, and what they have logged."""
         setup, device, logged = self._setup, self._network.device, dict[str, float]()
         memory, owns = copy_to((state.attack, state.attackers), device)
-        with remembering(setup.config.attack, memory):
+        with with_state(setup.config.attack, memory):
             for client in clients:
                 role, _ = self.seat(client)
                 assert isinstance(role.attack, StagedAttack)
@@ -92,7 +92,7 @@ class Attackers:
         return self._data.take(self._rows(client))
 
     def _rows(self, client: int) -> Tensor:
-        return torch.tensor(self._setup.shards.of(client), device=self._network.device)
+        return torch.tensor(self._setup.split.of(client), device=self._network.device)
 
     def _differs(self, client: int, x: Tensor, y: Tensor) -> bool:
         """The labels mostly tell, which saves a second copy of the inputs in every round."""
@@ -106,7 +106,7 @@ class Attackers:
             rng=stream(setup.config.seed, "poison", client=client),
             client=client,
             rank=rank,
-            samples=int(setup.shards.sizes[client]),
+            samples=int(setup.split.sizes[client]),
             data=setup.dataset.shape,
             network=self._network,
             state=own,

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from flray.algorithms.dsgd import Dsgd
+from flray.cell.setup import Setup
 from flray.component import Memory
 from flray.data.dataset import Samples
 from flray.randomness import stream
-from flray.simulation.setup import Setup
-from flray.simulation.state import State
+from flray.state.base import State
 from flray.training.trainer import Trainer
 
 PASS_BYTES = 4 << 20  # of gradients
@@ -40,12 +40,12 @@ def train_together(
     assert isinstance(algorithm, Dsgd)
     by_batch = defaultdict(list)
     for client in clients:
-        by_batch[min(setup.shards.sizes[client], config.training.batch_size)].append(client)
+        by_batch[min(setup.split.sizes[client], config.training.batch_size)].append(client)
     at_once, lr = max(PASS_BYTES // trainer.network.vector.nbytes, 1), config.client_lr(state.round)
     for alike in by_batch.values():
         for group in (alike[start : start + at_once] for start in range(0, len(alike), at_once)):
             rngs = [stream(config.seed, "training", state.round, client) for client in group]
-            losses, gradients = trainer.gradients(samples, list(map(setup.shards.of, group)), rngs)
+            losses, gradients = trainer.gradients(samples, list(map(setup.split.of, group)), rngs)
             for client, loss, gradient in zip(group, losses.tolist(), gradients, strict=True):
                 momentum = algorithm.momentum(state.clients.get(client, {}), gradient)
                 kept = {"momentum": momentum} if algorithm.beta else {}

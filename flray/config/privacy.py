@@ -12,10 +12,10 @@ from flray.defenses.steps.bucketing import first_buckets
 from flray.errors import InputError
 from flray.privacy.accounting import check_reachable, noise_for
 from flray.privacy.base import Central, Gaussian
-from flray.updates.base import Updates
-from flray.updates.encrypted import SMALLEST_BUCKET, EncryptedUpdates
-from flray.updates.plain import PlainUpdates
-from flray.updates.shared import SharedUpdates
+from flray.transports.encrypted import SMALLEST_BUCKET, EncryptedUpdates
+from flray.transports.plain import PlainUpdates
+from flray.transports.shared import SharedUpdates
+from flray.transports.updates import Updates
 
 if TYPE_CHECKING:
     from flray.config.schema import Config
@@ -91,11 +91,11 @@ def private_under(defense: Defense) -> str:
     return "two servers" if SharedUpdates.serves(defense) else "no"
 
 
-def obstacle(config: "Config") -> InputError | None:
+def incompatibility(config: "Config") -> InputError | None:
     return _voids_the_bound(config) or _is_hidden(config) or _opens_a_client(config)
 
 
-def data_obstacle(config: "Config", data: DataShape) -> InputError | None:
+def data_incompatibility(config: "Config", data: DataShape) -> InputError | None:
     if config.evaluation.inversion and not (data.is_image and min(data.sample[1:]) >= 3):
         return InputError(
             f"inversion is scored on images of 3 x 3 or more, but a sample has shape "

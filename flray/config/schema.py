@@ -38,9 +38,9 @@ from flray.privacy.base import Privacy
 from flray.privacy.settings import OptionalInversion
 from flray.registry import AsSpec, built
 from flray.training.settings import Training
-from flray.updates.base import Updates
-from flray.updates.plain import PlainUpdates
-from flray.updates.summed import SummedUpdates
+from flray.transports.plain import PlainUpdates
+from flray.transports.summed import SummedUpdates
+from flray.transports.updates import Updates
 from flray.validation import canonical, canonical_word, validate
 
 FORMAT = 1
@@ -245,12 +245,12 @@ class Config(Settings):
         """Those whose methods are called round after round."""
         return [each for each in self.plugins() if not isinstance(each, Model | Partition)]
 
-    def obstacle(self) -> InputError | None:
+    def incompatibility(self) -> InputError | None:
         """Why this pairing cannot run: an error for one run, `not_applicable` in a grid."""
-        found = self._attack_obstacle() or self._training_obstacle()
-        return found or private.obstacle(self) or self._defense_obstacle()
+        found = self._attack_incompatibility() or self._training_incompatibility()
+        return found or private.incompatibility(self) or self._defense_incompatibility()
 
-    def _attack_obstacle(self) -> InputError | None:
+    def _attack_incompatibility(self) -> InputError | None:
         clients = self.clients
         if self.is_attacked and clients.malicious and not clients.attacker_count:
             return InputError(
@@ -269,7 +269,7 @@ class Config(Settings):
             raise InputError(f"{self.algorithm.title}.requires: {error}", "algorithm") from None
         return {key: value for key, value in checked if key in checked.model_fields_set}
 
-    def _training_obstacle(self) -> InputError | None:
+    def _training_incompatibility(self) -> InputError | None:
         for key, wanted in self._required_training().items():
             if (given := getattr(self.training, key)) != wanted:
                 typed, given = ("epochs", self.training.epochs) if given is None else (key, given)
@@ -288,7 +288,7 @@ class Config(Settings):
             )
         return None
 
-    def _defense_obstacle(self) -> InputError | None:
+    def _defense_incompatibility(self) -> InputError | None:
         defense, sampled = self.defense, self.clients.sampled
         if sampled < defense.required_updates():
             assumed = f" with f = {defense.f}" if hasattr(defense, "f") else ""

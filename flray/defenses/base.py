@@ -10,7 +10,7 @@ from pydantic import ValidationInfo, field_serializer, field_validator, model_va
 from torch import Tensor
 
 from flray import registry
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Component, Need, Sizes
 from flray.defenses.context import DefenseContext, Operation, Report
 from flray.defenses.steps.base import Step
@@ -27,7 +27,7 @@ class Aggregate(NamedTuple):
 class Choice(NamedTuple):
     """An `Aggregate` whose update, the one row of `result`, may not have been formed yet."""
 
-    result: Rows
+    result: UpdateMatrix
     weights: Tensor | None = None
 
 
@@ -130,22 +130,22 @@ class Rule(Defense):
         """The steps and then the rule, with the weights traced back to the clients."""
         from flray.defenses.chain import run_chain
 
-        result, weights = run_chain(self, Rows(updates), context)
+        result, weights = run_chain(self, UpdateMatrix(updates), context)
         return Aggregate(result.vector(), weights)
 
 
-class RowsRule(Rule):
-    """A rule that is written in the operations of `Rows`, and so runs on a span as well."""
+class MatrixRule(Rule):
+    """A rule that is written in the operations of `UpdateMatrix`, and so runs on a span as well."""
 
     ranks_coordinates: ClassVar[bool] = False
     """It calls `trimmed_mean` or reads the stored rows. All else follows from inner products, which
     is what two servers offer."""
 
     @abstractmethod
-    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice: ...
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice: ...
 
     def aggregate(self, updates: Tensor, context: DefenseContext) -> Tensor | Aggregate:
-        result, weights = self.on_rows(Rows(updates), context)
+        result, weights = self.on_matrix(UpdateMatrix(updates), context)
         return result.vector() if weights is None else Aggregate(result.vector(), weights)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.defenses.context import Report
 
 FAR = 3.0  # times the usual distance, or the usual excess
@@ -42,7 +42,7 @@ class BufferBound:
             scales.append(float((sizes if is_known else sizes.abs().clamp(min=1)).double().norm()))
         return replace(self, scales=tuple(scales))
 
-    def combined(self, tensors: list[Rows], weights: Tensor | None) -> Tensor:
+    def combined(self, tensors: list[UpdateMatrix], weights: Tensor | None) -> Tensor:
         """Under a rule: the median if it has no weights, or else a mean without outliers."""
         results = []
         for rows, scale in zip(tensors, self.scales, strict=True):
@@ -73,7 +73,7 @@ class BufferBound:
             return torch.zeros_like(mean)
         return torch.cat(list(map(_limited, parts, lengths.T, self.scales)))
 
-    def _used(self, rows: Rows, lengths: np.ndarray, accepted: Tensor) -> Tensor:
+    def _used(self, rows: UpdateMatrix, lengths: np.ndarray, accepted: Tensor) -> Tensor:
         """The accepted that lie near the others. If all of those could be attackers, as Krum's one
         could, it is all that lie near."""
         near = accepted

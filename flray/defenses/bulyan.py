@@ -3,17 +3,17 @@ import torch
 from pydantic import NonNegativeInt
 
 from flray.arithmetic.kernels import PAIRWISE
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.arithmetic.ranks import mean_around_median
-from flray.arithmetic.rows import Rows
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, RowsRule
+from flray.defenses.base import Choice, MatrixRule
 from flray.defenses.context import DefenseContext
 from flray.defenses.krum import krum_scores
 
 ROUNDING = 1e-14
 
 
-class Bulyan(RowsRule):
+class Bulyan(MatrixRule):
     """Krum picks n - 2f updates; per coordinate, the n - 4f nearest their median are averaged.
 
     Needs n >= 4f + 3. Krum runs again after each pick, on the updates that are left, with the same
@@ -34,13 +34,13 @@ class Bulyan(RowsRule):
     def minimum_updates(self) -> int:
         return 4 * self.f + 3
 
-    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
         distances = rows.squared_distances()
         # With one neighbour the closest two always tie, and the clients' order must not decide.
         order = krum_scores(distances, self.f).argsort(stable=True)
         picked = order[pick_in_turn(distances[order][:, order].numpy(), self.f)]
         update = mean_around_median(rows.stored(), picked.tolist(), len(rows) - 4 * self.f)
-        return Choice(Rows(update[None]), picked.bincount(minlength=len(rows)))
+        return Choice(UpdateMatrix(update[None]), picked.bincount(minlength=len(rows)))
 
 
 def pick_in_turn(distances: np.ndarray, f: int) -> list[int]:

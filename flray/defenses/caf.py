@@ -6,16 +6,16 @@ from pydantic import NonNegativeInt
 
 from flray.arithmetic.blocks import one_blas_thread
 from flray.arithmetic.kernels import PAIRWISE
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, RowsRule
+from flray.defenses.base import Choice, MatrixRule
 from flray.defenses.context import DefenseContext
 
 # A weight that a step leaves this share of was tied with the farthest, but for rounding.
 TIED = 1e-9
 
 
-class CovarianceAgnosticFilter(RowsRule):
+class CovarianceAgnosticFilter(MatrixRule):
     """Weights updates down along the direction of most variance, again and again; n > 2f.
 
     All weights start at 1. A step multiplies each by 1 - t / max t, t being the update's squared
@@ -36,7 +36,7 @@ class CovarianceAgnosticFilter(RowsRule):
     def minimum_updates(self) -> int:
         return 2 * self.f + 1
 
-    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
         distances, weights = rows.squared_distances().numpy(), np.ones(len(rows))
         best, least = weights, inf
         while weights.sum() > len(rows) - 2 * self.f:

@@ -1,13 +1,13 @@
 from pydantic import PositiveFloat, PositiveInt
 
 from flray.arithmetic.kernels import clip_factors
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, RowsRule
+from flray.defenses.base import Choice, MatrixRule
 from flray.defenses.context import DefenseContext
 
 
-class CenteredClipping(RowsRule):
+class CenteredClipping(MatrixRule):
     """The last round's result v plus the plain mean of each u - v, clipped to `radius`.
 
     v starts at zero. This is the paper's aggregator alone, without its momentum across rounds on
@@ -27,7 +27,7 @@ class CenteredClipping(RowsRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need(kept=sizes.vector)
 
-    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
         centre = rows.zeros()
         centre = self.state.get("centre", centre).to(centre)
         for _ in range(self.iterations):
@@ -35,4 +35,4 @@ class CenteredClipping(RowsRule):
             weights = clip_factors(distances, self.radius or distances.quantile(0.5)) / len(rows)
             centre = rows.mixed(weights).vector() + (1 - float(weights.sum())) * centre
         self.state["centre"] = centre.to("cpu", copy=True)
-        return Choice(Rows(centre[None]), weights)
+        return Choice(UpdateMatrix(centre[None]), weights)

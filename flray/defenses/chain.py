@@ -7,29 +7,29 @@ from math import prod
 import torch
 from torch import Tensor
 
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.arithmetic.span import Span, suits_a_span
 from flray.component import checked_vector
-from flray.defenses.base import Aggregate, Choice, RowsRule, Rule, checked_weights
+from flray.defenses.base import Aggregate, Choice, MatrixRule, Rule, checked_weights
 from flray.defenses.context import DefenseContext
-from flray.defenses.steps.base import RowsStep, Step, checked_transform
+from flray.defenses.steps.base import MatrixStep, Step, checked_transform
 from flray.errors import CellError
 
 WORTH_A_SPAN = 1 << 18  # values
 
 
-def works_on_rows(part: Rule | Step) -> bool:
-    """A subclass of a built-in may have replaced the method that leads to `on_rows`."""
+def works_on_matrix(part: Rule | Step) -> bool:
+    """A subclass of a built-in may have replaced the method that leads to `on_matrix`."""
     if isinstance(part, Step):
-        return type(part).transform is RowsStep.transform
-    return type(part).aggregate is RowsRule.aggregate
+        return type(part).transform is MatrixStep.transform
+    return type(part).aggregate is MatrixRule.aggregate
 
 
 def needs_whole_matrix(rule: Rule) -> Rule | Step | None:
-    """The first part that is not written in the operations of `Rows`, if there is one."""
+    """The first part that is not written in the operations of `UpdateMatrix`, if there is one."""
     parts: tuple[Rule | Step, ...] = (*rule.steps, rule)
     own_way = None if type(rule).apply is Rule.apply else rule
-    return next((part for part in parts if not works_on_rows(part)), own_way)
+    return next((part for part in parts if not works_on_matrix(part)), own_way)
 
 
 def reads_coordinates(rule: Rule) -> Rule | Step | None:
@@ -37,15 +37,15 @@ def reads_coordinates(rule: Rule) -> Rule | Step | None:
     return needs_whole_matrix(rule) or (rule if getattr(rule, "ranks_coordinates", 0) else None)
 
 
-def apply_rule(rule: Rule, rows: Rows, context: DefenseContext) -> Choice:
+def apply_rule(rule: Rule, rows: UpdateMatrix, context: DefenseContext) -> Choice:
     """As `rule.apply`, but what the rule does not read is never formed."""
     if type(rule).apply is Rule.apply:
         return run_chain(rule, rows, context)
     update, weights = rule.apply(rows.matrix(), context)
-    return Choice(Rows(update[None]), weights)
+    return Choice(UpdateMatrix(update[None]), weights)
 
 
-def run_chain(rule: Rule, rows: Rows, context: DefenseContext) -> Choice:
+def run_chain(rule: Rule, rows: UpdateMatrix, context: DefenseContext) -> Choice:
     mixings, contexts, is_traced = [], [], True
     for place, step in enumerate(rule.steps):
         contexts.append(context)
@@ -66,7 +66,7 @@ def run_chain(rule: Rule, rows: Rows, context: DefenseContext) -> Choice:
             update = checked_vector(
                 step.finish(update, step_context), update, f"{step.title}.finish"
             )
-            result = Rows(update[None])
+            result = UpdateMatrix(update[None])
     if weights is None or not is_traced:
         return Choice(result)
     for mixing in reversed(mixings):
@@ -74,34 +74,36 @@ def run_chain(rule: Rule, rows: Rows, context: DefenseContext) -> Choice:
     return Choice(result, weights)
 
 
-def _fastest(rows: Rows, steps: tuple[Step, ...]) -> Rows:
+def _fastest(rows: UpdateMatrix, steps: tuple[Step, ...]) -> UpdateMatrix:
     """A span pays where a step will mix the rows before any reads them."""
-    if type(rows) is not Rows or prod(rows.stored().shape) < WORTH_A_SPAN:
+    if type(rows) is not UpdateMatrix or prod(rows.stored().shape) < WORTH_A_SPAN:
         return rows
-    mixes = any(isinstance(s, RowsStep) and s.mixes for s in takewhile(works_on_rows, steps))
+    mixes = any(isinstance(s, MatrixStep) and s.mixes for s in takewhile(works_on_matrix, steps))
     return Span.of(rows.stored()) if mixes and suits_a_span(rows.stored()) else rows
 
 
-def _transform(step: Step, rows: Rows, context: DefenseContext) -> tuple[Rows, Tensor | None]:
-    if isinstance(step, RowsStep) and works_on_rows(step):
-        return step.on_rows(rows, context)
+def _transform(
+    step: Step, rows: UpdateMatrix, context: DefenseContext
+) -> tuple[UpdateMatrix, Tensor | None]:
+    if isinstance(step, MatrixStep) and works_on_matrix(step):
+        return step.on_matrix(rows, context)
     updates, mixing = checked_transform(step, rows.matrix(), context)
-    return Rows(updates), mixing
+    return UpdateMatrix(updates), mixing
 
 
-def _choose(rule: Rule, rows: Rows, context: DefenseContext) -> Choice:
-    if isinstance(rule, RowsRule) and works_on_rows(rule):
-        result, weights = rule.on_rows(rows, context)
+def _choose(rule: Rule, rows: UpdateMatrix, context: DefenseContext) -> Choice:
+    if isinstance(rule, MatrixRule) and works_on_matrix(rule):
+        result, weights = rule.on_matrix(rows, context)
     else:
         found = rule.aggregate(matrix := rows.matrix(), context)
         update, weights = found if isinstance(found, Aggregate) else (found, None)
-        result = Rows(checked_vector(update, matrix[0], f"{rule.title}.aggregate")[None])
+        result = UpdateMatrix(checked_vector(update, matrix[0], f"{rule.title}.aggregate")[None])
     return Choice(result, None if weights is None else checked_weights(rule, weights, len(rows)))
 
 
 def _finishes(step: Step) -> bool:
-    if type(step).finish is RowsStep.finish:
-        return isinstance(step, RowsStep) and bool(step.noise_deviation)
+    if type(step).finish is MatrixStep.finish:
+        return isinstance(step, MatrixStep) and bool(step.noise_deviation)
     return type(step).finish is not Step.finish
 
 

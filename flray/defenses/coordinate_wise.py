@@ -2,13 +2,13 @@
 
 from pydantic import NonNegativeInt
 
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, RowsRule
+from flray.defenses.base import Choice, MatrixRule
 from flray.defenses.context import DefenseContext
 
 
-class Median(RowsRule):
+class Median(MatrixRule):
     """The median of each coordinate; of an even count, the mean of the middle two."""
 
     name = "median"
@@ -18,11 +18,11 @@ class Median(RowsRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()
 
-    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
         return Choice(rows.trimmed_mean((len(rows) - 1) // 2))
 
 
-class TrimmedMean(RowsRule):
+class TrimmedMean(MatrixRule):
     """The mean of each coordinate without its f largest and f smallest values; n > 2f."""
 
     name = "trimmed_mean"
@@ -38,5 +38,5 @@ class TrimmedMean(RowsRule):
     def minimum_updates(self) -> int:
         return 2 * self.f + 1
 
-    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
         return Choice(rows.trimmed_mean(self.f))

@@ -1,11 +1,11 @@
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, RowsRule, Selector
+from flray.defenses.base import Choice, MatrixRule, Selector
 from flray.defenses.context import DefenseContext, Report
 from flray.defenses.counts import WeighsBySamples
 
 
-class FedAvg(WeighsBySamples, Selector, RowsRule):
+class FedAvg(WeighsBySamples, Selector, MatrixRule):
     """The mean weighted by sample count: no defence at all.
 
     Alone it is a selector and works under encryption; behind `steps` it is a rule, and only then
@@ -25,6 +25,6 @@ class FedAvg(WeighsBySamples, Selector, RowsRule):
     def select(self, reports: list[Report], context: DefenseContext) -> list[float]:
         return [report.samples for report in reports]
 
-    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
         masses = self.masses(context) if self.steps else context.samples
         return Choice(rows.mean(masses), masses)

@@ -7,14 +7,14 @@ from torch import Tensor
 
 from flray.arithmetic import kernels
 from flray.arithmetic.kernels import PAIRWISE
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, RowsRule
+from flray.defenses.base import Choice, MatrixRule
 from flray.defenses.context import DefenseContext
 from flray.errors import InputError
 
 
-class Flame(RowsRule):
+class Flame(MatrixRule):
     """Averages the majority cluster by cosine, clipped to the median norm, and adds noise.
 
     The cluster is HDBSCAN's with the paper's settings (at least n / 2 + 1 members, min_samples 1),
@@ -37,7 +37,7 @@ class Flame(RowsRule):
     def minimum_updates(self) -> int:
         return 2
 
-    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
         rows, origin = rows.formed(), None  # cosines of models lie close: they need every digit
         if self.compare == "models":
             if context.model is None:
@@ -50,7 +50,7 @@ class Flame(RowsRule):
         bound = float(lengths.quantile(0.5))
         weights = kernels.shares(kept) * kernels.clip_factors(lengths, bound)
         noisy = kernels.add_noise(rows.mixed(weights).vector(), self.noise * bound, context.rng)
-        return Choice(Rows(noisy[None]), weights)
+        return Choice(UpdateMatrix(noisy[None]), weights)
 
 
 def majority_cluster(distances: np.ndarray) -> Tensor:

@@ -1,14 +1,14 @@
 import torch
 
 from flray.arithmetic.kernels import norms, shares
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, RowsRule
+from flray.defenses.base import Choice, MatrixRule
 from flray.defenses.context import DefenseContext
 from flray.errors import InputError
 
 
-class FLTrust(RowsRule):
+class FLTrust(MatrixRule):
     """The mean weighted by max(0, cosine with the server's own update), at that update's length.
 
     The server trains on the holdout, which is the paper's root data set. Each update is rescaled
@@ -23,7 +23,7 @@ class FLTrust(RowsRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()
 
-    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
         if context.holdout is None:
             raise InputError("must be above 0 for fltrust, which trains on it.", "data.holdout")
         root = context.holdout.train(context.rng)

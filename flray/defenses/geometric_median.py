@@ -6,14 +6,14 @@ from pydantic import PositiveFloat, PositiveInt
 
 from flray.arithmetic.blocks import one_blas_thread
 from flray.arithmetic.kernels import PAIRWISE, shares
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, RowsRule
+from flray.defenses.base import Choice, MatrixRule
 from flray.defenses.context import DefenseContext
 from flray.defenses.counts import WeighsBySamples
 
 
-class GeometricMedian(WeighsBySamples, RowsRule):
+class GeometricMedian(WeighsBySamples, MatrixRule):
     """The point with the least sum of distances to the updates.
 
     Smoothed Weiszfeld from the mean. Every iterate is a mix of the updates, so the
@@ -35,7 +35,7 @@ class GeometricMedian(WeighsBySamples, RowsRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need(PAIRWISE * sizes.pairs)
 
-    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
         lengths, masses = rows.norms(), shares(self.masses(context)).numpy()
         # Around a row of typical length, close updates do not cancel and huge ones stay apart.
         products = rows.gram_around(int(lengths.median(dim=0).indices)).numpy()

@@ -5,11 +5,11 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from flray.arithmetic.kernels import PAIRWISE
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.arithmetic.rough import distance_bounds, suits_rough_distances
-from flray.arithmetic.rows import Rows
 from flray.arithmetic.stripes import Matrix, are_equal
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, RowsRule
+from flray.defenses.base import Choice, MatrixRule
 from flray.defenses.context import DefenseContext
 
 
@@ -19,7 +19,7 @@ def krum_scores(distances: Tensor, f: int) -> Tensor:
     return distances.sort(dim=1).values[:, 1 : neighbours + 1].sum(dim=1)
 
 
-class Krum(RowsRule):
+class Krum(MatrixRule):
     """The update with the least sum of squared distances to its n - f - 2 nearest; n >= 2f + 3.
 
     A tie goes to the earlier update.
@@ -40,11 +40,11 @@ class Krum(RowsRule):
     def minimum_updates(self) -> int:
         return 2 * self.f + 3
 
-    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
         best = self._least_scored(rows, 1)
         return Choice(rows.row(int(best.nonzero())), best)
 
-    def _least_scored(self, rows: Rows, keep: int) -> Tensor:
+    def _least_scored(self, rows: UpdateMatrix, keep: int) -> Tensor:
         """Which `keep` rows have the least scores."""
         if suits_rough_distances(rows) and (kept := self._roughly(rows.stored(), keep)) is not None:
             return kept
@@ -83,6 +83,6 @@ class MultiKrum(Krum):
     def minimum_updates(self) -> int:
         return max(super().minimum_updates(), self.keep or 0)
 
-    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
         kept = self._least_scored(rows, self.keep or len(rows) - self.f)
         return Choice(rows.mean(kept), kept)

@@ -4,13 +4,13 @@ import torch
 from pydantic import PositiveFloat
 
 from flray.arithmetic.kernels import clip_factors
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, RowsRule
+from flray.defenses.base import Choice, MatrixRule
 from flray.defenses.context import DefenseContext
 
 
-class NormClip(RowsRule):
+class NormClip(MatrixRule):
     """The plain mean of u / max(1, |u| / bound)."""
 
     name = "norm_clip"
@@ -22,13 +22,13 @@ class NormClip(RowsRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()
 
-    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
         lengths = rows.norms()
         weights = clip_factors(lengths, self.bound or lengths.quantile(0.5)) / len(rows)
         return Choice(rows.mixed(weights), weights)
 
 
-class FedEqual(RowsRule):
+class FedEqual(MatrixRule):
     """The plain mean of the updates, each rescaled to the median norm.
 
     This is flray's interpretation of equalising the updates' weight, not the paper's exact rule.
@@ -40,7 +40,7 @@ class FedEqual(RowsRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()
 
-    def on_rows(self, rows: Rows, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
         lengths = rows.norms()
         factors = torch.where(lengths > 0, lengths.quantile(0.5) / lengths, 0.0)
         return Choice(rows.mixed(factors / len(rows)), lengths > 0)

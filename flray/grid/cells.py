@@ -9,11 +9,13 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from flray import plugins
+from flray.cell import named_weights
+from flray.cell.setup import split_of
 from flray.component import Component
 from flray.config.expansion import Variant
 from flray.config.job import Job
 from flray.config.labels import value_label
-from flray.config.privacy import data_obstacle
+from flray.config.privacy import data_incompatibility
 from flray.config.schema import Config
 from flray.config.shares import with_share
 from flray.config.tuning import Choice
@@ -32,8 +34,6 @@ from flray.grid.stored_split import check_same_split
 from flray.grid.warnings import warnings_for
 from flray.models.network import build_network
 from flray.randomness import stream
-from flray.simulation import named_weights
-from flray.simulation.setup import shards_of
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Cell:
     """As tables and charts name the two."""
     config: Config
     dataset: Dataset
-    obstacle: str | None
+    incompatibility: str | None
     """Why the cell is not applicable, if it is not."""
     tuned: Choice = field(default_factory=dict)
 
@@ -92,8 +92,8 @@ def _is_one_cell(job: Job) -> bool:
 
 
 def _check_configs(job: Job, configs: list[Config]) -> None:
-    if configs and _is_one_cell(job) and (obstacle := configs[0].obstacle()):
-        raise job.locate(obstacle)
+    if configs and _is_one_cell(job) and (incompatibility := configs[0].incompatibility()):
+        raise job.locate(incompatibility)
     for note in {note: None for config in configs for note in warnings_for(config, job)}:
         log.warning(note)
     last = max((config.rounds for config in configs), default=0)
@@ -116,7 +116,7 @@ def prepare(job: Job, fetch: Fetch | None = None) -> Grid:
                 log.info("%s: two of the grid's shares come to this one. It runs once.", cell.label)
             else:
                 raise InputError(f"'{twin.label}' and '{cell.label}' are the same cell.", "grid")
-        runnable = [cell.config for cell in cells.values() if not cell.obstacle]
+        runnable = [cell.config for cell in cells.values() if not cell.incompatibility]
         sized = [(config, inspector.footprint(config)) for config in runnable]
     except InputError as error:
         raise job.locate(error) from None
@@ -153,14 +153,16 @@ class _Inspector:
         split = f"{_key(config.data, config.partition)} {clients.count} {borrowers}"
         if split not in self._splits:
             with _user_code("partition", nested=False):
-                shards_of(config, dataset)
+                split_of(config, dataset)
             self._splits.add(split)
-        obstacle = other_data or (
-            config.obstacle() or _missing_holdout(config, dataset) or _no_images(config, dataset)
+        incompatibility = other_data or (
+            config.incompatibility()
+            or _missing_holdout(config, dataset)
+            or _no_images(config, dataset)
         )
-        obstacle = obstacle or data_obstacle(config, dataset.shape)
-        if obstacle and is_alone:
-            raise obstacle
+        incompatibility = incompatibility or data_incompatibility(config, dataset.shape)
+        if incompatibility and is_alone:
+            raise incompatibility
         with _user_code("init"):
             config = self._with_first_weights(config, dataset)
         # Tuning may arrive at the value that another cell of the grid was given.
@@ -175,7 +177,7 @@ class _Inspector:
             defense=variant.shown("defense"),
             config=config,
             dataset=dataset,
-            obstacle=obstacle.problem if obstacle else None,
+            incompatibility=incompatibility.problem if incompatibility else None,
             tuned=variant.tuned,
         )
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from flray.cell.client_accuracy import ClientTests
 from flray.config.schema import Config
+from flray.data.client_split import ClientSplit
 from flray.data.dataset import Dataset
 from flray.data.partitions import natural_groups
-from flray.data.shards import Shards
 from flray.data.text import BUCKETS, Vocabulary
 from flray.report.escaping import one_line, spreadsheet
-from flray.simulation.client_accuracy import ClientTests
 
 MOST_NAMED = 40
 MOST_DRAWN = 2000
@@ -37,15 +37,15 @@ def label(name: str) -> str:
 
 
 def write_client_files(
-    folder: Path, config: Config, dataset: Dataset, shards: Shards, final: dict[str, Any]
+    folder: Path, config: Config, dataset: Dataset, split: ClientSplit, final: dict[str, Any]
 ) -> None:
-    tests, names = ClientTests(config, dataset, shards), client_names(config, dataset)
+    tests, names = ClientTests(config, dataset, split), client_names(config, dataset)
     accuracies = tests.accuracies(np.array(final["confusion"]), final.get("client_hits"))
     columns: dict[str, Sequence[Any] | None] = {
         "client": range(len(accuracies)),
         "client_name": list(map(spreadsheet, names)) or None,
         "attacker": (~tests.is_honest).tolist(),
-        "samples": shards.sizes.tolist(),
+        "samples": split.sizes.tolist(),
         "test_samples": None if tests.rows is None else tests.rows.tolist(),
         "accuracy": [None if np.isnan(each) else each for each in accuracies.tolist()],
     }

@@ -9,23 +9,23 @@ import numpy as np
 import torch
 
 from flray.arithmetic.stripes import stripes_of
-from flray.clients.local_training import LocalTraining, Task
+from flray.clients.step import LocalTraining, Task
 from flray.component import Component, Need, Sizes
 from flray.config.privacy import most_in_a_round
 from flray.config.schema import Config
 from flray.crypto.two_server import TwoServer
 from flray.data.dataset import Dataset
 from flray.defenses.chain import needs_whole_matrix
+from flray.evaluation import scoring as evaluation
 from flray.grid.demand import GB, Demand, Share
 from flray.grid.fitting import Fit
 from flray.grid.work import work_of
 from flray.models.network import CPU, build_network
 from flray.randomness import stream
-from flray.simulation import evaluation
-from flray.simulation.state import bytes_in, copy_to
+from flray.state.base import bytes_in, copy_to
 from flray.training.trainer import Trainer
-from flray.updates.shared import BYTES_FOR_A_BYTE
-from flray.updates.summed import SummedUpdates
+from flray.transports.shared import BYTES_FOR_A_BYTE
+from flray.transports.summed import SummedUpdates
 
 PROCESS_MEMORY = 0.45 * GB
 CUDA_MEMORY = 1.0 * GB

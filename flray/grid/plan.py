@@ -31,7 +31,7 @@ class ActorSize(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Staffing:
+class Allocation:
     """One runner: a server and the workers of the cell that it runs."""
 
     server_node: str
@@ -132,9 +132,9 @@ def _slots(size: ActorSize, demand: Demand, nodes: Sequence[Node]) -> int:
     return int(total)
 
 
-def staff(
+def allocate(
     wanted: Resources, demand: Demand, size: ActorSize, nodes: Sequence[Node], running: int = 0
-) -> list[Staffing]:
+) -> list[Allocation]:
     """The runners for the nodes that are up now, `running` of them at least.
 
     The first runner's server is the driver. The others take the nodes in turn, as they are listed.
@@ -168,7 +168,7 @@ def staff(
         pool = min(max(len(crypto) // runners, 1), MOST_CRYPTO_WORKERS)
     pool *= demand.encrypted
     return [
-        Staffing(
+        Allocation(
             servers[(runner - 1) % len(servers)].id if runner else "",
             min(actors, demand.clients),
             size,
@@ -192,7 +192,7 @@ def _crypto_cpus(nodes: Sequence[Node]) -> list[str]:
     return [node.id for node in chosen for _ in range(max(int(node.cpus), 1))]
 
 
-def describe(runners: Sequence[Staffing], demand: Demand, nodes: Sequence[Node]) -> str:
+def describe(runners: Sequence[Allocation], demand: Demand, nodes: Sequence[Node]) -> str:
     runner = runners[0]
     device = f"{runner.size.gpus:g} GPU each" if runner.size.gpus else "on CPU"
     hosting = (

@@ -13,7 +13,7 @@ from flray.training.settings import Training
 
 
 def warnings_for(config: Config, job: Job) -> Iterator[str]:
-    if config.obstacle():
+    if config.incompatibility():
         return
     clients = config.clients
     key = "malicious" if clients.attackers is None else "attackers"

@@ -11,7 +11,7 @@ from flray.defenses.steps.base import Step
 from flray.grid.demand import Work
 from flray.grid.fitting import Fit
 from flray.optimizers.base import ServerOptimizer
-from flray.updates.summed import SummedUpdates
+from flray.transports.summed import SummedUpdates
 
 # In seconds, on one core.
 PRODUCT = 1.2e-10  # with its two in the backward pass

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from torch import Tensor
 
-from flray.component import Component, remembering
+from flray.component import Component, with_state
 from flray.errors import CellError
 from flray.plugins.reach import Reach, instructions
 
@@ -58,9 +58,9 @@ class MemoryWatch:
 
 @contextmanager
 def reading_only(component: Component, memory: dict[str, Any], is_plugin: bool) -> Iterator[None]:
-    """As `remembering`, where the state is a copy that nobody takes back."""
+    """As `with_state`, where the state is a copy that nobody takes back."""
     before = _version(memory) if is_plugin and memory else []
-    with remembering(component, memory):
+    with with_state(component, memory):
         yield
     if is_plugin and before != _version(memory):
         raise CellError(

@@ -2,26 +2,26 @@
 
 from torch import Tensor
 
-from flray.clients.dispatch import Dispatcher, Sent
+from flray.cell.budget import budget_of
+from flray.cell.cohort import Population
+from flray.cell.setup import Setup
 from flray.config.privacy import most_terms
 from flray.crypto.two_server import TwoServer
 from flray.data.dataset import as_tensor
 from flray.privacy.base import Gaussian
 from flray.privacy.noise import normal_noise
-from flray.simulation.aggregate import Server
-from flray.simulation.budget import budget_of
-from flray.simulation.cohort import Population
-from flray.simulation.setup import Setup
-from flray.simulation.state import State
+from flray.server.decision import Server
+from flray.simulation.dispatch import Dispatcher, Sent
+from flray.state.base import State
 from flray.stopwatch import Stopwatch
-from flray.updates.base import Updates
-from flray.updates.encrypted import EncryptedUpdates
-from flray.updates.key_holder import KeyHolder
-from flray.updates.plain import PlainUpdates
-from flray.updates.sharded import ShardedUpdates
-from flray.updates.shared import SharedUpdates
-from flray.updates.shared_matrix import Parties, ServersInProcess
-from flray.updates.summed import SummedUpdates
+from flray.transports.encrypted import EncryptedUpdates
+from flray.transports.key_holder import KeyHolder
+from flray.transports.plain import PlainUpdates
+from flray.transports.sharded import ShardedUpdates
+from flray.transports.shared import SharedUpdates
+from flray.transports.shared_matrix import Parties, ServersInProcess
+from flray.transports.summed import SummedUpdates
+from flray.transports.updates import Updates
 from flray.workers import Workers
 
 

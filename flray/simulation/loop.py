@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flray.cell.budget import limits_of_epsilon
+from flray.cell.failures import blame
+from flray.cell.onlookers import Onlookers
+from flray.cell.setup import Setup
 from flray.plugins.memory import MemoryWatch
-from flray.simulation import checkpoint
-from flray.simulation.budget import limits_of_epsilon
-from flray.simulation.failures import blame
 from flray.simulation.federation import Federation
-from flray.simulation.onlookers import Onlookers
 from flray.simulation.round import run_round
 from flray.simulation.round_metrics import Record
-from flray.simulation.setup import Setup
+from flray.state import checkpoint
 from flray.workers import Workers
 
 REVISION = 2

@@ -3,17 +3,17 @@
 from dataclasses import replace
 from functools import partial
 
+from flray.adversary.curious import is_curious
 from flray.attacks.threat import attacking
-from flray.component import remembering
+from flray.component import with_state
+from flray.evaluation.scoring import evaluate
 from flray.randomness import stream
+from flray.server.decision import decide
+from flray.server.optimize import keep_client_states, optimize
 from flray.simulation import saved_updates
-from flray.simulation.aggregate import decide
-from flray.simulation.curious import is_curious
-from flray.simulation.evaluation import evaluate
 from flray.simulation.federation import Federation
-from flray.simulation.optimize import keep_client_states, optimize
 from flray.simulation.round_metrics import Record, record_round
-from flray.simulation.state import State
+from flray.state.base import State
 
 
 def run_round(federation: Federation, state: State) -> tuple[State, Record]:
@@ -22,7 +22,7 @@ def run_round(federation: Federation, state: State) -> tuple[State, Record]:
     config, phase = setup.config, federation.watch.phase
     state = replace(state, round=state.round + 1)
 
-    with remembering(config.attack, state.attack):
+    with with_state(config.attack, state.attack):
         cohort = federation.population.cohort(state.round, config.attacks_in(state.round))
         cohort = cohort._replace(attackers=attacking(config.attack, cohort.attackers, state.round))
     with phase("train"):
@@ -40,7 +40,7 @@ def run_round(federation: Federation, state: State) -> tuple[State, Record]:
         decision = decide(server, state, updates, rng, federation.noise(state.round))
         keep_client_states(config, state, sent, decision)
         change, state = optimize(setup, server, state, updates, decision)
-        with remembering(config.attack, state.attack):
+        with with_state(config.attack, state.attack):
             config.attack.observe(change.parameters)
 
     record = record_round(federation, state, cohort, sent, updates, decision, change)

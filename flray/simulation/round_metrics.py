@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from flray.arithmetic.kernels import shares
-from flray.clients.dispatch import Sent
+from flray.cell.cohort import Cohort
+from flray.cell.setup import Setup
 from flray.config.schema import Config
 from flray.privacy.scoring import Leak, picture
-from flray.simulation.aggregate import Decision
-from flray.simulation.cohort import Cohort
+from flray.server.decision import Decision
+from flray.server.optimize import Change
+from flray.simulation.dispatch import Sent
 from flray.simulation.federation import Federation
-from flray.simulation.optimize import Change
-from flray.simulation.setup import Setup
-from flray.simulation.state import State, bytes_in
-from flray.updates.base import Updates
+from flray.state.base import State, bytes_in
+from flray.transports.updates import Updates
 
 Row = dict[str, Any]
 
@@ -70,7 +70,7 @@ def record_round(
 def _client_rows(
     setup: Setup, cohort: Cohort, sent: Sent, updates: Updates, decision: Decision
 ) -> list[Row]:
-    sizes, counted = setup.shards.sizes, setup.counted
+    sizes, counted = setup.split.sizes, setup.counted
     present, non_finite = set(cohort.present), set(updates.non_finite)
     weights = {}
     if decision.weights is not None:

@@ -7,12 +7,12 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from flray.clients.dispatch import Sent
 from flray.data.dataset import as_tensor
 from flray.defenses.context import Operation
-from flray.simulation.aggregate import Server
-from flray.simulation.state import State
-from flray.updates.base import Updates
+from flray.server.decision import Server
+from flray.simulation.dispatch import Sent
+from flray.state.base import State
+from flray.transports.updates import Updates
 
 
 def as_file(

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from flray.data.shards import Shards
+from flray.cell.setup import split_of
+from flray.data.client_split import ClientSplit
 from flray.grid.cells import Cell
 from flray.grid.client_files import client_names, label, write_client_files
 from flray.report.escaping import spreadsheet
 from flray.simulation.loop import INVERSION
-from flray.simulation.setup import shards_of
 from flray.tracking.spool import Spool
 from flray.tracking.summary import Summary
 
@@ -22,25 +22,25 @@ MOST_ROWS_PICTURED = 200_000
 
 def write_artifacts(folder: Path, cell: Cell, spool: Spool, summary: Summary) -> None:
     config, dataset = cell.config, cell.dataset
-    confusion, shards = np.array(summary.final["confusion"]), shards_of(config, dataset)
+    confusion, split = np.array(summary.final["confusion"]), split_of(config, dataset)
     np.savetxt(folder / "confusion_matrix.csv", confusion, fmt="%d", delimiter=",")
-    write_client_files(folder, config, dataset, shards, summary.final)
+    write_client_files(folder, config, dataset, split, summary.final)
     columns = _write_client_table(folder / "clients.csv", spool, client_names(config, dataset))
     for record in spool.records() if config.evaluation.inversion else ():
         if INVERSION in record:
             (folder / f"inversion-{record['round']}.png").write_bytes(b64decode(record[INVERSION]))
     if config.tracking.save_pictures:
-        _write_pictures(folder, cell, shards, confusion, has_groups="group" in columns)
+        _write_pictures(folder, cell, split, confusion, has_groups="group" in columns)
 
 
 def _write_pictures(
-    folder: Path, cell: Cell, shards: Shards, confusion: np.ndarray, has_groups: bool
+    folder: Path, cell: Cell, split: ClientSplit, confusion: np.ndarray, has_groups: bool
 ) -> None:
     from flray.tracking import pictures  # matplotlib is slow to import
 
     config, dataset, names = cell.config, cell.dataset, cell.dataset.class_names
     (folder / "confusion_matrix.png").write_bytes(pictures.confusion(confusion, names))
-    counts = shards.class_counts(dataset.y_train, len(names), MOST_CLIENTS_PICTURED)
+    counts = split.class_counts(dataset.y_train, len(names), MOST_CLIENTS_PICTURED)
     shown = tuple(map(label, client_names(config, dataset)[:MOST_CLIENTS_PICTURED]))
     rows = tuple(map(tuple, counts.tolist()))
     picture = _partition_picture(rows, names, config.clients.count, shown)

@@ -18,10 +18,10 @@ from flray.config import schema as config_schema
 from flray.config.labels import value_label
 from flray.config.privacy import private_under
 from flray.config.tuning import described
+from flray.evaluation.scoring import goals
 from flray.grid.cells import Cell, Grid
 from flray.grid.identity import code_of, short_hash
 from flray.simulation import loop
-from flray.simulation.evaluation import goals
 from flray.tracking import schema
 from flray.tracking.lines import Line
 

@@ -12,13 +12,13 @@ import yaml
 from torch import nn
 
 from flray import plugins
+from flray.cell import named_weights
 from flray.config.schema import Config
 from flray.data.dataset import Dataset, as_tensor
 from flray.models.network import CPU, build_network
 from flray.models.scaling import Narrow
 from flray.models.transformer import Transformers
 from flray.randomness import stream
-from flray.simulation import named_weights
 from flray.tracking import schema
 from flray.tracking.store import quiet_mlflow
 

@@ -1,4 +1,4 @@
-"""Has a trunk trained once, by the first of its cells, and hands its rounds to the others."""
+"""Has a shared prefix trained by the first of its cells, and hands its rounds to the others."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from pathlib import Path
 from flray.config.schema import Config
 from flray.errors import CellError
 from flray.grid.cells import Cell
-from flray.grid.trunks import Trunk
+from flray.grid.shared_prefix import SharedPrefix
 from flray.simulation.loop import Progress
 from flray.tracking.spool import Record, Spool, write_atomically, writing
 from flray.tracking.upload import Upload
@@ -21,19 +21,19 @@ Run = Callable[[Config, bytes | None], Iterator[Progress]]
 class SharedRounds:
     """It lasts as long as this process: a cell keeps its own copy of what it has been handed."""
 
-    def __init__(self, trunk: Trunk, folder: Path) -> None:
-        self._trunk, self._spool = trunk, Spool(folder)
+    def __init__(self, prefix: SharedPrefix, folder: Path) -> None:
+        self._prefix, self._spool = prefix, Spool(folder)
         self._round = 0
-        self._waiting = dict(trunk.forks)
+        self._waiting = dict(prefix.forks)
         self._trainer: str | None = None
         self._is_broken = False
 
     def holds_up(self, cell: Cell) -> bool:
         """Whether another cell is training rounds that this one needs."""
-        return self._trainer not in (None, cell.id) and self._trunk.forks[cell.id] > self._round
+        return self._trainer not in (None, cell.id) and self._prefix.forks[cell.id] > self._round
 
     def enlist(self, cell: Cell) -> None:
-        """For a cell that is about to run. It trains the trunk on, if that serves another."""
+        """For a cell that is about to run. It extends the prefix, if that serves another."""
         in_need = {id for id, fork in self._waiting.items() if fork > self._round}
         if cell.id in in_need and len(in_need) > 1 and not self._is_broken:
             self._trainer = cell.id
@@ -47,8 +47,8 @@ class SharedRounds:
 
     def catch_up(self, upload: Upload) -> bool:
         """Whether the cell has gained rounds."""
-        forks = set(self._trunk.forks.values())
-        round = min(self._trunk.forks[upload.cell.id], self._round)
+        forks = set(self._prefix.forks.values())
+        round = min(self._prefix.forks[upload.cell.id], self._round)
         if self._trainer != upload.cell.id:  # another may be writing the checkpoints between forks
             round = max((fork for fork in forks if fork <= round), default=0)
         if gains := round > upload.spool.round:
@@ -58,8 +58,8 @@ class SharedRounds:
         return gains
 
     def train(self, upload: Upload, run: Run) -> Iterator[Record]:
-        """Up to the cell's fork, if it is enlisted and no further on than the trunk."""
-        cell, forks = upload.cell, self._trunk.forks
+        """Up to the cell's fork, if it is enlisted and no further on than the shared prefix."""
+        cell, forks = upload.cell, self._prefix.forks
         try:
             while self._trainer == cell.id and upload.spool.round == self._round < forks[cell.id]:
                 until = min(fork for fork in forks.values() if fork > self._round)
@@ -72,7 +72,7 @@ class SharedRounds:
 
     def _segment(self, upload: Upload, run: Run, until: int) -> Iterator[Record]:
         records = []
-        for record, state in run(self._trunk.config(until), self._spool.rewind()):
+        for record, state in run(self._prefix.config(until), self._spool.rewind()):
             yield record
             records.append(record)
             if state is not None:
@@ -86,11 +86,11 @@ class SharedRounds:
     def _hand_over(self, upload: Upload, round: int, state: bytes) -> None:
         cell, done = upload.cell, upload.spool.round
         shared = islice(self._spool.records(after=done), round - done)
-        records = [self._trunk.record_for(cell, record) for record in shared]
+        records = [self._prefix.record_for(cell, record) for record in shared]
         for saved, path in self._spool.saved_updates().items():
             if done < saved <= round:
                 upload.spool.keep_updates(saved, path.read_bytes())
-        upload.commit(records, self._trunk.checkpoint_for(cell, state))
+        upload.commit(records, self._prefix.checkpoint_for(cell, state))
 
     def _step_down(self, cell: Cell) -> None:
         if self._trainer == cell.id:

@@ -16,8 +16,8 @@ import numpy as np
 
 from flray.errors import StorageError
 from flray.privacy.secret import KEY_BYTES
-from flray.simulation import checkpoint
 from flray.simulation.loop import UPDATES
+from flray.state import checkpoint
 from flray.tracking import schema
 
 log = logging.getLogger(__name__)

@@ -126,7 +126,7 @@ class Tracker:
             self._discard(cell)
             spool = Spool(spool.folder)
         continues = None
-        if not cell.obstacle:
+        if not cell.incompatibility:
             with self._unless_down():
                 continues = self._continuation.head_start(cell, spool, self._results)
         upload = Upload(cell, spool, self._to, continues)

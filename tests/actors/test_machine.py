@@ -13,13 +13,13 @@ import torch
 import flray
 from flray.actors import cluster, machine
 from flray.actors.scaling import local_plan
+from flray.cell.failures import blame
 from flray.clients.numerics import as_in_a_worker
 from flray.config.job import load_job
 from flray.config.schema import Resources
 from flray.errors import CellError, DeviceFault
 from flray.grid.cells import prepare
 from flray.memory import memory_limit
-from flray.simulation.failures import blame
 from tests.local import SMALL, simulate
 
 OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 11040). Please update."

@@ -130,7 +130,7 @@ def test_dsgd_on_all_the_data_is_torchs_sgd_with_momentum():
     values = {"algorithm": "dsgd", "training": {"lr": 0.5, "batch_size": 400}, "rounds": 5}
     setup = setup_of(**values)
     module = deepcopy(setup.network().module)
-    x, y = setup.dataset.train(CPU).take(torch.tensor(setup.shards.rows))
+    x, y = setup.dataset.train(CPU).take(torch.tensor(setup.split.rows))
     optimizer = torch.optim.SGD(module.parameters(), lr=0.5 * 0.1, momentum=0.9)
     for _ in range(5):
         optimizer.zero_grad()

@@ -18,7 +18,7 @@ CASES = [
 def test_one_pass_gives_each_client_its_own_bits_and_autograds_gradient(values, monkeypatch):
     together = simulate(**DSGD | values)
     assert simulate(workers=pretending(4), **DSGD | values).sha == together.sha
-    monkeypatch.setattr("flray.clients.worker.can_train_together", lambda *_: False)
+    monkeypatch.setattr("flray.simulation.worker.can_train_together", lambda *_: False)
     assert simulate(**DSGD | values).sha == together.sha
     monkeypatch.setattr("flray.models.dense.DenseStack.of", lambda *_: None)
     general = simulate(**DSGD | values)

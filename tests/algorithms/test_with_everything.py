@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from flray import registry
-from flray.simulation import checkpoint
+from flray.state import checkpoint
 from tests.attacks.helpers import IMAGE_ATTACKS
 from tests.local import (
     EXAMPLES,

@@ -143,7 +143,7 @@ def test_honest_clients_keep_their_pace():
 
 def test_epochs_are_refused_where_a_round_is_one_gradient():
     config = setup_of(algorithm="dsgd", attack={"name": "badnets", "epochs": 3}).config
-    assert "attack.epochs" in str(config.obstacle())
+    assert "attack.epochs" in str(config.incompatibility())
 
 
 @pytest.mark.parametrize(("power", "wanted"), [(1, (0, 0)), (2, (0, 50)), (4, (0, 100))])

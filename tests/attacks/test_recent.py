@@ -209,5 +209,5 @@ def test_alternating_min_is_scored_on_its_chosen_samples_once_it_has_them():
     first, *later = run.series("success_rate")
     assert first is None and None not in later
     setup, chosen = run.simulation.federation.setup, run.simulation.state.attack["chosen"]
-    x, y = setup.dataset.train("cpu").take(torch.tensor(setup.shards.of(0)))
+    x, y = setup.dataset.train("cpu").take(torch.tensor(setup.split.of(0)))
     assert [y[(x == each).flatten(1).all(dim=1)].tolist() for each in chosen] == [[5], [5]]

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import flray
+from flray.adversary.simulated_server import SimulatedServer
 from flray.attacks.alie import Alie
 from flray.attacks.line import most_distant, simulated_line
-from flray.clients.rehearsal import Rehearsal
 from tests.local import EXAMPLES, PLUGINS, pretending, simulate
 
 CLIENTS = {"count": 9, "attackers": 2, "dropout": 0.1}
@@ -78,7 +78,7 @@ def test_a_searched_cell_is_the_same_on_the_general_path_and_on_more_workers(
     values |= {"clients": CLIENTS, "algorithm": "dsgd", "training": {"lr": 1}}
     fast = simulate(**values)
     assert simulate(workers=pretending(3), **values).sha == fast.sha
-    monkeypatch.setattr(Rehearsal, "line", lambda *_: None)
+    monkeypatch.setattr(SimulatedServer, "line", lambda *_: None)
     monkeypatch.setattr("flray.defenses.chain.suits_a_span", lambda matrix: False)
     np.testing.assert_allclose(simulate(**values).model, fast.model, atol=1e-5)
 

@@ -9,8 +9,8 @@ import torch
 
 import flray
 from flray import registry
+from flray.adversary.knowledge import _imagined
 from flray.attacks.threat import what_it_knows
-from flray.clients.knowledge import _imagined
 from flray.clients.reports import Reporter
 from flray.config.job import load_job
 from flray.errors import CellError, InputError
@@ -47,16 +47,16 @@ class Spy(flray.Attack):
 
 def with_other_honest_data(setup):
     """All other rows get new labels, one honest client has fewer, and another cannot train."""
-    shards, dataset = setup.shards, setup.dataset
-    theirs = np.concatenate([shards.of(client) for client in ATTACKERS])
+    split, dataset = setup.split, setup.dataset
+    theirs = np.concatenate([split.of(client) for client in ATTACKERS])
     others = np.setdiff1d(np.arange(len(dataset.y_train)), theirs)
-    x, y, starts = dataset.x_train.astype(np.float32), dataset.y_train.copy(), shards.starts.copy()
+    x, y, starts = dataset.x_train.astype(np.float32), dataset.y_train.copy(), split.starts.copy()
     x /= 255 if dataset.x_train.dtype == np.uint8 else 1
-    y[others], x[shards.of(7)] = (y[others] + 1) % 10, np.nan
+    y[others], x[split.of(7)] = (y[others] + 1) % 10, np.nan
     starts[-1] -= 9
     changed = replace(dataset, x_train=x, y_train=y)
     return replace(
-        setup, dataset=changed, shards=replace(shards, rows=shards.rows[:-9], starts=starts)
+        setup, dataset=changed, split=replace(split, rows=split.rows[:-9], starts=starts)
     )
 
 

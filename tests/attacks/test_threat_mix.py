@@ -9,6 +9,7 @@ import yaml
 
 import flray
 from flray.attacks.threat import what_it_knows
+from flray.cell.setup import Setup
 from flray.config.job import load_job
 from flray.config.json_schema import json_schema
 from flray.data.dataset import DataShape, Unsuited
@@ -16,7 +17,6 @@ from flray.errors import InputError
 from flray.grid.cells import prepare
 from flray.grid.warnings import warnings_for
 from flray.service.bundle import CONFIG, Bundle
-from flray.simulation.setup import Setup, shards_of
 from tests.attacks.helpers import attack
 from tests.attacks.watching import IMAGES, StandsStill, sent_in
 from tests.local import SMALL, pretending, setup_of, simulate, simulation_of
@@ -155,7 +155,7 @@ def test_a_word_trigger_works_in_a_mix(tmp_path):
     data = {"name": "csv", "path": str(tmp_path / "texts.csv"), "text": "text", "target": "y"}
     values = SMALL | CELL | {"data": data, "model": "bag", "attack": mix("word_trigger", "alie")}
     (cell,) = prepare(load_job(values)).cells
-    setup = Setup(cell.config, cell.dataset, shards_of(cell.config, cell.dataset))
+    setup = Setup.of(cell.config, cell.dataset)
     assert "success_rate" in next(simulation_of(setup).run()).record["metrics"]
 
 

@@ -91,7 +91,7 @@ def test_a_mistake_names_its_key(values, override, message):
 
 @pytest.mark.parametrize("path", sorted(Path("jobs").rglob("*.yaml")), ids=str)
 def test_every_shipped_job_is_valid(path):
-    assert any(not each.config.obstacle() for each in load_job(path).variants)
+    assert any(not each.config.incompatibility() for each in load_job(path).variants)
 
 
 def test_an_axis_with_one_bare_value_is_a_list_of_one():

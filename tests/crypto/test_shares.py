@@ -14,10 +14,10 @@ from flray.crypto.two_server import TwoServer
 from flray.crypto.worker import CryptoWorker
 from flray.defenses.context import Report
 from flray.errors import WorkerLost
-from flray.updates import shared_matrix
-from flray.updates.held import HeldUpdates
-from flray.updates.shared import SharedUpdates
-from flray.updates.shared_matrix import Parties, ServersInProcess
+from flray.transports import shared_matrix
+from flray.transports.held import HeldUpdates
+from flray.transports.shared import SharedUpdates
+from flray.transports.shared_matrix import Parties, ServersInProcess
 from flray.workers import InProcess
 
 SCHEME = TwoServer()

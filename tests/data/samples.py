@@ -4,9 +4,9 @@ import numpy as np
 import pandas
 
 from flray import registry
+from flray.cell.setup import Setup
 from flray.config.job import load_job
 from flray.grid.cells import prepare
-from flray.simulation.setup import Setup, shards_of
 from tests.local import Run, simulation_of
 
 SITES = ["=1+1", "007", "<b>$x^$</b>", "NA", "Zürich 東京"]
@@ -85,7 +85,7 @@ def cells(**values):
 
 def setup_for(**values):
     (cell,) = cells(**values)
-    return Setup(cell.config, cell.dataset, shards_of(cell.config, cell.dataset))
+    return Setup.of(cell.config, cell.dataset)
 
 
 def trained(device="cpu", **values):

@@ -46,7 +46,7 @@ def test_each_client_holds_its_own_rows_and_a_share_of_the_test_set(tmp_path):
     assert setup.config.clients.count == setup.config.clients.per_round == 5
     for client, name in enumerate(names):
         tested = data.x_test[data.groups.test == client, 0]
-        assert {*data.x_train[setup.shards.of(client), 0], *tested} == {SITES.index(name)}
+        assert {*data.x_train[setup.split.of(client), 0], *tested} == {SITES.index(name)}
         assert abs(len(tested) - (frame["site"] == name).sum() / 5) < 1
 
 
@@ -71,7 +71,7 @@ def test_the_holdout_takes_no_clients_last_row_and_ignores_the_partition(tmp_pat
     data = table(tmp_path, frame, holdout=50)
     own, dealt = (setup_for(data=data, partition=name) for name in ("natural", "iid"))
     assert own.dataset.groups.names == tuple(f"site {number}" for number in range(101))
-    assert np.array_equal(own.shards.holdout, dealt.shards.holdout)
+    assert np.array_equal(own.split.holdout, dealt.split.holdout)
     assert (
         "client_accuracy/mean"
         in trained(data=data, partition="natural", rounds=1).records[0]["metrics"]
@@ -113,7 +113,7 @@ def test_invented_clients_are_scored_by_their_mix_of_labels():
     setup = run.simulation.federation.setup
     data = setup.dataset
     recall = pandas.Series(predictions(run) == data.y_test).groupby(data.y_test).mean().to_numpy()
-    each = [recall[data.y_train[setup.shards.of(c)]].mean() for c in range(10) if c != 3]
+    each = [recall[data.y_train[setup.split.of(c)]].mean() for c in range(10) if c != 3]
     assert run.last("client_accuracy/worst") == pytest.approx(min(each))
     assert run.last("client_accuracy/mean") == pytest.approx(np.mean(each))
 
@@ -217,7 +217,7 @@ class ByAge(flray.Partition):
 
 def test_a_plugin_partition_sees_its_rows(tmp_path):
     setup = setup_for(data=table(tmp_path), partition=ByAge(), clients={"count": 2})
-    young, old = (setup.dataset.x_train[setup.shards.of(client), 0] for client in (0, 1))
+    young, old = (setup.dataset.x_train[setup.split.of(client), 0] for client in (0, 1))
     assert young.max() <= 50 < old.min()
 
 

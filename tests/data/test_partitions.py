@@ -3,16 +3,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from flray.data.client_split import split_among_clients
 from flray.data.dataset import Dataset
 from flray.data.partitions import Dirichlet, Iid, LabelQuantity
-from flray.data.shards import split as split_dataset
 from flray.errors import InputError
 
 LABELS = np.arange(60_000) % 10
 
 
 def split(labels, partition, **keys):
-    return split_dataset(Dataset(labels, labels, labels, labels, ()), partition, **keys)
+    return split_among_clients(Dataset(labels, labels, labels, labels, ()), partition, **keys)
 
 
 def counts(partition, clients, labels=LABELS):

@@ -31,7 +31,7 @@ def npz(folder, keys=None, **arrays):
 def sides(**values):
     """Who is among the clients' rows, the server's, the rest of the holdout and the test set."""
     setup = setup_for(**values)
-    data, shards = setup.dataset, setup.shards
+    data, shards = setup.dataset, setup.split
     rows = shards.rows, shards.server, shards.holdout[: shards.unseen]
     parts = (*(data.x_train[each] for each in rows), data.x_test)
     return [set(x.reshape(len(x), -1)[:, 0].tolist()) for x in parts]

@@ -16,7 +16,7 @@ from flray.data import features
 from flray.data.names import spelling
 from flray.data.quantities import number_in
 from flray.errors import InputError
-from flray.simulation.evaluation import _log_odds, auc
+from flray.evaluation.scoring import _log_odds, auc
 from tests.data.samples import cells, loaded, patients, table, trained
 
 FRAME = patients()
@@ -261,9 +261,9 @@ def test_an_attack_on_other_data_is_not_applicable_and_no_probe(tmp_path):
     values = {"data": table(tmp_path), "clients": {"attackers": 1}}
     clean, pixels, words, flip = cells(**values, grid={"attack": attacks})
     assert [probe.title for probe in clean.config.evaluation.probes] == ["targeted_label_flip"]
-    assert "needs images" in pixels.obstacle
-    assert "needs text" in words.obstacle
-    assert flip.obstacle is None
+    assert "needs images" in pixels.incompatibility
+    assert "needs text" in words.incompatibility
+    assert flip.incompatibility is None
     with pytest.raises(InputError, match="attack: dba needs images"):
         cells(**values, attack="dba")
     with pytest.raises(InputError, match="evaluation.probes: dba needs images"):

@@ -8,10 +8,10 @@ import torch
 
 import flray
 from flray.attacks.word_trigger import WordTrigger
+from flray.cell import named_weights
 from flray.data.dataset import DataShape
 from flray.data.text import Texts, Vocabulary, words_of
 from flray.errors import InputError
-from flray.simulation import named_weights
 from tests.data.samples import cells, loaded, resumed_sha, reviews, setup_for, table, trained
 
 

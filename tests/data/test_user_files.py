@@ -135,7 +135,7 @@ def test_the_usual_names_load_and_a_validation_set_becomes_the_holdout(tmp_path,
     )
     for holdout, size in ((None, 6), (2, 2), (0, 0)):
         setup = setup_of(data={"name": "npz", "path": tmp_path / "data.npz", "holdout": holdout})
-        x, shards = setup.dataset.x_train, setup.shards
+        x, shards = setup.dataset.x_train, setup.split
         np.testing.assert_array_equal(x[np.sort(shards.rows)], IMAGES[:18])
         np.testing.assert_array_equal(x[shards.holdout], IMAGES[shards.holdout])
         assert (len(shards.holdout), set(shards.holdout) <= {*range(18, 24)}) == (size, True)

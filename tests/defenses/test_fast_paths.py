@@ -6,7 +6,7 @@ import torch
 
 from flray import registry
 from flray.arithmetic import ranks, rough
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.arithmetic.sorting_network import comparisons
 from flray.arithmetic.span import Span
 from flray.defenses import chain
@@ -62,7 +62,7 @@ def test_a_span_measures_its_rows_however_they_cancel(kind):
     updates, centre = awkward(kind), awkward(kind)[0] * (1 + 1e-6)
     mixing = torch.eye(15).double()
     mixing[3, 3:6], mixing[8] = 1 / 3, 1 / 15
-    span, rows = Span.of(updates).mixed(mixing), Rows(updates).mixed(mixing)
+    span, rows = Span.of(updates).mixed(mixing), UpdateMatrix(updates).mixed(mixing)
     for measure in (
         lambda each: each.matrix(),
         lambda each: each.norms(),
@@ -75,7 +75,7 @@ def test_a_span_measures_its_rows_however_they_cancel(kind):
 
 def test_a_chain_of_steps_forms_no_row_but_the_result():
     choice = chain.run_chain(
-        rule("multi_krum", steps=["clipping", "nnm"]), Rows(awkward("plain")), context(15)
+        rule("multi_krum", steps=["clipping", "nnm"]), UpdateMatrix(awkward("plain")), context(15)
     )
     assert isinstance(choice.result, Span)
     assert choice.result.coefficients.shape == (1, 15)

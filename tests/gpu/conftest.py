@@ -21,7 +21,7 @@ def _settings_come_back():
 
 @pytest.fixture(autouse=True)
 def _the_smallest_matrix_is_worth_a_gpu(monkeypatch):
-    monkeypatch.setattr("flray.updates.plain.WORTH_A_GPU", 0)
+    monkeypatch.setattr("flray.transports.plain.WORTH_A_GPU", 0)
 
 
 @pytest.fixture(params=["pretend", pytest.param("real", marks=pytest.mark.gpu)])

@@ -10,7 +10,7 @@ import torch
 
 from flray import registry
 from flray.clients.numerics import choose_gpu_kernels
-from flray.clients.worker import ClientWorker
+from flray.simulation.worker import ClientWorker
 from tests.data.samples import reviews, setup_for, table, tiny_model, trained
 
 pytestmark = pytest.mark.filterwarnings("error:.*deterministic")
@@ -119,7 +119,7 @@ def assert_weights_stay_in_the_vector(gpu):
     """`flatten_parameters` must not move them, or the layer would never see another model."""
     setup, worker = setup_for(**CELL | {"model": f"{MODELS}:Recurrent"}), ClientWorker(CUDA)
     with gpu():
-        worker.load(setup.config, setup.dataset, setup.shards)
+        worker.load(setup.config, setup.dataset, setup.split)
         network = worker._network
         network.module(torch.ones(2, *IMAGES["shape"], device=CUDA))
         network.load(torch.zeros_like(network.vector))

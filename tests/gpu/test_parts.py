@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from flray.arithmetic import blocks
+from flray.cell.failures import blame
 from flray.errors import CellError
-from flray.simulation.failures import blame
 from flray.training.trainer import Trainer
 from tests.attacks import helpers as attacks
 from tests.defenses import test_properties as rules

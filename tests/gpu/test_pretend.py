@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from flray import registry
-from flray.clients import worker
+from flray.simulation import worker
 from flray.training.trainer import Trainer
 from tests.data.samples import trained
 from tests.gpu.pretend import Refused, pretend_cuda

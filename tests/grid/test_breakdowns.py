@@ -1,10 +1,10 @@
 import pytest
 
+from flray.cell.setup import Setup
 from flray.config.job import load_job
 from flray.errors import CellError
 from flray.grid.breakdowns import Breakdowns
 from flray.grid.cells import prepare
-from flray.simulation.setup import Setup, shards_of
 from tests.local import SMALL, simulation_of
 
 PLUGINS = """
@@ -38,7 +38,7 @@ def outcomes(tmp_path, attacks, defenses):
         if breakdowns.foreseen(cell):
             letters += "s"
             continue
-        setup = Setup(cell.config, cell.dataset, shards_of(cell.config, cell.dataset))
+        setup = Setup.of(cell.config, cell.dataset)
         try:
             list(simulation_of(setup).run())
             breakdowns.note_finished(cell)

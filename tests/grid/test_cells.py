@@ -118,10 +118,10 @@ def test_the_resolved_config_is_the_same_cell(tmp_path):
         ({"defense": "fltrust", "data.holdout": 0}, "Set data.holdout"),
     ],
 )
-def test_an_obstacle_refuses_one_run_and_is_not_applicable_in_a_grid(values, message):
+def test_an_incompatibility_refuses_one_run_and_is_not_applicable_in_a_grid(values, message):
     with pytest.raises(InputError, match=message):
         cell(**values)
-    assert message in cell("grid.seed=[0]", **values).obstacle
+    assert message in cell("grid.seed=[0]", **values).incompatibility
 
 
 @pytest.mark.parametrize(

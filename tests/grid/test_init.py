@@ -5,11 +5,11 @@ import torch
 from torch import nn
 
 import flray
+from flray.cell import named_weights
+from flray.cell.setup import Setup
 from flray.config.job import load_job
 from flray.errors import InputError
 from flray.grid.cells import prepare
-from flray.simulation import named_weights
-from flray.simulation.setup import Setup, shards_of
 from tests.local import PLUGINS, SMALL, setup_of, simulation_of
 
 
@@ -24,7 +24,7 @@ def cell_of(path, **values):
 
 
 def first_model(cell):
-    setup = Setup(cell.config, cell.dataset, shards_of(cell.config, cell.dataset))
+    setup = Setup.of(cell.config, cell.dataset)
     return simulation_of(setup).state.model
 
 

@@ -33,7 +33,7 @@ CRYPTO = Node(id="crypto", cpus=6, memory=16 * GB, for_crypto=True)
 def runners(nodes, wanted=(), *, grows_to=None, running=0, **demand):
     wanted, demand = Resources(**dict(wanted)), replace(DEMAND, **demand)
     size = plan.actor_size(wanted, demand, grows_to or nodes)
-    return plan.staff(wanted, demand, size, nodes, running)
+    return plan.allocate(wanted, demand, size, nodes, running)
 
 
 @pytest.mark.parametrize(

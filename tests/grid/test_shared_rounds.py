@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 import flray
+from flray.cell.setup import Setup
 from flray.config.job import load_job
 from flray.grid.cells import prepare
 from flray.grid.lineage import as_if_not_last, why_not_continued
-from flray.grid.trunks import trunks_of
-from flray.simulation.setup import Setup, shards_of
+from flray.grid.shared_prefix import shared_prefixes
 from tests.local import SMALL, WAYS_TO_TRAIN, simulation_of
 
 BASE = SMALL | {
@@ -35,7 +35,7 @@ def cells_of(**values):
 def rounds_of(cell, config=None, checkpoint=None):
     """The records, and the last checkpoint."""
     config = config or cell.config
-    setup = Setup(config, cell.dataset, shards_of(config, cell.dataset))
+    setup = Setup.of(config, cell.dataset)
     steps = list(simulation_of(setup).run(checkpoint))
     return [step.record for step in steps], steps[-1].checkpoint
 
@@ -65,17 +65,17 @@ def without_recording(records):
     ],
     ids=["summed", "stateful", "scheduled"],
 )
-def test_a_cell_that_leaves_a_trunk_is_the_cell_that_ran_alone(values):
+def test_a_cell_that_leaves_a_prefix_is_the_cell_that_ran_alone(values):
     cells = cells_of(**values, grid={"attack": ATTACKS})
-    (trunk,) = trunks_of(cells)
-    assert [trunk.forks[cell.id] for cell in cells] == [2, 1, 2, 2, 2]
-    first = rounds_of(cells[0], trunk.config(1))
-    second = rounds_of(cells[0], trunk.config(2), first[1])
+    (prefix,) = shared_prefixes(cells)
+    assert [prefix.forks[cell.id] for cell in cells] == [2, 1, 2, 2, 2]
+    first = rounds_of(cells[0], prefix.config(1))
+    second = rounds_of(cells[0], prefix.config(2), first[1])
     for cell in cells:
-        shared, state = first if trunk.forks[cell.id] == 1 else (first[0] + second[0], second[1])
-        own, last = rounds_of(cell, checkpoint=trunk.checkpoint_for(cell, state))
+        shared, state = first if prefix.forks[cell.id] == 1 else (first[0] + second[0], second[1])
+        own, last = rounds_of(cell, checkpoint=prefix.checkpoint_for(cell, state))
         alone, last_alone = rounds_of(cell)
-        joined = [trunk.record_for(cell, record) for record in shared] + own
+        joined = [prefix.record_for(cell, record) for record in shared] + own
         assert without_recording(joined) == without_recording(alone), cell.label
         assert last == last_alone
 
@@ -83,10 +83,10 @@ def test_a_cell_that_leaves_a_trunk_is_the_cell_that_ran_alone(values):
 def test_only_cells_that_differ_in_nothing_but_the_attack_share():
     attacks = ["none", "ipm", {"name": "ipm", "start": 3}]
     grid = {"attack": attacks, "clients.malicious": [0.2, 0.4], "seed": [0, 1]}
-    trunks = trunks_of(cells_of(grid=grid))
-    assert [[cell.config.attack.start for cell in each.cells] for each in trunks] == [[1, 3]] * 4
+    prefixes = shared_prefixes(cells_of(grid=grid))
+    assert [[cell.config.attack.start for cell in each.cells] for each in prefixes] == [[1, 3]] * 4
     assert all(
-        len({str(c.config.clients) + str(c.config.seed) for c in t.cells}) == 1 for t in trunks
+        len({str(c.config.clients) + str(c.config.seed) for c in t.cells}) == 1 for t in prefixes
     )
 
 
@@ -107,7 +107,7 @@ class Ramp(flray.Schedule):
 
 @pytest.mark.parametrize("attack", [Watches(start=3), OddRounds(start=3)], ids=lambda a: a.title)
 def test_an_attack_that_may_act_early_trains_alone(attack):
-    assert not trunks_of(cells_of(grid={"attack": ["none", attack]}))
+    assert not shared_prefixes(cells_of(grid={"attack": ["none", attack]}))
 
 
 WAYS = {name: way for name, way in WAYS_TO_TRAIN.items() if name != "scaffold"} | {

@@ -14,12 +14,12 @@ from torchvision.models import googlenet
 from torchvision.ops import FrozenBatchNorm2d
 
 import flray
+from flray.cell.setup import Setup
 from flray.cli.check import how_it_was_read
 from flray.config.job import load_job
 from flray.errors import InputError
 from flray.grid.cells import prepare
 from flray.models.network import CPU
-from flray.simulation.setup import Setup, shards_of
 from flray.tracking import model_files
 from flray.tracking.store import quiet_mlflow
 from tests.local import SMALL, Run, pretending, simulation_of
@@ -46,7 +46,7 @@ def cell_of(build, **values):
 
 
 def setup_for(cell):
-    return Setup(cell.config, cell.dataset, shards_of(cell.config, cell.dataset))
+    return Setup.of(cell.config, cell.dataset)
 
 
 def trained(cell, workers=1):

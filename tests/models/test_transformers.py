@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from flray.attacks.word_trigger import WordTrigger
+from flray.cell.setup import Setup
 from flray.errors import InputError
-from flray.simulation.holdout import ServerHoldout
-from flray.simulation.setup import Setup
+from flray.server.holdout import ServerHoldout
 from tests.data.samples import cells, resumed_sha, reviews, setup_for, tiny_model, trained
 from tests.local import simulation_of
 
@@ -108,7 +108,7 @@ def test_a_worker_needs_no_files_and_a_cell_resumes_to_the_same_bits(job, folder
     values |= {"attack": "word_trigger", "defense": "fltrust"}
     sha, setup = resumed_sha(**values), setup_for(**values)
     shutil.rmtree(tmp_path / "copy")
-    sent = Setup(*pickle.loads(pickle.dumps((setup.config, setup.dataset, setup.shards))))
+    sent = Setup(*pickle.loads(pickle.dumps((setup.config, setup.dataset, setup.split))))
     *_, last = simulation_of(sent).run()
     assert last.record["final"]["model_sha256"] == sha
 

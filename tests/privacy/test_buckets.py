@@ -9,7 +9,7 @@ from flray import registry
 from flray.config.job import load_job
 from flray.crypto.base import Cipher
 from flray.defenses.base import Rule
-from flray.updates import encrypted
+from flray.transports import encrypted
 from tests.local import PLUGINS, SMALL, setup_of, simulate, simulation_of
 
 SHE = {"name": "she", "k0": 256, "k1": 80, "k2": 96}
@@ -96,7 +96,7 @@ def test_the_updates_refuse_whatever_else_a_step_might_ask():
 )
 def test_what_would_open_one_client_is_not_applicable(values, reason):
     with pytest.raises(ValueError, match=reason):
-        raise load_job(SMALL | values | {"encryption": SHE}).variants[0].config.obstacle()
+        raise load_job(SMALL | values | {"encryption": SHE}).variants[0].config.incompatibility()
 
 
 def test_scaffold_runs_where_all_take_the_same_steps():

@@ -7,14 +7,14 @@ import pytest
 import torch
 from scipy import optimize, stats
 
+from flray.cell.budget import budget_of
+from flray.cell.cohort import Population
 from flray.cli.check import check_job
 from flray.config.job import load_job
 from flray.errors import CellError, InputError
 from flray.privacy.noise import Protection
 from flray.privacy.secret import Secret
 from flray.randomness import stream
-from flray.simulation.budget import budget_of
-from flray.simulation.cohort import Population
 from tests.local import PLUGINS, SMALL, setup_of, simulate, simulation_of
 
 SHE = {"name": "she", "k0": 256, "k1": 80, "k2": 96}
@@ -198,7 +198,7 @@ def test_under_central_privacy_an_optimiser_is_not_told_who_took_part(tmp_path):
     ids=str,
 )
 def test_what_voids_the_bound_is_refused(values, cause):
-    problem = config_of(**{"privacy": CENTRAL} | values).obstacle().problem
+    problem = config_of(**{"privacy": CENTRAL} | values).incompatibility().problem
     assert cause in problem and "voids the bound" in problem
 
 

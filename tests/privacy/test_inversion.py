@@ -5,11 +5,11 @@ import pytest
 import torch
 from PIL import Image
 
+from flray.adversary import curious
 from flray.config.job import load_job
 from flray.errors import InputError
 from flray.grid.cells import prepare
 from flray.privacy.scoring import decoys_for, picture, score
-from flray.simulation import curious
 from flray.simulation.round import run_round
 from tests.local import PLUGINS, SMALL, setup_of, simulate, simulation_of
 
@@ -73,7 +73,7 @@ def test_the_server_attacks_what_the_scheme_opens_and_no_bit_changes(values, siz
         seen.append(target)
         return curious.invert(setup, train, test, model, target)
 
-    monkeypatch.setattr("flray.clients.worker.invert", recording)
+    monkeypatch.setattr("flray.simulation.worker.invert", recording)
     values = values | {"clients": {"count": 7}, "model": f"{PLUGINS}:Normed"}
     run = simulate(**values, **inverting(rounds=2, iterations=2))
     assert run.sha == simulate(**values).sha

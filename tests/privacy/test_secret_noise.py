@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import flray
+from flray.cell.budget import budget_of
 from flray.config.job import load_job
-from flray.simulation.budget import budget_of
 from flray.tracking.spool import Spool
 from flray.tracking.summary import summarize
 from tests.end_to_end.support import LIGHT
@@ -53,7 +53,7 @@ def test_a_resumed_cell_draws_from_its_spools_key(name, tmp_path, checkpoint_eve
     def rounds(checkpoint=None):
         keyed = setup.config.privacy.with_key(Spool(tmp_path).key())
         config = setup.config.model_copy(update={"privacy": keyed})
-        return list(simulation_of(type(setup)(config, setup.dataset, setup.shards)).run(checkpoint))
+        return list(simulation_of(type(setup)(config, setup.dataset, setup.split)).run(checkpoint))
 
     whole = rounds()
     assert rounds(whole[0].checkpoint)[-1].checkpoint == whole[-1].checkpoint

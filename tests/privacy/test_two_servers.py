@@ -3,8 +3,8 @@ import pytest
 
 from flray import registry
 from flray.config.job import load_job
-from flray.defenses.base import RowsRule
-from flray.defenses.steps.base import RowsStep
+from flray.defenses.base import MatrixRule
+from flray.defenses.steps.base import MatrixStep
 from flray.errors import InputError
 from tests.local import EXAMPLES, PLUGINS, SMALL, simulate
 
@@ -12,9 +12,9 @@ ATTACKED = {"clients": {"count": 13, "attackers": 2, "dropout": 0.1}, "attack": 
 RULES = [
     name
     for name, rule in registry.built_ins("defense").items()
-    if issubclass(rule, RowsRule) and not rule.ranks_coordinates
+    if issubclass(rule, MatrixRule) and not rule.ranks_coordinates
 ]
-STEPS = [name for name, step in registry.built_ins("step").items() if issubclass(step, RowsStep)]
+STEPS = [name for name, step in registry.built_ins("step").items() if issubclass(step, MatrixStep)]
 CHAINS = [{"name": "geometric_median", "steps": [step]} for step in STEPS]
 CHAINS += [{"name": rule, "steps": ["nnm"]} for rule in ("krum", "flame", "centered_clipping")]
 
@@ -111,8 +111,8 @@ def test_steps_that_the_precision_swallows_are_measured():
     ids=str,
 )
 def test_what_needs_coordinates_is_not_applicable(defense, reader):
-    obstacle = config_of(defense=defense, encryption="two_server").obstacle()
-    assert obstacle.problem.startswith(f"{reader} reads the updates' coordinates")
+    incompatibility = config_of(defense=defense, encryption="two_server").incompatibility()
+    assert incompatibility.problem.startswith(f"{reader} reads the updates' coordinates")
 
 
 def test_a_range_too_wide_for_the_precision_names_one_that_fits():

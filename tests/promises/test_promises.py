@@ -10,11 +10,11 @@ import pytest
 import yaml
 from mlflow.entities import Metric, Param
 
+from flray.cell.setup import Setup
 from flray.config.job import load_job
 from flray.grid.cells import prepare
 from flray.report.files import write_report
-from flray.simulation import checkpoint
-from flray.simulation.setup import Setup, shards_of
+from flray.state import checkpoint
 from flray.tracking import schema
 from flray.tracking.history import newest_grid
 from flray.tracking.spool import Spool
@@ -60,7 +60,7 @@ def test_a_stored_checkpoint_resumes_to_the_stored_result(stored, tmp_path):
     assert spool.round == state["round"] == 2
     assert state["defense"]["credit"]
     assert state["clients"]
-    setup = Setup(cell.config, cell.dataset, shards_of(cell.config, cell.dataset))
+    setup = Setup.of(cell.config, cell.dataset)
     losses = [each.record["metrics"]["loss"] for each in simulation_of(setup).run(content)]
     logged = read_json(stored / "runs.json")["cell"]["metrics"]["loss"]
     assert losses == pytest.approx([logged["3"], logged["4"]], rel=1e-4)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flray.errors import CellError
-from flray.simulation import checkpoint
+from flray.state import checkpoint
 
 STATE = {
     "credit": {3: -2, "3": 0.5, (1, 2): None},

@@ -7,7 +7,7 @@ import torch
 from flray.defenses.context import Report
 from flray.errors import CellError, InputError
 from flray.models.network import CPU
-from flray.updates.plain import PlainUpdates
+from flray.transports.plain import PlainUpdates
 from tests.local import EXAMPLES, PLUGINS, setup_of, simulate, simulation_of
 
 ATTACKED = {"count": 8, "malicious": 0.25}

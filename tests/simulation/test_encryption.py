@@ -9,10 +9,10 @@ import torch
 
 from flray.crypto.she import SecretKey, She
 from flray.randomness import stream
-from flray.simulation.aggregate import decide
+from flray.server.decision import decide
 from flray.stopwatch import Stopwatch
-from flray.updates import encrypted as encrypted_updates
-from flray.updates.encrypted import add_ciphertexts
+from flray.transports import encrypted as encrypted_updates
+from flray.transports.encrypted import add_ciphertexts
 from tests.local import setup_of, simulate, simulation_of
 
 

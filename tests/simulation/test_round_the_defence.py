@@ -7,7 +7,7 @@ from torch import nn
 
 import flray
 from flray import registry
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.defenses.buffers import BufferBound
 from flray.defenses.context import Report
 from tests.local import simulate
@@ -101,7 +101,9 @@ def test_nor_do_attackers_that_are_half_of_a_round(values):
 
 def mean_of(values, accepted, attackers=1, variance=1e4):
     bound = BufferBound({"running_var": slice(0, 1)}, attackers, 0.0).at(torch.tensor([variance]))
-    return float(bound.combined([Rows(torch.tensor(values)[:, None])], torch.tensor(accepted)))
+    return float(
+        bound.combined([UpdateMatrix(torch.tensor(values)[:, None])], torch.tensor(accepted))
+    )
 
 
 def test_the_bounded_mean_by_hand():

@@ -4,14 +4,14 @@ import torch
 from sklearn.metrics import precision_recall_fscore_support
 
 from flray import registry
-from flray.clients.dispatch import divide
+from flray.cell.cohort import Population
 from flray.clients.reports import Reporter
 from flray.config.clients import Clients
 from flray.defenses.context import Report
+from flray.evaluation import scoring as evaluation
 from flray.models.network import CPU
 from flray.randomness import stream
-from flray.simulation import evaluation
-from flray.simulation.cohort import Population
+from flray.simulation.dispatch import divide
 from flray.workers import InProcess
 from tests.attacks.helpers import IMAGE_ATTACKS
 from tests.local import PLUGINS, pretending, setup_of, simulate, simulation_of
@@ -25,7 +25,7 @@ def updates_by_hand(setup, clients):
     first, updates = trainer.network.vector.clone(), []
     for client in clients:
         trainer.network.load(first)
-        trainer.fit(data, setup.shards.of(client), stream(0, "training", 1, client))
+        trainer.fit(data, setup.split.of(client), stream(0, "training", 1, client))
         updates.append((trainer.network.vector - first).numpy())
     return first.numpy(), np.array(updates, float)
 
@@ -37,7 +37,7 @@ def test_a_fedavg_round_is_the_sample_weighted_mean_of_those_who_stayed(encrypti
     setup, run = setup_of(**values), simulate(**values)
     stayed = [row["client"] for row in run.records[0]["clients"] if row["status"] == "used"]
     first, updates = updates_by_hand(setup, stayed)
-    mean = np.average(updates, axis=0, weights=setup.shards.sizes[stayed])
+    mean = np.average(updates, axis=0, weights=setup.split.sizes[stayed])
     assert 1 < len(stayed) < 8
     np.testing.assert_allclose(run.model, first + 0.5 * mean, atol=1e-6)
 

@@ -4,7 +4,7 @@ import safetensors.numpy
 
 import flray
 from flray.simulation.loop import UPDATES
-from flray.updates.shard_worker import ShardWorker
+from flray.transports.shard_worker import ShardWorker
 from flray.workers import InProcess
 from tests.local import simulate
 

@@ -9,8 +9,8 @@ from torch import nn
 import flray
 from flray.config.job import load_job
 from flray.errors import InputError
+from flray.evaluation.scoring import evaluate
 from flray.grid.cells import prepare
-from flray.simulation.evaluation import evaluate
 from flray.tracking.summary import is_still_rising
 from tests.local import SMALL, setup_of, simulate, simulation_of
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import flray
+from flray.cell.cohort import Population
 from flray.models.network import CPU
-from flray.simulation.cohort import Population
 from tests.local import SMALL, setup_of, simulate
 
 SKEWED = {"partition": {"name": "similarity", "share": 0}}
@@ -43,13 +43,13 @@ def test_attackers_that_cannot_be_are_refused(clients, message):
 
 
 def test_attackers_that_borrow_leave_all_the_data_to_the_honest():
-    alone = setup_of(clients={"count": 4}, **SKEWED).shards
+    alone = setup_of(clients={"count": 4}, **SKEWED).split
     setup = setup_of(
         clients={"count": 6, "attackers": [0, 3], "attacker_data": "borrowed"}, **SKEWED
     )
     for place, client in enumerate([1, 2, 4, 5]):
-        np.testing.assert_array_equal(setup.shards.of(client), alone.of(place))
-    for rows in map(setup.shards.of, (0, 3)):
+        np.testing.assert_array_equal(setup.split.of(client), alone.of(place))
+    for rows in map(setup.split.of, (0, 3)):
         assert len(set(rows)) == 95
         assert set(rows) <= set(alone.rows)
         assert set(setup.dataset.y_train[rows]) == {0, 1, 2, 3}

@@ -12,7 +12,7 @@ from flray.grid import plan
 from flray.grid.cells import prepare
 from flray.grid.demand import GB, Node
 from flray.grid.shard_plan import with_shards
-from flray.updates.shard_worker import ShardWorker
+from flray.transports.shard_worker import ShardWorker
 from flray.workers import Reply
 from tests.local import EXAMPLES, PLUGINS, SMALL, pretending, simulate
 
@@ -116,7 +116,7 @@ def planned(nodes, shards="auto", parallel_cells="auto", **values):
     job = {"data": data, "model": "resnet18", "clients": {"count": 200}, "defense": "median"}
     wanted = Resources(shards=shards, parallel_cells=parallel_cells)
     demand = with_shards(wanted, prepare(load_job(job | values)).demand, nodes)
-    return plan.staff(wanted, demand, plan.actor_size(wanted, demand, nodes), nodes)[0].shards
+    return plan.allocate(wanted, demand, plan.actor_size(wanted, demand, nodes), nodes)[0].shards
 
 
 def cluster(head, *workers):

@@ -7,9 +7,9 @@ import time
 import pytest
 
 import flray
+from flray.cell.setup import Setup
 from flray.errors import InputError, StorageError
 from flray.report.files import write_report
-from flray.simulation.setup import Setup, shards_of
 from flray.tracking import schema
 from flray.tracking.history import newest_grid
 from flray.tracking.store import open_store, quiet_mlflow
@@ -39,7 +39,7 @@ def run_with_an_interruption(store, interrupt):
     with tracker_of(store, grid) as tracker:
         upload = tracker.claim(cell)
         upload.spool.rewind()
-        setup = Setup(cell.config, cell.dataset, shards_of(cell.config, cell.dataset))
+        setup = Setup.of(cell.config, cell.dataset)
         first, *later = simulation_of(setup).run()
         upload.commit([first.record], first.checkpoint)
         while not (upload.run_id and store.series(upload.run_id, schema.ROUND_SECONDS)):

@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 import flray
+from flray.cell.setup import Setup
 from flray.config.job import load_job
 from flray.errors import InputError
 from flray.grid.cells import prepare
-from flray.simulation.setup import Setup, shards_of
 from flray.tracking.history import read_experiments
 from flray.tracking.store import open_store, quiet_mlflow
 from flray.tracking.stored_models import weights_of_run
@@ -263,7 +263,7 @@ def test_a_broken_cell_resumes_only_on_the_same_files(run, reader, store, is_edi
     with pytest.raises(KeyboardInterrupt), tracker_of(store, grid) as tracker:
         upload = tracker.claim(cell)
         upload.spool.rewind()
-        setup = Setup(cell.config, cell.dataset, shards_of(cell.config, cell.dataset))
+        setup = Setup.of(cell.config, cell.dataset)
         record, checkpoint = next(simulation_of(setup).run())
         upload.commit([record], checkpoint)
         raise KeyboardInterrupt

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from flray.errors import StorageError
-from flray.simulation import checkpoint
+from flray.state import checkpoint
 from flray.tracking.spool import Spool
 from flray.tracking.summary import summarize
 

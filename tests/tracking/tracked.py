@@ -5,9 +5,9 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from flray.cell.setup import Setup
 from flray.config.job import load_job
 from flray.grid.cells import prepare
-from flray.simulation.setup import Setup, shards_of
 from flray.tracking.tracker import Tracker
 from tests.local import SMALL, simulation_of
 
@@ -43,12 +43,12 @@ def track(store, grid, fails=lambda cell: False):
             if tracker.earlier_result(cell):
                 continue
             upload = tracker.claim(cell)
-            if cell.obstacle:
-                upload.end("not_applicable", cell.obstacle)
+            if cell.incompatibility:
+                upload.end("not_applicable", cell.incompatibility)
             elif fails(cell):
                 upload.end("failed", "client 3 raised\nTraceback")
             else:
-                setup = Setup(cell.config, cell.dataset, shards_of(cell.config, cell.dataset))
+                setup = Setup.of(cell.config, cell.dataset)
                 upload.spool.rewind()
                 steps = list(simulation_of(setup).run())
                 upload.commit([step.record for step in steps], steps[-1].checkpoint)

@@ -3,9 +3,9 @@
 import pytest
 import yaml
 
+from flray.cell.setup import Setup
 from flray.config.job import load_job
 from flray.grid.cells import prepare
-from flray.simulation.setup import Setup, shards_of
 from flray.tracking.summary import summarize
 from tests.local import EXAMPLES, simulate, simulation_of
 from tests.test_docs import TUTORIAL, blocks
@@ -15,7 +15,7 @@ ROOT = EXAMPLES.parent
 
 def summaries(source, *overrides):
     for cell in prepare(load_job(source, ["seed=0", "defense=fedavg", *overrides])).cells:
-        setup = Setup(cell.config, cell.dataset, shards_of(cell.config, cell.dataset))
+        setup = Setup.of(cell.config, cell.dataset)
         records = [each.record for each in simulation_of(setup).run()]
         yield cell.config.attack.title, summarize(records, cell.config.is_attacked)
 

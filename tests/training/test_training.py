@@ -138,8 +138,8 @@ def test_training_that_an_algorithm_is_not_made_for_is_refused(algorithm, traini
     with pytest.raises(InputError, match=message):
         cells_of(algorithm=algorithm, training=training)
     plain, refused = cells_of(training=training, grid={"algorithm": ["local_sgd", algorithm]})
-    assert plain.obstacle is None
-    assert message in refused.obstacle
+    assert plain.incompatibility is None
+    assert message in refused.incompatibility
 
 
 def test_momentum_defaults_to_what_each_algorithm_of_a_grid_needs():

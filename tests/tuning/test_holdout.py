@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import flray
+from flray.cell.setup import split_of
 from flray.config.job import load_job
 from flray.errors import InputError
 from flray.grid.cells import prepare
-from flray.simulation.setup import shards_of
 from flray.tuning.contest import check_tuning
 from tests.local import simulate
 from tests.tuning.test_tuning import CLIP, tuned
@@ -31,7 +31,7 @@ def test_a_rule_is_not_scored_on_the_rows_that_it_trains_on(tmp_path):
 
 def test_all_rivals_of_a_tuned_defence_train_on_the_same_rows():
     cells = prepare(load_job({"grid": {"defense": ["fedavg", "fltrust", CLIP]}})).cells
-    first, *others = (shards_of(cell.config, cell.dataset) for cell in cells)
+    first, *others = (split_of(cell.config, cell.dataset) for cell in cells)
     assert len(first.holdout) == len(cells[0].dataset.y_train) // 5 > 200
     assert all(np.array_equal(first.rows, each.rows) for each in others)
 

@@ -2,13 +2,13 @@ from pydantic import NonNegativeInt
 from torch import Tensor
 
 from flray.arithmetic.kernels import clip_factors
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
 from flray.defenses.context import DefenseContext
-from flray.defenses.steps.base import RowsStep
+from flray.defenses.steps.base import MatrixStep
 
 
-class AdaptiveRobustClipping(RowsStep):
+class AdaptiveRobustClipping(MatrixStep):
     """Clips the floor(2f (n - f) / n) longest updates to the length of the next longest; n > 2f.
 
     The paper puts it first, as in `steps: [arc, nnm]`. It has no bound to choose.
@@ -27,7 +27,9 @@ class AdaptiveRobustClipping(RowsStep):
     def minimum_inputs(self, outputs: int) -> int:
         return max(outputs, 2 * self.f + 1)
 
-    def on_rows(self, rows: Rows, context: DefenseContext) -> tuple[Rows, Tensor | None]:
+    def on_matrix(
+        self, rows: UpdateMatrix, context: DefenseContext
+    ) -> tuple[UpdateMatrix, Tensor | None]:
         lengths, count = rows.norms(), len(rows)
         bound = lengths.sort(descending=True).values[2 * self.f * (count - self.f) // count]
         return rows.scaled(clip_factors(lengths, bound)), None

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from flray.arithmetic.kernels import add_noise
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Component
 from flray.defenses.context import DefenseContext
 from flray.errors import CellError
@@ -43,8 +43,8 @@ class Step(Component):
         return update
 
 
-class RowsStep(Step):
-    """A step that is written in the operations of `Rows`, and so runs on a span as well."""
+class MatrixStep(Step):
+    """A step that is written in the operations of `UpdateMatrix`, and so runs on a span as well."""
 
     mixes: ClassVar[bool] = True
 
@@ -54,11 +54,13 @@ class RowsStep(Step):
         return 0.0
 
     @abstractmethod
-    def on_rows(self, rows: Rows, context: DefenseContext) -> tuple[Rows, Tensor | None]:
+    def on_matrix(
+        self, rows: UpdateMatrix, context: DefenseContext
+    ) -> tuple[UpdateMatrix, Tensor | None]:
         """The new rows, and their mixing."""
 
     def transform(self, updates: Tensor, context: DefenseContext) -> Mixed:
-        rows, mixing = self.on_rows(Rows(updates), context)
+        rows, mixing = self.on_matrix(UpdateMatrix(updates), context)
         return Mixed(rows.matrix(), mixing)
 
     def finish(self, update: Tensor, context: DefenseContext) -> Tensor:

@@ -4,14 +4,14 @@ import torch
 from pydantic import PositiveInt, model_validator
 from torch import Tensor
 
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
 from flray.defenses.base import Defense, Rule
 from flray.defenses.context import DefenseContext
-from flray.defenses.steps.base import RowsStep
+from flray.defenses.steps.base import MatrixStep
 
 
-class Bucketing(RowsStep):
+class Bucketing(MatrixStep):
     """Shuffles the updates into ceil(n / size) buckets and passes on each bucket's plain mean.
 
     The last bucket may be smaller. f attackers can spoil f buckets, so the rule's f stays as it is.
@@ -38,7 +38,9 @@ class Bucketing(RowsStep):
     def minimum_inputs(self, outputs: int) -> int:
         return (outputs - 1) * self.size + self.smallest
 
-    def on_rows(self, rows: Rows, context: DefenseContext) -> tuple[Rows, Tensor | None]:
+    def on_matrix(
+        self, rows: UpdateMatrix, context: DefenseContext
+    ) -> tuple[UpdateMatrix, Tensor | None]:
         buckets = list(torch.from_numpy(context.rng.permutation(len(rows))).split(self.size))
         if len(buckets[-1]) < self.smallest:
             buckets[-2:] = [torch.cat(buckets[-2:])]

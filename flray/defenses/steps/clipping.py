@@ -2,13 +2,13 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from flray.arithmetic.kernels import clip_factors
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
 from flray.defenses.context import DefenseContext
-from flray.defenses.steps.base import RowsStep
+from flray.defenses.steps.base import MatrixStep
 
 
-class Clipping(RowsStep):
+class Clipping(MatrixStep):
     """Replaces each update by u / max(1, |u| / bound), and can add noise to the rule's result.
 
     With noise this is the paper's weak differential privacy, which guarantees no privacy.
@@ -26,7 +26,9 @@ class Clipping(RowsStep):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need(sizes.matrix)
 
-    def on_rows(self, rows: Rows, context: DefenseContext) -> tuple[Rows, Tensor | None]:
+    def on_matrix(
+        self, rows: UpdateMatrix, context: DefenseContext
+    ) -> tuple[UpdateMatrix, Tensor | None]:
         lengths = rows.norms()
         return rows.scaled(clip_factors(lengths, self.bound or lengths.quantile(0.5))), None
 

@@ -3,13 +3,13 @@ from pydantic import NonNegativeInt
 from torch import Tensor
 
 from flray.arithmetic.kernels import PAIRWISE
-from flray.arithmetic.rows import Rows
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
 from flray.defenses.context import DefenseContext
-from flray.defenses.steps.base import RowsStep
+from flray.defenses.steps.base import MatrixStep
 
 
-class NearestNeighbourMixing(RowsStep):
+class NearestNeighbourMixing(MatrixStep):
     """Replaces each update by the mean of its n - f nearest, itself included; n > 2f."""
 
     name = "nnm"
@@ -24,7 +24,9 @@ class NearestNeighbourMixing(RowsStep):
     def minimum_inputs(self, outputs: int) -> int:
         return max(outputs, 2 * self.f + 1)
 
-    def on_rows(self, rows: Rows, context: DefenseContext) -> tuple[Rows, Tensor | None]:
+    def on_matrix(
+        self, rows: UpdateMatrix, context: DefenseContext
+    ) -> tuple[UpdateMatrix, Tensor | None]:
         count = len(rows) - self.f
         distances = rows.squared_distances().fill_diagonal_(-1)  # itself before its copies
         nearest = distances.argsort(dim=1, stable=True)[:, :count]

@@ -1,0 +1,270 @@
+"""What the attackers do together: craft the finished updates, and report on them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import isfinite, sqrt
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flray.adversary.knowledge import View, own_view
+from flray.adversary.simulated_server import SimulatedServer
+from flray.attacks.base import Attack, CraftContext
+from flray.attacks.line import Line, simulated_line
+from flray.attacks.threat import Role, reads_honest, roles_of
+from flray.cell.setup import Setup
+from flray.clients.attackers import Attackers, trains_honestly
+from flray.clients.reports import Reporter
+from flray.component import checked_vector, with_state
+from flray.data.dataset import as_tensor
+from flray.defenses.base import Aggregate
+from flray.defenses.context import Report
+from flray.errors import CellError
+from flray.models.network import CPU
+from flray.randomness import stream
+from flray.server.decision import Server
+from flray.simulation.messages import Crafted, CraftOrder
+from flray.state.base import State, copy_to
+from flray.transports.held import Place
+
+
+def state_for_crafting(state: State, attack: Attack, attackers: list[int]) -> State:
+    """What of the run's state must travel to the worker that crafts."""
+    needed = state.for_coalition(knows_server=reads_honest(attack))
+    if not any(role.reads_own for role in roles_of(attack)):
+        return needed
+    theirs = state.for_clients(attackers, ())
+    return replace(needed, algorithm=theirs.algorithm, clients=theirs.clients)
+
+
+class Coalition:
+    """One round's attackers. They change parameters only, and leave buffers as trained."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        server: Server,
+        order: CraftOrder,
+        model: np.ndarray,
+        matrices: Sequence[np.ndarray],
+        device: torch.device,
+        attackers: Attackers,
+    ) -> None:
+        self._setup, self._server, self._attackers, self._order = setup, server, attackers, order
+        self._state, self._matrices = replace(order.state, model=model), matrices
+        self._model = torch.tensor(model[: server.parameters], device=device)
+        self._reporter = Reporter(
+            self._model, server.parameters, bool(setup.config.rule), server.reported_buffers
+        )
+        seen = order.honest.values() if reads_honest(setup.config.attack) else ()
+        self._honest = self._gather(list(seen), server.parameters)
+        self._updates = self._gather(list(order.attackers.values()), len(model))
+        self._rows = dict(zip(order.attackers, self._updates, strict=True))
+
+    def craft(self) -> tuple[Crafted, np.ndarray]:
+        config, width = self._setup.config, len(self._model)
+        memory = copy_to(self._state.attack, self._model.device)
+        truths: dict[int, Report] = {}
+        claims: dict[int, Report] = {}
+        metrics: dict[str, float] = {}
+        for role, clients in self._groups():
+            updates = self._updates_of(clients)
+            view = self._view(role, clients, updates, claims)
+            group = _Group(self._setup, role, clients, view, self._model, self._reporter)
+            context = group.context()
+            if role.attack.overrides("craft"):
+                with with_state(config.attack, memory):
+                    crafted = role.attack.craft(updates[:, :width], context)
+                updates[:, :width] = group.as_rows(crafted).clone()
+            for client, update in zip(clients, updates, strict=True):
+                self._rows[client].copy_(update)
+            found = group.truths(updates)
+            truths |= zip(clients, found, strict=True)
+            claims |= zip(clients, group.claims(found, context.rng), strict=True)
+            metrics |= {role.metric(name): value for name, value in context.metrics.items()}
+        reply = Crafted(
+            [truths[client] for client in self._rows],
+            [claims[client] for client in self._rows],
+            self._alignments(self._updates[:, :width]),
+            copy_to(memory, CPU),
+            metrics,
+        )
+        return reply, self._updates.cpu().numpy()
+
+    def _groups(self) -> list[tuple[Role, list[int]]]:
+        """Those who may simulate the server come last, and so see what the others send."""
+        members: dict[int, list[int]] = {}
+        for client in self._rows:
+            members.setdefault(self._attackers.seat(client)[0].place, []).append(client)
+        roles = sorted(roles_of(self._setup.config.attack), key=lambda role: role.reads_honest)
+        return [(role, members[role.place]) for role in roles if role.place in members]
+
+    def _updates_of(self, clients: list[int]) -> Tensor:
+        if len(clients) == len(self._rows):
+            return self._updates
+        return torch.stack([self._rows[client] for client in clients])
+
+    def _view(
+        self, role: Role, clients: list[int], updates: Tensor, claims: dict[int, Report]
+    ) -> View:
+        order, width, counted = self._order, len(self._model), self._setup.counted
+        if role.own_only:
+            own = self._own_honest(role, clients, updates)
+            return own_view(self._setup, self._server, self._state, clients, own, self._reporter)
+        others = self._rows.keys() - set(clients)
+        view = View(
+            honest=self._honest if role.reads_honest else self._honest[:0],
+            clients=tuple(order.honest) if role.reads_honest else (),
+            reports=order.honest_reports,
+            participants=len(self._rows) + len(order.honest_reports),
+            samples=int(counted[list(self._rows)].sum())
+            + sum(report.samples for report in order.honest_reports),
+            server=self._server,
+            state=self._state,
+        )
+        if not (others and role.reads_honest):
+            return view
+        reports = (
+            claims.get(client) or self._reporter.report(client, int(counted[client]), row)
+            for client, row in self._rows.items()
+            if client in others
+        )
+        finite = [report for report in reports if isfinite(report.norm)]
+        return replace(view, bystanders=[(r, self._rows[r.client][:width]) for r in finite])
+
+    def _own_honest(self, role: Role, clients: list[int], updates: Tensor) -> Tensor:
+        trained = updates[:, : len(self._model)]
+        if not role.reads_own:
+            return trained[:0]
+        if trains_honestly(role.attack):
+            return trained.clone()
+        model = as_tensor(self._state.model).to(self._model.device)
+        return torch.stack([self._attackers.honest_update(c, self._state, model) for c in clients])
+
+    def _row(self, place: Place, width: int) -> Tensor:
+        return as_tensor(self._matrices[place.matrix][place.row, :width])
+
+    def _gather(self, places: Sequence[Place | None], width: int) -> Tensor:
+        matrix = self._model.new_empty(len(places), width)
+        for row, place in zip(matrix, places, strict=True):
+            row.copy_(self._row(place, width)) if place else row.zero_()
+        return matrix
+
+    def _alignments(self, malicious: Tensor) -> dict[int, float]:
+        """For the log alone: no attack sees them."""
+        order, width = self._order, len(self._model)
+        if len(order.honest) < 2:
+            return {}
+        rows = list(self._honest) or [self._row(place, width) for place in order.honest.values()]
+        total = torch.zeros_like(self._model)
+        for row in rows:
+            total += row.to(total)
+        square = float(total @ total)
+        found = {
+            client: _cosine(float(row @ total), float(row @ row), square)
+            for client, row in zip(order.attackers, malicious, strict=True)
+        }
+        for report, row in zip(order.honest_reports, rows, strict=True):
+            along, own = float(row.to(total) @ total), report.norm**2
+            found[report.client] = _cosine(along - own, own, square - 2 * along + own)
+        return found
+
+
+class _Group:
+    """The round's attackers that run one attack. They reach the round through `view` alone."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        role: Role,
+        clients: list[int],
+        view: View,
+        model: Tensor,
+        reporter: Reporter,
+    ) -> None:
+        self._config, self._role, self._view = setup.config, role, view
+        self._model, self._reporter = model, reporter
+        true = {client: int(setup.counted[client]) for client in clients}
+        claim = self._config.attack.claim_samples or role.attack.claim_samples
+        is_asked = self._config.clients.weights == "samples"
+        self._samples = dict.fromkeys(true, claim) if claim and is_asked else true
+        self._others_samples = view.samples - sum(true.values())
+
+    def context(self) -> CraftContext:
+        view, round, samples = self._view, self._view.state.round, sum(self._samples.values())
+        return CraftContext(
+            round=round,
+            rng=stream(self._config.seed, "craft", round, self._role.place),
+            model=self._model,
+            honest=view.honest if self._role.attack.needs_honest else view.honest[:0],
+            participants=view.participants,
+            attacker_share=samples / (samples + self._others_samples),
+            server_lr=self._config.server.lr,
+            simulate=self._simulate,
+            layers=dict(view.server.layers),
+            line=self._line,
+            attackers=tuple(self._samples),
+            honest_clients=view.clients if self._role.attack.needs_honest else (),
+        )
+
+    def as_rows(self, crafted: Tensor) -> Tensor:
+        shape = (len(self._samples), len(self._model))
+        if tuple(getattr(crafted, "shape", ())) not in (shape, shape[1:], (1, shape[1])):
+            raise CellError(
+                f"{self._role.attack.title}.craft must return {shape[0]} rows of {shape[1]} "
+                "values, or one such vector."
+            )
+        return torch.as_tensor(crafted).to(self._model).expand(shape)
+
+    def truths(self, updates: Tensor) -> list[Report]:
+        senders = zip(self._samples.items(), updates, strict=True)
+        return [self._reporter.report(client, size, row) for (client, size), row in senders]
+
+    def claims(self, truths: list[Report], rng: np.random.Generator) -> list[Report]:
+        """A liar claims values between two honest clients', which no test of reports can tell."""
+        lie, honest = self._role.lie, self._view.reports
+        if not lie or not honest:
+            return truths
+        ranked = sorted(honest, key=lambda report: report.cosine)
+        ranks, cosines = range(len(ranked)), [report.cosine for report in ranked]
+        claims = []
+        for truth in truths:
+            rank = rng.uniform(0, len(ranked) - 1)
+            claim = replace(truth, cosine=float(np.interp(rank, ranks, cosines)))
+            if lie != "cosine":
+                norm = np.interp(rank, ranks, [report.norm for report in ranked])
+                claim = replace(claim, norm=float(norm))
+            if lie != "cosine" and self._config.cipher:  # any other server measures these itself
+                buffers = ranked[round(rank)].buffer_norms or (0.0,) * len(truth.buffer_norms)
+                claim = replace(claim, buffer_norms=buffers)
+            claims.append(claim if isfinite(truth.norm) else truth)
+        return claims
+
+    def _simulate(self, malicious: Tensor) -> Aggregate:
+        return self._rehearsal.simulate(self.as_rows(malicious).detach())
+
+    def _line(self, origin: Tensor, direction: Tensor) -> Line:
+        who, view = f"{self._role.attack.title}, for `line`,", self._view
+        origin, direction = (checked_vector(v, self._model, who) for v in (origin, direction))
+        # The fast path takes all other rows for honest ones, when it measures a distance.
+        fast = None if view.bystanders else self._rehearsal.line(origin, direction)
+        return fast or simulated_line(self._simulate, view.honest, origin, direction)
+
+    @property
+    def _rehearsal(self) -> SimulatedServer:
+        if not (attack := self._role.attack).needs_honest:
+            raise CellError(f"{attack.title} simulates the server: set `needs_honest = True`.")
+        return SimulatedServer(
+            self._view.server,
+            self._view.state,
+            self._config.seed,
+            self._samples,
+            *self._view.others,
+            lambda malicious, rng: self.claims(self.truths(malicious), rng),
+        )
+
+
+def _cosine(product: float, square: float, other_square: float) -> float:
+    lengths = sqrt(max(square * other_square, 0))
+    return min(max(product / lengths, -1), 1) if lengths else 0.0

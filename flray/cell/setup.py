@@ -1,0 +1,73 @@
+"""What a cell's config and data determine, the same in every process."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+
+from flray.cell.client_accuracy import ClientTests
+from flray.cell.cohort import attackers_of
+from flray.config.schema import Config
+from flray.data.base import holdout_asked
+from flray.data.client_split import ClientSplit, lend, split_among_clients
+from flray.data.dataset import Dataset
+from flray.models.network import CPU, Network, build_network
+from flray.randomness import stream
+from flray.training.trainer import Trainer
+
+
+def split_of(config: Config, dataset: Dataset) -> ClientSplit:
+    clients = config.clients
+    borrows = clients.attacker_data == "borrowed" and clients.attacker_count
+    split = split_among_clients(
+        dataset,
+        config.partition,
+        clients=clients.count - (clients.attacker_count if borrows else 0),
+        holdout=holdout_asked(config.data, dataset),
+        seed=config.seed,
+        server_share=config.data.server_share,
+    )
+    if borrows:
+        return lend(split, attackers_of(clients, config.seed), stream(config.seed, "borrowing"))
+    return split
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: Config
+    dataset: Dataset
+    split: ClientSplit
+
+    @classmethod
+    def of(cls, config: Config, dataset: Dataset) -> Self:
+        return cls(config, dataset, split_of(config, dataset))
+
+    @cached_property
+    def counted(self) -> np.ndarray:
+        """The samples that each client reports, and so its weight."""
+        sizes = self.split.sizes
+        return np.ones_like(sizes) if self.config.clients.weights == "equal" else sizes
+
+    @cached_property
+    def total(self) -> int:
+        """Of all clients' reported samples."""
+        return int(self.counted.sum())
+
+    @cached_property
+    def client_tests(self) -> ClientTests:
+        return ClientTests(self.config, self.dataset, self.split)
+
+    def holdout_scored(self, was_read: bool) -> int:
+        """The holdout is scored on its first so many rows: once a rule has read it, the unseen."""
+        is_divided = was_read and self.config.data.server_share < 1
+        return self.split.unseen if is_divided else len(self.split.holdout)
+
+    def network(self, device: torch.device = CPU) -> Network:
+        """A network that holds the cell's first weights."""
+        rng = stream(self.config.seed, "weights")
+        return build_network(self.config.model, self.dataset, rng, device)
+
+    def trainer(self, device: torch.device = CPU) -> Trainer:
+        return Trainer(self.network(device), self.config.training, self.config.model.static)

@@ -1,0 +1,1 @@
+"""Scores the global model on the test set and the holdout."""

@@ -1,0 +1,100 @@
+"""Finds the cells that are the same until their attacks start, and the rounds they share."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from flray.attacks.base import Attack
+from flray.attacks.threat import parts_of
+from flray.cell.onlookers import ON_HOLDOUT, Onlookers
+from flray.config.schema import Config
+from flray.evaluation.scoring import HOLDOUT_SUCCESS, goals
+from flray.grid.cells import Cell
+from flray.grid.lineage import Record
+from flray.state import checkpoint
+
+GOALS = ("probe/", ON_HOLDOUT)
+
+
+@dataclass(frozen=True)
+class SharedPrefix:
+    """Rounds without attack, in which every cell's goal is measured and its attack looks on."""
+
+    cells: list[Cell]
+    forks: dict[str, int]
+    """By cell id: the last round that the cell shares."""
+
+    def config(self, until: int) -> Config:
+        onlookers = Onlookers(attacks=tuple(self._observers.values()), until=until)
+        return self._calm.model_copy(update={"attack": onlookers})
+
+    def record_for(self, cell: Cell, record: Record) -> Record:
+        shared = record["metrics"]
+        metrics = {name: v for name, v in shared.items() if not name.startswith(GOALS)}
+        for name, attack in goals(cell.config).items():
+            if (probe := self._probes[_key(attack)]) in shared:
+                metrics[name] = shared[probe]
+            if name == "success_rate" and ON_HOLDOUT + probe in shared:
+                metrics[HOLDOUT_SUCCESS] = shared[ON_HOLDOUT + probe]
+        return record | {"metrics": metrics}
+
+    def checkpoint_for(self, cell: Cell, content: bytes) -> bytes:
+        state, attack = checkpoint.loads(content), cell.config.attack
+        memories = dict(zip(self._observers, state["attack"].values(), strict=True))
+        return checkpoint.dumps(state | {"attack": memories.get(_key(attack), attack.state)})
+
+    @cached_property
+    def _calm(self) -> Config:
+        config = self.cells[0].config
+        measured = {_key(a): a for cell in self.cells for a in goals(cell.config).values()}
+        evaluation = config.evaluation.model_copy(update={"probes": tuple(measured.values())})
+        return config.model_copy(update={"evaluation": evaluation, "attack": Onlookers(until=0)})
+
+    @cached_property
+    def _probes(self) -> dict[str, str]:
+        return {_key(attack): metric for metric, attack in goals(self._calm).items()}
+
+    @cached_property
+    def _observers(self) -> dict[str, Attack]:
+        attacks = (cell.config.attack for cell in self.cells)
+        return {_key(attack): attack for attack in attacks if attack.overrides("observe")}
+
+
+def shared_prefixes(cells: list[Cell]) -> list[SharedPrefix]:
+    if all(_first_round(cell.config.attack) == 1 for cell in cells):
+        return []
+    families = defaultdict(list)
+    for cell in cells:
+        if not cell.incompatibility and _calm_rounds(cell.config):
+            families[cell.family].append(cell)
+    return [_prefix(family) for family in families.values() if len(family) > 1]
+
+
+def _prefix(cells: list[Cell]) -> SharedPrefix:
+    """The cell that stays calm longest shares only as much as the next."""
+    calm = {cell.id: _calm_rounds(cell.config) for cell in cells}
+    longest = sorted(calm.values())[-2]
+    return SharedPrefix(cells, {id: min(rounds, longest) for id, rounds in calm.items()})
+
+
+def _calm_rounds(config: Config) -> int:
+    """Those that others can train for it. A cell's last round is always its own."""
+    attack = config.attack
+    # A plugin's goal may depend on what it has observed, and a probe observes nothing.
+    is_opaque = attack.overrides("observe") and _any_attack(config.plugins())
+    if is_opaque or attack.overrides("is_active"):
+        return 0
+    return min(_first_round(attack) if config.is_attacked else config.rounds, config.rounds) - 1
+
+
+def _first_round(attack: Attack) -> int:
+    return max(attack.start, min((part.start for part in parts_of(attack)), default=1))
+
+
+def _any_attack(plugins: Iterable[object]) -> bool:
+    return any(isinstance(plugin, Attack) for plugin in plugins)
+
+
+def _key(attack: Attack) -> str:
+    return repr((id(type(attack)), attack.spec()))

@@ -1,0 +1,1 @@
+"""What changes from round to round, and its checkpoint."""

@@ -1,0 +1,69 @@
+"""Updates in the clear."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flray.arithmetic import kernels
+from flray.defenses.context import Operation, Report
+from flray.models.network import CPU
+from flray.transports.updates import Updates
+
+Reader = Callable[[list[int]], list[Tensor]]
+"""These clients' updates: parameters, and then buffers."""
+
+WORTH_A_GPU = 1 << 24  # values in a round's matrix
+
+
+class PlainUpdates(Updates):
+    offers = frozenset(Operation)
+
+    def __init__(
+        self, reports: Iterable[Report], read: Reader, parameters: int, device: torch.device = CPU
+    ) -> None:
+        super().__init__(reports)
+        self._read, self._parameters = read, parameters
+        self.device = device if len(self.clients) * parameters >= WORTH_A_GPU else CPU
+
+    @classmethod
+    def of(cls, reports: Iterable[Report], rows: dict[int, Tensor]) -> Self:
+        """From each client's parameters, with no buffers."""
+        first = next(iter(rows.values()))
+        return cls(reports, lambda clients: [rows[c] for c in clients], len(first), first.device)
+
+    def weighted_sum(self, weights: Tensor, for_buffers: Tensor | None = None) -> Tensor:
+        terms = {c: w for c, w in zip(self.clients, weights.tolist(), strict=True) if w}
+        rows = self._read(list(terms))
+        total, split = add_rows(np.zeros(len(rows[0])), rows, terms.values()), self._parameters
+        if for_buffers is not None:
+            own, shares = [row[split:] for row in rows], for_buffers[weights != 0].tolist()
+            total[split:] = add_rows(np.zeros(len(own[0])), own, shares)
+        return total
+
+    def lengths(self) -> Tensor:
+        return torch.cat([kernels.norms(row[None]) for row in self._read(self.clients)])
+
+    def matrix(self) -> Tensor:
+        return self._parts[0]
+
+    def buffers(self) -> Tensor:
+        return self._parts[1]
+
+    @cached_property
+    def _parts(self) -> tuple[Tensor, Tensor]:
+        rows, split = self._read(self.clients), self._parameters
+        matrix = torch.empty(len(rows), split, device=self.device)
+        for target, row in zip(matrix, rows, strict=True):
+            target.copy_(row[:split])
+        return matrix, torch.stack([row[split:] for row in rows]).to(self.device)
+
+
+def add_rows(total: np.ndarray, rows: list[Tensor], weights: Iterable[float]) -> Tensor:
+    """Adds the weighted rows to `total` one by one, in float64, and narrows the result."""
+    for row, weight in zip(rows, weights, strict=True):
+        total += np.multiply(row.cpu().numpy(), weight, dtype=np.float64)
+    return torch.from_numpy(total).float()

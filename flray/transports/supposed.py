@@ -1,0 +1,30 @@
+"""Updates that nobody has sent, for a rehearsal of the server's decision."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from flray.arithmetic.matrix import UpdateMatrix
+from flray.defenses.context import Operation, Report
+from flray.transports.updates import Updates
+
+
+class SupposedUpdates(Updates):
+    """They have no buffers."""
+
+    offers = frozenset(Operation)
+
+    def __init__(self, reports: Iterable[Report], rows: UpdateMatrix, device: torch.device) -> None:
+        """The rows are all finite, and in the order of the clients' ids."""
+        super().__init__(reports)
+        self._rows, self.device = rows, device
+
+    def weighted_sum(self, weights: Tensor, for_buffers: Tensor | None = None) -> Tensor:
+        return self._rows.mixed(weights).vector().cpu()
+
+    def rows(self) -> UpdateMatrix:
+        return self._rows
+
+    def buffers(self) -> Tensor:
+        return torch.empty(len(self._rows), 0, device=self.device)
