@@ -19,6 +19,7 @@ from pydantic import (
     field_validator,
 )
 
+from flray.capabilities import withdraw_promises
 from flray.errors import CellError
 
 if TYPE_CHECKING:
@@ -37,12 +38,15 @@ class Settings(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _a_switch_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
+    def _is_no_stray_boolean(cls, value: Any, info: ValidationInfo) -> Any:
         # pydantic would read `rounds: yes` as 1.
         if isinstance(value, bool) and not re.search(
             "bool|Any|object", str(cls.model_fields[str(info.field_name)].annotation)
         ):
-            raise ValueError(f"{str(value).lower()} is a switch, and this key is not")
+            raise ValueError(
+                "cannot be true or false, which is also how YAML reads yes, no, on and off. Give a "
+                "number, or put the word in quotes."
+            )
         return value
 
 
@@ -88,9 +92,18 @@ class Component(Settings):
     depends_on: ClassVar[Sequence[str | Path] | None] = None
     """For a plugin that reads more than its arguments: the files, folders and `$VARIABLES` that its
     result depends on, besides those that its parameters name. Without this it is never reused."""
+    writes_in_place: ClassVar[bool] = True
+    """It may change a tensor or an array in its state, so each round gives it copies. A class that
+    only ever replaces them can set this to False, and save the copying. It is not inherited."""
 
     _reference: str = PrivateAttr(default="")
     _state: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        withdraw_promises(cls)
+        if "writes_in_place" not in vars(cls):  # the tests hold every built-in to this
+            cls.writes_in_place = not cls.__module__.startswith("flray.")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_"):

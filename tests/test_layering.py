@@ -7,7 +7,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "flray"
 LAYERS = [
-    "errors randomness home environment workers stopwatch memory",
+    "errors randomness home environment workers stopwatch memory capabilities",
     "arithmetic plugins validation component registry",
     "crypto data",
     "models",

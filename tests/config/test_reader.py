@@ -74,7 +74,7 @@ def test_json_gives_the_clean_result(tmp_path, indent):
         (CLEAN.replace("  count", "\tcount"), "line 4: this line has a tab"),
         (CLEAN.replace("  count", "\xa0\xa0count"), "line 4: this line has a non-breaking space"),
         (CLEAN.replace("lr: ", "lr:\xa0"), "line 6: this line has a non-breaking space"),
-        (CLEAN.replace("rounds: 3", "rounds: yes"), "line 2: rounds: true is a switch"),
+        (CLEAN.replace("rounds: 3", "rounds: yes"), "line 2: rounds: cannot be true or false"),
         (CLEAN.replace("rounds: 3", "rounds: [3, 4]"), "list them under `grid`"),
         (CLEAN.replace("0.001", ".nan"), "line 6: training.lr"),
         (CLEAN.replace("lr", "rl"), "line 6: training.rl: unknown key"),
