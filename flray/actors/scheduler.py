@@ -23,7 +23,7 @@ from flray.grid.display import Display
 from flray.grid.pace import Pace
 from flray.grid.plan import Allocation
 from flray.grid.shared_prefix import shared_prefixes
-from flray.privacy.base import Gaussian
+from flray.privacy.base import GaussianMechanism
 from flray.results import Result
 from flray.simulation.loop import Progress
 from flray.tracking.shared_rounds import SharedRounds
@@ -235,7 +235,7 @@ class Scheduler:
     def _train(self, runner: CellRunner | RemoteCellRunner, upload: Upload) -> ModelFiles:
         cell, spool = upload.cell, upload.spool
         config, data = cell.config, self._data[id(cell.dataset)]
-        if isinstance(config.privacy, Gaussian):
+        if isinstance(config.privacy, GaussianMechanism):
             config = config.model_copy(update={"privacy": config.privacy.with_key(spool.key())})
 
         def run(config: Config, checkpoint: bytes | None) -> Iterator[Progress]:

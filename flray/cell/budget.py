@@ -15,7 +15,7 @@ from flray.config.privacy import central_noise
 from flray.config.schema import Config
 from flray.data.text import Vocabulary
 from flray.privacy.accounting import epsilon_of, noise_for
-from flray.privacy.base import Central, Gaussian
+from flray.privacy.base import Central, GaussianMechanism
 from flray.privacy.noise import Protection
 from flray.privacy.secret import Secret
 
@@ -23,7 +23,7 @@ LOCAL_SENSITIVITY = 2  # in clips: how far apart two clipped updates can be
 
 
 class Budget:
-    def __init__(self, config: Config, privacy: Gaussian) -> None:
+    def __init__(self, config: Config, privacy: GaussianMechanism) -> None:
         self._config, self._privacy = config, privacy
         if isinstance(privacy, Central):
             self._rate, self._sensitivity = config.clients.sampled / config.clients.count, 1
@@ -67,13 +67,13 @@ class Budget:
 
 
 def budget_of(config: Config) -> Budget | None:
-    return Budget(config, config.privacy) if isinstance(config.privacy, Gaussian) else None
+    return Budget(config, config.privacy) if isinstance(config.privacy, GaussianMechanism) else None
 
 
 def limits_of_epsilon(setup: Setup) -> list[str]:
     """The flags that say why a model is less private than its epsilon."""
     config, data = setup.config, setup.dataset
-    if not isinstance(config.privacy, Gaussian):
+    if not isinstance(config.privacy, GaussianMechanism):
         return []
     is_scaled = data.normalized or (len(data.shape.sample) == 1 and not data.is_as_saved)
     is_fitted = is_scaled or isinstance(data.tokenizer, Vocabulary)

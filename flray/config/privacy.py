@@ -11,7 +11,7 @@ from flray.defenses.fedavg import FedAvg
 from flray.defenses.steps.bucketing import first_buckets
 from flray.errors import InputError
 from flray.privacy.accounting import check_reachable, noise_for
-from flray.privacy.base import Central, Gaussian
+from flray.privacy.base import Central, GaussianMechanism
 from flray.transports.encrypted import SMALLEST_BUCKET, EncryptedUpdates
 from flray.transports.plain import PlainUpdates
 from flray.transports.shared import SharedUpdates
@@ -26,9 +26,15 @@ DEVIATIONS = 10  # no draw goes so far
 def defaults(config: "Config") -> dict[str, Any]:
     """The sections in which a key that the user left out has another default here."""
     changes: dict[str, Any] = {}
-    if isinstance(config.privacy, Gaussian) and "weights" not in config.clients.model_fields_set:
+    if (
+        isinstance(config.privacy, GaussianMechanism)
+        and "weights" not in config.clients.model_fields_set
+    ):
         changes["clients"] = config.clients.model_copy(update={"weights": "equal"})
-    if isinstance(config.privacy, Gaussian) and "delta" not in config.privacy.model_fields_set:
+    if (
+        isinstance(config.privacy, GaussianMechanism)
+        and "delta" not in config.privacy.model_fields_set
+    ):
         delta = min(config.privacy.delta, float(f"{0.1 / config.clients.count:.1g}"))
         changes["privacy"] = config.privacy.model_copy(update={"delta": delta})
     buckets = first_buckets(config.defense) if config.cipher else None
@@ -45,7 +51,7 @@ def check(config: "Config") -> None:
             config.cipher.check(most_terms(config))
         except InputError as error:
             raise error.under("encryption") from None
-    if isinstance(config.privacy, Gaussian):
+    if isinstance(config.privacy, GaussianMechanism):
         check_reachable(config.privacy, config.rounds)
     if (inversion := config.evaluation.inversion) and inversion.rounds[-1] > config.rounds:
         raise InputError(
@@ -146,7 +152,7 @@ def _opens_a_client(config: "Config") -> InputError | None:
 
 def _voids_the_bound(config: "Config") -> InputError | None:
     privacy, algorithm = config.privacy, config.algorithm.title
-    if not isinstance(privacy, Gaussian):
+    if not isinstance(privacy, GaussianMechanism):
         return None
     voids = f"which voids the bound of {privacy.title} privacy"
     if config.clients.weights != "equal":

@@ -8,7 +8,7 @@ from flray.config.job import Job
 from flray.config.schema import Config
 from flray.optimizers.sgd import Sgd
 from flray.plugins.inputs import why_unknown
-from flray.privacy.base import Central, Gaussian
+from flray.privacy.base import Central, GaussianMechanism
 from flray.training.settings import Training
 
 
@@ -53,9 +53,9 @@ def warnings_for(config: Config, job: Job) -> Iterator[str]:
             f"{config.attack.title} reads the honest updates before the noise, as a worst case. "
             "It can send them on, so the run has no epsilon. With `knowledge: own` it has one."
         )
-    if isinstance(config.privacy, Gaussian) and config.privacy.delta * clients.count >= 1:
+    if isinstance(config.privacy, GaussianMechanism) and config.privacy.delta * clients.count >= 1:
         yield "privacy.delta is not below 1 / clients.count: it allows a whole client to leak."
-    if isinstance(config.privacy, Gaussian) and config.init:
+    if isinstance(config.privacy, GaussianMechanism) and config.init:
         yield "Epsilon is of this run alone: it does not cover what `init`'s weights have learnt."
 
 

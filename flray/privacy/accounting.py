@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 
 from flray.errors import InputError
-from flray.privacy.base import MOST_NOISE, Gaussian
+from flray.privacy.base import MOST_NOISE, GaussianMechanism
 
 DIGITS = Context(prec=4, rounding=ROUND_CEILING)
 """A noise is rounded up, so that it can be typed again and is the same on every machine."""
 LEAST_PLD_NOISE, LEAST_PLD_DELTA = 0.05, 1e-12  # below these it overflows, or is all rounding
 
 
-def epsilon_of(noise: float, rate: float, releases: int, privacy: Gaussian) -> float:
+def epsilon_of(noise: float, rate: float, releases: int, privacy: GaussianMechanism) -> float:
     """`noise` is the deviation over the sensitivity, and `rate` a client's chance to be in one."""
     return _epsilon(noise, rate, releases, privacy.delta, privacy.accountant)
 
 
-def check_reachable(privacy: Gaussian, releases: int) -> None:
+def check_reachable(privacy: GaussianMechanism, releases: int) -> None:
     if privacy.epsilon and epsilon_of(MOST_NOISE, 1.0, releases, privacy) > privacy.epsilon:
         raise InputError(
             f"is {privacy.epsilon:g}, which no noise reaches at delta {privacy.delta:g}. Raise one "
@@ -32,7 +32,7 @@ def check_reachable(privacy: Gaussian, releases: int) -> None:
         )
 
 
-def noise_for(privacy: Gaussian, rate: float, releases: int) -> float:
+def noise_for(privacy: GaussianMechanism, rate: float, releases: int) -> float:
     """The least that keeps to its `epsilon`."""
     return _noise(privacy.epsilon, rate, releases, privacy.delta, privacy.accountant)
 

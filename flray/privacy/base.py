@@ -24,7 +24,7 @@ class NoPrivacy(Privacy):
     name = "none"
 
 
-class Gaussian(Privacy):
+class GaussianMechanism(Privacy):
     """Clips each update, buffers included, and adds normal noise."""
 
     clip: Rate = 1.0
@@ -68,7 +68,7 @@ class Gaussian(Privacy):
         return self
 
 
-class Central(Gaussian):
+class Central(GaussianMechanism):
     """A trusted server samples clients independently, adds their clipped updates and the noise.
 
     Each client takes part with chance per_round / count, and the sum is divided by per_round,
@@ -79,7 +79,7 @@ class Central(Gaussian):
     source = "McMahan et al. 2018"
 
 
-class Local(Gaussian):
+class Local(GaussianMechanism):
     """Each client clips its update and adds the noise itself, so any defence may follow.
 
     Two clipped updates can be 2C apart, and the server sees who takes part: epsilon is that of

@@ -22,7 +22,7 @@ from flray.defenses.chain import apply_rule
 from flray.defenses.context import DefenseContext
 from flray.defenses.fedavg import FedAvg
 from flray.models.network import Network
-from flray.privacy.base import Central, Gaussian
+from flray.privacy.base import Central, GaussianMechanism
 from flray.server.holdout import ServerHoldout
 from flray.state.base import State
 from flray.transports.updates import Updates
@@ -82,7 +82,7 @@ class Server:
             rounding,
             central,
             measures_reports=reads_reports and isinstance(config.encryption, TwoServer),
-            variances=variances if bound or isinstance(privacy, Gaussian) else (),
+            variances=variances if bound or isinstance(privacy, GaussianMechanism) else (),
             shapes=shapes,
             buffers=tuple(buffers.values()),
             bound=bound,

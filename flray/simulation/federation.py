@@ -8,7 +8,7 @@ from flray.cell.setup import Setup
 from flray.config.privacy import most_terms
 from flray.crypto.two_server import TwoServer
 from flray.data.dataset import as_tensor
-from flray.privacy.base import Gaussian
+from flray.privacy.base import GaussianMechanism
 from flray.privacy.noise import normal_noise
 from flray.server.decision import Server
 from flray.simulation.dispatch import Dispatcher, Sent
@@ -34,7 +34,7 @@ class Federation:
         self.setup, self.watch, self.budget = setup, Stopwatch(), budget_of(config)
         self.first_model = network.vector.numpy()
         protection = sampling = None
-        if self.budget and isinstance(config.privacy, Gaussian):
+        if self.budget and isinstance(config.privacy, GaussianMechanism):
             self._secret = config.privacy.secret(config.seed)
             protection = self.budget.protection(self._secret)
             sampling = self._secret if self.budget.is_central else None
