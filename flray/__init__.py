@@ -33,6 +33,7 @@ _PUBLIC = {
     "Schedule": "flray.training.schedules",
     "Need": "flray.component",
     "Sizes": "flray.component",
+    "Task": "flray.tasks.base",
     "Model": "flray.models.base",
     "DataSource": "flray.data.base",
     "Partition": "flray.data.partitions",

@@ -20,6 +20,7 @@ from flray.validation import TRY_SEVERAL, canonical, validate
 # kind: (the package that holds the built-ins, the module of the base class, the base class)
 KINDS = {
     "data": ("flray.data", "base", "DataSource"),
+    "task": ("flray.tasks", "base", "Task"),
     "partition": ("flray.data", "partitions", "Partition"),
     "model": ("flray.models", "base", "Model"),
     "algorithm": ("flray.algorithms", "base", "ClientAlgorithm"),

@@ -10,7 +10,7 @@ LAYERS = [
     "errors randomness home environment workers stopwatch memory capabilities",
     "arithmetic plugins validation component registry",
     "crypto data",
-    "models",
+    "models tasks",
     "training",
     "algorithms",
     "optimizers defenses",

@@ -28,6 +28,7 @@ from benchmarks.authors.stand_ins import MXNET, Array, KerasModel, Session, arra
 from flray.data.dataset import Samples
 from flray.defenses import deepsight, fldetector
 from flray.models.network import Network
+from flray.tasks.classification import Classification
 from flray.training.settings import Training
 from flray.training.trainer import Trainer
 
@@ -214,7 +215,9 @@ def _train(attack: Any, network: Network, data: Samples, steps: int, **fields: A
     """As an attacker does, on batches that hold all its data."""
     context = client_context(30, network=network, model=network.parameters.clone(), **fields)
     data = Samples(*attack.poison_data(*data, context))
-    Trainer(network, Training(lr=0.1, momentum=0, batch_size=30, steps=steps)).fit(
+    Trainer(
+        network, Training(lr=0.1, momentum=0, batch_size=30, steps=steps), Classification()
+    ).fit(
         data,
         np.arange(len(data.y)),
         context.rng,

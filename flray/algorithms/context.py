@@ -8,15 +8,15 @@ from torch import Tensor
 
 from flray.component import Context
 from flray.models.network import Network
-from flray.training.trainer import GradientHook, Loss, honest_loss
+from flray.training.trainer import GradientHook, Loss
 
 
 class Fit(Protocol):
-    def __call__(self, adjust: GradientHook | None = None, loss: Loss = honest_loss) -> Tensor: ...
+    def __call__(self, adjust: GradientHook | None = None, loss: Loss | None = None) -> Tensor: ...
 
 
 class Gradient(Protocol):
-    def __call__(self, loss: Loss = honest_loss) -> Tensor: ...
+    def __call__(self, loss: Loss | None = None) -> Tensor: ...
 
 
 @dataclass(kw_only=True)
@@ -41,7 +41,7 @@ class TrainingContext(Context):
     fit: Fit
     """`fit(adjust=None, loss=...)` trains `network` as `training` says, and returns its parameters
     less `model`. The optimiser gets `adjust(gradient)` in place of each flat gradient, and
-    `loss(module, x, y)` replaces the cross-entropy. An attack's loss replaces that in turn."""
+    `loss(module, x, y)` replaces the task's loss. An attack's loss replaces that in turn."""
     gradient: Gradient
     """`gradient(loss=...)` is the flat gradient of a new batch at `network`, with
     `training.weight_decay`. It moves no parameter."""

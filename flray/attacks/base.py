@@ -14,7 +14,8 @@ from flray.component import Component, Context
 from flray.data.dataset import DataShape, Samples
 from flray.defenses.base import Aggregate
 from flray.models.network import Network
-from flray.training.trainer import honest_loss
+from flray.tasks.base import Task
+from flray.tasks.classification import Classification
 from flray.validation import canonical_word
 
 
@@ -39,6 +40,8 @@ class ClientContext(Context):
     honest_update: Callable[[], Tensor] = None  # type: ignore[assignment]
     """What this client would send in this round if it were honest. It costs a training, and is
     for `prepare` and `poison_data` only."""
+    task: Task = field(default_factory=Classification)
+    """What the federation learns: `task.loss(output, y)` is the honest clients' loss."""
 
 
 @dataclass(kw_only=True)
@@ -134,7 +137,7 @@ class Attack(Component):
 
     def loss(self, model: nn.Module, x: Tensor, y: Tensor, context: ClientContext) -> Tensor:
         """The loss of one batch."""
-        return honest_loss(model, x, y)
+        return context.task.loss(model(x), y)
 
     def adjust_gradient(self, gradient: Tensor, context: ClientContext) -> Tensor:
         """The flat gradient that the optimiser gets in place of this one."""

@@ -70,4 +70,5 @@ class Setup:
         return build_network(self.config.model, self.dataset, rng, device)
 
     def trainer(self, device: torch.device = CPU) -> Trainer:
-        return Trainer(self.network(device), self.config.training, self.config.model.static)
+        config = self.config
+        return Trainer(self.network(device), config.training, config.task, config.model.static)

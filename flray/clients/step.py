@@ -14,7 +14,7 @@ from flray.config.schema import Config
 from flray.data.dataset import Samples
 from flray.plugins.memory import reading_only
 from flray.randomness import stream
-from flray.training.trainer import GradientHook, Loss, Trainer, honest_loss
+from flray.training.trainer import GradientHook, Loss, Trainer
 
 
 class Tampering(NamedTuple):
@@ -82,11 +82,11 @@ class LocalTraining:
         return network.vector
 
     def _context(self, model: Tensor, task: Task) -> TrainingContext:
-        def fit(adjust: GradientHook | None = None, loss: Loss = honest_loss) -> Tensor:
+        def fit(adjust: GradientHook | None = None, loss: Loss | None = None) -> Tensor:
             self._fit(task, adjust, loss)
             return self.network.parameters - model
 
-        def gradient(loss: Loss = honest_loss) -> Tensor:
+        def gradient(loss: Loss | None = None) -> Tensor:
             hooks = self._hooks(task, None, loss)
             task.loss, flat = self._trainer.gradient(task.data, task.rows, task.rng, *hooks)
             return flat
@@ -107,7 +107,7 @@ class LocalTraining:
         )
 
     def _fit(
-        self, task: Task, adjust: GradientHook | None = None, loss: Loss = honest_loss
+        self, task: Task, adjust: GradientHook | None = None, loss: Loss | None = None
     ) -> None:
         hooks, lr, steps = self._hooks(task, adjust, loss), self._lr(task), self._steps(task)
         after = task.tampering.after_step
@@ -123,12 +123,11 @@ class LocalTraining:
         return settings.step_count(len(task.rows))
 
     def _hooks(
-        self, task: Task, adjust: GradientHook | None, loss: Loss
-    ) -> tuple[Loss, GradientHook | None]:
+        self, task: Task, adjust: GradientHook | None, loss: Loss | None
+    ) -> tuple[Loss | None, GradientHook | None]:
         """An attack has the last word: its loss and its hook come after the algorithm's."""
         attack = task.tampering
         tamper, loss = attack.adjust, attack.loss or loss
         if not tamper:
             return loss, adjust
-        # A wrapped loss gets autograd's gradient. A dense stack's would change these cells' bits.
-        return lambda *batch: loss(*batch), lambda flat: tamper(adjust(flat) if adjust else flat)
+        return loss, lambda flat: tamper(adjust(flat) if adjust else flat)

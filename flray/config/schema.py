@@ -37,6 +37,7 @@ from flray.plugins import live
 from flray.privacy.base import Privacy
 from flray.privacy.settings import OptionalInversion
 from flray.registry import AsSpec, built
+from flray.tasks.base import Task
 from flray.training.settings import Training
 from flray.transports.plain import PlainUpdates
 from flray.transports.summed import SummedUpdates
@@ -54,14 +55,6 @@ def _section(settings: type[Settings]) -> BeforeValidator:
     return BeforeValidator(
         lambda values, info: validate(settings, {} if values is None else values, info.context)
     )
-
-
-def _task_name(given: Any) -> Any:
-    if isinstance(given, dict) and len(given) == 1:
-        given = given.get("name", given)
-    if given is not None and canonical(given) != "classification":
-        raise ValueError("can only be `classification`: flray learns no other task.")
-    return given and canonical(given)
 
 
 class ServerSettings(Settings):
@@ -141,8 +134,8 @@ class Config(Settings):
     seed: int = Field(0, ge=0, lt=2**63)
     rounds: int = Field(10, ge=1, le=MAX_ROUNDS)
     data: Annotated[DataSource, built("data"), AsSpec] = Field("digits", validate_default=True)
-    task: Annotated[Literal["classification"] | None, BeforeValidator(_task_name)] = None
-    """Says that the labels name classes, where they look like amounts."""
+    task: Annotated[Task, built("task"), AsSpec] = Field("classification", validate_default=True)
+    """Labels that look like amounts are refused unless this key is given."""
     partition: Annotated[Partition, built("partition"), AsSpec] = Field(
         "iid", validate_default=True
     )

@@ -140,7 +140,7 @@ class _Inspector:
     def inspect(self, variant: Variant, is_alone: bool) -> Cell:
         config = variant.config
         dataset, adapted = self._fit(config).dataset, self._fit(config).adapted
-        if not (config.task or id(dataset) in self._classified):
+        if not ("task" in config.model_fields_set or id(dataset) in self._classified):
             check_task(config.data, dataset)
             self._classified.add(id(dataset))
         with _user_code("attack"):

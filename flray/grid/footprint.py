@@ -50,7 +50,8 @@ def measure_client_state(config: Config, dataset: Dataset) -> int:
     shared = copy_to(config.algorithm.state, CPU)
     task = Task(1, 0, dataset.train(CPU), np.arange(2), stream(0, "training"), shared, own={})
     with torch.random.fork_rng(devices=[]):
-        LocalTraining(config, Trainer(network, training)).update(network.vector.clone(), task)
+        trainer = Trainer(network, training, config.task)
+        LocalTraining(config, trainer).update(network.vector.clone(), task)
     return bytes_in(task.own)
 
 

@@ -86,4 +86,4 @@ class ServerHoldout:
             count = self._count()
             size = ceil(count / ceil(count / settings.batch_size))
             settings = settings.model_copy(update={"batch_size": size})
-        return LocalTraining(config, Trainer(self._setup.network(), settings))
+        return LocalTraining(config, Trainer(self._setup.network(), settings, config.task))

@@ -12,13 +12,13 @@ from math import ceil
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from flray.component import checked_vector
 from flray.data.dataset import Samples
 from flray.models.dense import DenseStack
 from flray.models.network import Network, seed_torch
+from flray.tasks.base import Task
 from flray.training.augmentation import AUGMENTATIONS
 from flray.training.schedules import Constant
 from flray.training.settings import Training
@@ -29,16 +29,15 @@ GradientHook = Callable[[Tensor], Tensor]
 BATCHES_GATHERED_AT_ONCE = 32
 
 
-def honest_loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
-    return cross_entropy(model(x), y)
-
-
 class Trainer:
     """Trains one network again and again, for one client after another."""
 
-    def __init__(self, network: Network, settings: Training, static: bool = False) -> None:
+    def __init__(
+        self, network: Network, settings: Training, task: Task, static: bool = False
+    ) -> None:
         self.network = network
         self.settings = settings
+        self._task = task
         self._lr = settings.lr
         self._velocity = torch.zeros_like(network.parameters)
         self._velocities = network.split(self._velocity)
@@ -46,9 +45,9 @@ class Trainer:
         self._optimizer = _torch_optimizer(network.parameters, settings)
         on_gpu = network.device.type == "cuda"
         # A graph holds the rate that it was recorded with.
-        self._replays = static and on_gpu and type(settings.schedule) is Constant
+        self._replays = static and task.static and on_gpu and type(settings.schedule) is Constant
         self._dense = None
-        if static and not on_gpu and settings.precision == "float32":
+        if static and task.is_cross_entropy and not on_gpu and settings.precision == "float32":
             self._dense = DenseStack.of(network, self._velocities, settings.momentum)
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Samples]] = {}
 
@@ -57,7 +56,7 @@ class Trainer:
         samples: Samples,
         rows: np.ndarray,
         rng: np.random.Generator,
-        loss: Loss = honest_loss,
+        loss: Loss | None = None,
         adjust: GradientHook | None = None,
         lr: float | None = None,
         steps: int | None = None,
@@ -71,7 +70,7 @@ class Trainer:
             self._optimizer.state.clear()
             self._optimizer.param_groups[0]["lr"] = self._lr
         steps = steps or self.settings.step_count(len(rows))
-        is_plain = loss is honest_loss and adjust is None and not self._optimizer
+        is_plain = loss is None and adjust is None and not self._optimizer
         for batch in self._batches(samples, rows, rng, steps, loss):
             if is_plain and self._replays and self._lr == self.settings.lr:
                 self._replay(batch)
@@ -88,11 +87,11 @@ class Trainer:
         samples: Samples,
         rows: np.ndarray,
         rng: np.random.Generator,
-        loss: Loss = honest_loss,
+        loss: Loss | None = None,
         adjust: GradientHook | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The loss of one batch of these rows and its flat gradient, weight decay included."""
-        if self.stacks_gradients and loss is honest_loss and not adjust:
+        if self.stacks_gradients and loss is None and not adjust:
             losses, gradients = self.gradients(samples, [rows], [rng])
             return torch.as_tensor(losses[0]), gradients[0]
         (batch,) = self._batches(samples, rows, rng, 1, loss)
@@ -125,14 +124,19 @@ class Trainer:
         self, samples: Samples, rows: np.ndarray, rng: np.random.Generator
     ) -> Iterator[Samples]:
         """Those that `fit` would train on."""
-        return self._batches(samples, rows, rng, self.settings.step_count(len(rows)), honest_loss)
+        return self._batches(samples, rows, rng, self.settings.step_count(len(rows)), None)
 
     def _batches(
-        self, samples: Samples, rows: np.ndarray, rng: np.random.Generator, left: int, loss: Loss
+        self,
+        samples: Samples,
+        rows: np.ndarray,
+        rng: np.random.Generator,
+        left: int,
+        loss: Loss | None,
     ) -> Iterator[Samples]:
         if not len(rows):
             raise ValueError("there are no samples to train on")
-        if not (self._dense and loss is honest_loss):  # a dense stack has no modes
+        if not (self._dense and loss is None):  # a dense stack has no modes
             self.network.module.train()
         seed_torch(rng, self.network.device)
         # Streams of their own, so that a cell with augmentation meets the same batches.
@@ -147,7 +151,7 @@ class Trainer:
                     x = AUGMENTATIONS[name](x, draws)
                 yield from map(Samples, x.split(size), y.split(size))
 
-    def _step(self, batch: Samples, loss: Loss, adjust: GradientHook | None) -> None:
+    def _step(self, batch: Samples, loss: Loss | None, adjust: GradientHook | None) -> None:
         if self._optimizer:
             value, self.network.parameters.grad = self._flat_gradient(batch, loss, adjust)
             self._optimizer.step()
@@ -170,10 +174,10 @@ class Trainer:
         self._loss_sum += loss
 
     def _flat_gradient(
-        self, batch: Samples, loss: Loss, adjust: GradientHook | None
+        self, batch: Samples, loss: Loss | None, adjust: GradientHook | None
     ) -> tuple[Tensor, Tensor]:
         """In a new tensor each time, since a hook may keep it."""
-        if self._dense and loss is honest_loss:
+        if self._dense and loss is None:
             stack, buffer = self._dense_gradient
             value, flat = stack.accumulate(*batch), buffer.clone()
         else:
@@ -193,8 +197,8 @@ class Trainer:
         assert stack
         return stack, buffer
 
-    def _autograd(self, batch: Samples, loss: Loss) -> tuple[Tensor, list[Tensor]]:
-        network = self.network
+    def _autograd(self, batch: Samples, loss: Loss | None) -> tuple[Tensor, list[Tensor]]:
+        network, loss = self.network, loss or self._task_loss
         if len(batch.y) > 1 and self.settings.precision == "float32":
             value = loss(network.module, *batch)
         else:
@@ -202,6 +206,9 @@ class Trainer:
                 value = loss(network.module, *batch)
         gradients = torch.autograd.grad(value, network.trainable, materialize_grads=True)
         return value.detach(), [g.to_dense() if g.is_sparse else g.detach() for g in gradients]
+
+    def _task_loss(self, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+        return self._task.loss(model(x), y)
 
     @contextmanager
     def _special_forward(self, batch_size: int) -> Iterator[None]:
@@ -231,13 +238,13 @@ class Trainer:
         # Recording needs a real step first, which must leave no trace.
         touched = (self.network.vector, self._velocity, self._loss_sum)
         before = [tensor.clone() for tensor in touched]
-        self._step(inputs, honest_loss, None)
+        self._step(inputs, None, None)
         for tensor, value in zip(touched, before, strict=True):
             tensor.copy_(value)
         pool = next((graph.pool() for graph, _ in self._graphs.values()), None)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, pool=pool):
-            self._step(inputs, honest_loss, None)
+            self._step(inputs, None, None)
         return graph, inputs
 
 

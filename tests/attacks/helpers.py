@@ -13,6 +13,7 @@ from flray.attacks.base import ClientContext, CraftContext, StagedAttack
 from flray.data.dataset import DataShape, Samples
 from flray.defenses.base import Aggregate
 from flray.models.network import CPU, Network
+from flray.tasks.classification import Classification
 from flray.training.settings import Training
 from flray.training.trainer import Trainer
 
@@ -103,7 +104,7 @@ def train(chosen, network, data, *, shape=IMAGES, rank=0, state=None, **training
         chosen.prepare(*data, new_context())
     x, y = chosen.poison_data(data.x.clone(), data.y, new_context())
     context = new_context(seed=1)
-    Trainer(network, Training(**{"batch_size": 8} | training)).fit(
+    Trainer(network, Training(**{"batch_size": 8} | training), Classification()).fit(
         Samples(x, y),
         np.arange(len(y)),
         np.random.default_rng(2),

@@ -28,7 +28,9 @@ def test_a_replayed_graph_trains_as_plain_steps_do(gpu, model, precision):
     with gpu():
         data = setup.dataset.train(CUDA)
         for replay in (False, True):
-            trainer = Trainer(setup.network(CUDA), setup.config.training, static=replay)
+            trainer = Trainer(
+                setup.network(CUDA), setup.config.training, setup.config.task, static=replay
+            )
             first = trainer.network.vector.clone()
             for rows in (np.arange(17), np.arange(20, 33)):  # last batches of 1 and 5
                 trainer.fit(data, rows, np.random.default_rng(0))

@@ -122,7 +122,7 @@ def test_amounts_are_classes_only_if_the_config_says_so(tmp_path, task):
     with pytest.raises(InputError, match="task: is needed, since the labels look like amounts"):
         cells_of(data=data)
     assert cells_of(data=data, task=task)[0].dataset.shape.classes > 100
-    with pytest.raises(InputError, match="task: can only be `classification`"):
+    with pytest.raises(InputError, match="task: there is no task 'regression'"):
         cells_of(data=data, task="regression")
 
 

@@ -1,0 +1,1 @@
+"""What a federation learns: the loss, the metrics and the headline score."""
