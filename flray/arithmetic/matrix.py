@@ -13,11 +13,18 @@ from flray.arithmetic.stripes import Matrix, row_of, whole
 class UpdateMatrix:
     """Lengths, products and coefficients are float64 on the CPU."""
 
+    _matrix: Matrix = None
+
     def __init__(self, matrix: Matrix) -> None:
         self._matrix = matrix
 
     def __len__(self) -> int:
         return len(self._matrix)
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether the rows exist as numbers that may be read, so that `stored` costs nothing."""
+        return self._matrix is not None
 
     def stored(self) -> Matrix:
         """Wherever its stripes lie."""

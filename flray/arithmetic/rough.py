@@ -21,7 +21,7 @@ UNDERFLOW = 1e-37  # for each product
 
 
 def suits_rough_distances(rows: UpdateMatrix) -> bool:
-    if type(rows) is not UpdateMatrix:
+    if not rows.is_stored:
         return False
     matrix = rows.stored()
     is_large = len(matrix) >= LEAST_ROWS and prod(matrix.shape) >= LEAST_VALUES

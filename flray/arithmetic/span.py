@@ -9,6 +9,7 @@ Two servers give a basis that can be measured and summed but not read, and a rul
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
 from functools import cached_property, partial
+from math import prod
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from flray.arithmetic.blocks import uses_numpy
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.arithmetic.stripes import Matrix, are_equal, join_stripes, some_columns
 
+LEAST_VALUES = 1 << 18  # a smaller matrix is mixed sooner than a span is set up
 MOST_ROWS = 1000
 LEAST_WIDTH = 8  # columns for each row: below that, the coefficients are no smaller than the rows
 CHEAP_GRAM_ROWS = 32  # up to here a Gram matrix costs no more than the norms alone
@@ -31,6 +33,13 @@ FLOAT32_FACTORS = 1e-20, 1e20
 def suits_a_span(matrix: Matrix) -> bool:
     count, width = matrix.shape
     return matrix.dtype == torch.float32 and count <= min(MOST_ROWS, width // LEAST_WIDTH)
+
+
+def span_if_faster(updates: UpdateMatrix) -> UpdateMatrix:
+    """The same updates, as a `Span` if that makes mixing them faster."""
+    if not updates.is_stored or prod(updates.stored().shape) < LEAST_VALUES:
+        return updates
+    return Span.of(updates.stored()) if suits_a_span(updates.stored()) else updates
 
 
 class Basis(ABC):

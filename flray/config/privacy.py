@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from flray.crypto.two_server import TwoServer
 from flray.data.dataset import DataShape
 from flray.defenses.base import Defense, Rule
-from flray.defenses.chain import reads_coordinates
 from flray.defenses.fedavg import FedAvg
 from flray.defenses.steps.bucketing import first_buckets
 from flray.errors import InputError
@@ -115,7 +114,7 @@ def _is_hidden(config: "Config") -> InputError | None:
     kind, defense, scheme = required_kind(config), config.defense, config.encryption.title
     if not kind or kind.serves(defense):
         return None
-    reader = reads_coordinates(defense) if isinstance(defense, Rule) else defense
+    reader = defense.part_reading_coordinates if isinstance(defense, Rule) else defense
     if kind is SharedUpdates:
         return InputError(
             f"{(reader or defense).title} reads the updates' coordinates, and {scheme} opens only "

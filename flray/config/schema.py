@@ -27,7 +27,6 @@ from flray.crypto.base import Cipher, NoEncryption, Scheme
 from flray.data.base import DataSource
 from flray.data.partitions import Partition
 from flray.defenses.base import Defense, Rule
-from flray.defenses.chain import needs_whole_matrix
 from flray.defenses.fedavg import FedAvg
 from flray.defenses.steps.base import Step
 from flray.errors import InputError
@@ -196,7 +195,7 @@ class Config(Settings):
 
     @property
     def can_shard(self) -> bool:
-        return bool(self.rule and not self.is_encrypted and not needs_whole_matrix(self.rule))
+        return bool(self.rule and not self.is_encrypted and not self.rule.part_needing_tensor)
 
     @property
     def is_attacked(self) -> bool:

@@ -11,45 +11,70 @@ from torch import Tensor
 
 from flray import registry
 from flray.arithmetic.matrix import UpdateMatrix
-from flray.component import Component, Need, Sizes
+from flray.capabilities import keeping, promise
+from flray.component import Component, Need, Sizes, checked_vector
+from flray.defenses.chain import run_chain
 from flray.defenses.context import DefenseContext, Operation, Report
 from flray.defenses.steps.base import Step
 from flray.errors import CellError
 
 
 class Aggregate(NamedTuple):
+    """A rule's result: the combined update, and how much each client counted in it."""
+
     update: Tensor
     weights: Tensor | None = None
-    """Each update's say in the result, at any scale; zero means left out. It scores detection,
-    and says whose BatchNorm buffers count. A coordinate-wise rule has none."""
+    """Each update's weight in the result, at any scale; zero means left out. They score
+    detection, and say whose BatchNorm buffers count. A coordinate-wise rule has none."""
 
 
-class Choice(NamedTuple):
-    """An `Aggregate` whose update, the one row of `result`, may not have been formed yet."""
+class LazyAggregate(NamedTuple):
+    """An `Aggregate` whose update, the one row of `result`, is computed only when it is read."""
 
     result: UpdateMatrix
     weights: Tensor | None = None
 
 
 class Defense(Component):
-    """A field `f` that the config leaves out gets max(1, ceil(malicious x per_round))."""
+    """The base class of rules and selectors.
+
+    A field `f` that the config leaves out gets max(1, ceil(malicious x per_round)).
+    """
+
+    is_fedavg: ClassVar[bool] = promise(False)
+    """Apart from its steps, it is the mean weighted by sample count. It is not inherited."""
+
+    @property
+    def all_steps(self) -> tuple[Step, ...]:
+        """The steps that transform the updates first. A selector has none."""
+        return ()
+
+    @property
+    def is_plain_mean(self) -> bool:
+        """Whether the weights are the sample counts, and so known before any client trains."""
+        return self.is_fedavg and not self.all_steps
+
+    @property
+    def assumed_attackers(self) -> int | None:
+        """How many attackers in a round it is set to withstand: its `f`, if it has one."""
+        return getattr(self, "f", None)
 
     @property
     def reads_updates(self) -> bool:
-        """Such a defence cannot work under one key, unless it begins with buckets."""
+        """Whether it reads the updates. Under a cipher it must then begin with `bucketing`."""
         return False
 
     @property
     def needs(self) -> frozenset[Operation]:
-        """A cell applies if its kind of updates offers these."""
+        """What the server must be able to compute from the updates for this defence to run."""
         return frozenset({Operation.MATRIX if self.reads_updates else Operation.WEIGHTED_SUM})
 
     def minimum_updates(self) -> int:
-        """The precondition on a round's size."""
+        """The fewest updates that it can work on, not counting what its steps need."""
         return 1
 
     def required_updates(self) -> int:
-        """A round with fewer updates is skipped and counted."""
+        """The fewest updates that it needs, steps included. A round with fewer is skipped."""
         return self.minimum_updates()
 
 
@@ -73,7 +98,13 @@ class Rule(Defense):
     stateful: ClassVar[bool] = False
     """It remembers earlier rounds in `state`, so `flray.aggregate` refuses it."""
     tracks_clients: ClassVar[bool] = False
-    """It remembers each client, so no step before it may merge senders."""
+    """It remembers each client, so no step before it may merge clients."""
+    works_on_matrix: ClassVar[bool] = False
+    """It needs only the methods of `UpdateMatrix`, and not all the updates in one tensor."""
+    ranks_coordinates: ClassVar[bool] = False
+    """It works on an `UpdateMatrix`, but calls `trimmed_mean` or `stored`. The other methods follow
+    from inner products, which is all that two servers offer."""
+    has_default_apply: ClassVar[bool] = keeping("apply")
 
     steps: tuple[Step, ...] = ()
     """Steps that transform the updates first, in order."""
@@ -89,7 +120,7 @@ class Rule(Defense):
         return [step.spec() for step in steps]
 
     @model_validator(mode="after")
-    def _senders_survive(self) -> Self:
+    def _tracked_clients_are_not_merged(self) -> Self:
         parts: tuple[Step | Rule, ...] = (*self.steps, self)
         for place, step in enumerate(self.steps, 1):
             tracker = next((part for part in parts[place:] if part.tracks_clients), None)
@@ -105,15 +136,29 @@ class Rule(Defense):
         return True
 
     @property
-    def needs(self) -> frozenset[Operation]:
-        from flray.defenses.chain import reads_coordinates
+    def all_steps(self) -> tuple[Step, ...]:
+        return self.steps
 
-        if self.reads_updates and not reads_coordinates(self):
+    @property
+    def needs(self) -> frozenset[Operation]:
+        if self.reads_updates and not self.part_reading_coordinates:
             return frozenset(Operation) - {Operation.MATRIX}
         return super().needs
 
+    @property
+    def part_needing_tensor(self) -> Component | None:
+        """The first of the steps and the rule that needs all the updates in one tensor."""
+        parts: tuple[Step | Rule, ...] = (*self.steps, self)
+        last = None if self.has_default_apply else self
+        return next((part for part in parts if not part.works_on_matrix), last)
+
+    @property
+    def part_reading_coordinates(self) -> Component | None:
+        """The first of the steps and the rule for which inner products are not enough."""
+        return self.part_needing_tensor or (self if self.ranks_coordinates else None)
+
     def memory_needed(self, sizes: Sizes) -> Need:
-        """For a plugin that does not say: a vector for each client that it tracks."""
+        """By default, one vector for each client if the rule tracks clients."""
         return Need(kept=sizes.clients * sizes.vector * self.tracks_clients)
 
     def required_updates(self) -> int:
@@ -128,29 +173,54 @@ class Rule(Defense):
 
     def apply(self, updates: Tensor, context: DefenseContext) -> Aggregate:
         """The steps and then the rule, with the weights traced back to the clients."""
-        from flray.defenses.chain import run_chain
-
-        result, weights = run_chain(self, UpdateMatrix(updates), context)
+        result, weights = self._run_chain(UpdateMatrix(updates), context)
         return Aggregate(result.vector(), weights)
+
+    def apply_to_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        """As `apply`, but it computes no vector that the rule does not read."""
+        if self.has_default_apply:
+            return self._run_chain(updates, context)
+        update, weights = self.apply(updates.matrix(), context)
+        return LazyAggregate(UpdateMatrix(update[None]), weights)
+
+    def _run_chain(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        def rule(inputs: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+            result, weights = self._aggregate_matrix(inputs, context)
+            if weights is not None:
+                weights = checked_weights(self, weights, len(inputs))
+            return LazyAggregate(result, weights)
+
+        is_tracked = self.tracks_clients or any(step.tracks_clients for step in self.steps)
+        return LazyAggregate(*run_chain(self.steps, rule, updates, context, is_tracked))
+
+    def _aggregate_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        found = self.aggregate(tensor := updates.matrix(), context)
+        update, weights = found if isinstance(found, Aggregate) else (found, None)
+        update = checked_vector(update, tensor[0], f"{self.title}.aggregate")
+        return LazyAggregate(UpdateMatrix(update[None]), weights)
 
 
 class MatrixRule(Rule):
-    """A rule that is written in the operations of `UpdateMatrix`, and so runs on a span as well."""
+    """A rule written with the methods of `UpdateMatrix`, so it also runs on shards and shares."""
 
-    ranks_coordinates: ClassVar[bool] = False
-    """It calls `trimmed_mean` or reads the stored rows. All else follows from inner products, which
-    is what two servers offer."""
+    works_on_matrix = keeping("aggregate")
 
     @abstractmethod
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice: ...
+    def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        """The combined update, with weights if it has any."""
 
     def aggregate(self, updates: Tensor, context: DefenseContext) -> Tensor | Aggregate:
         result, weights = self.on_matrix(UpdateMatrix(updates), context)
         return result.vector() if weights is None else Aggregate(result.vector(), weights)
 
+    def _aggregate_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        if self.works_on_matrix:
+            return self.on_matrix(updates, context)
+        return super()._aggregate_matrix(updates, context)
+
 
 def checked_weights(defense: Defense, weights: Any, count: int) -> Tensor:
-    """`weights` as float64 on the CPU, if they are fit to be a round's weights."""
+    """`weights` as float64 on the CPU, after checking that they are valid."""
     checked = torch.as_tensor(weights, dtype=torch.float64, device="cpu")
     if checked.shape != (count,) or not (checked.isfinite() & (checked >= 0)).all():
         raise CellError(f"{defense.title} must give {count} finite weights of zero or more.")

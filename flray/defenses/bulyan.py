@@ -6,7 +6,7 @@ from flray.arithmetic.kernels import PAIRWISE
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.arithmetic.ranks import mean_around_median
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, MatrixRule
+from flray.defenses.base import LazyAggregate, MatrixRule
 from flray.defenses.context import DefenseContext
 from flray.defenses.krum import krum_scores
 
@@ -34,13 +34,13 @@ class Bulyan(MatrixRule):
     def minimum_updates(self) -> int:
         return 4 * self.f + 3
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
         distances = rows.squared_distances()
         # With one neighbour the closest two always tie, and the clients' order must not decide.
         order = krum_scores(distances, self.f).argsort(stable=True)
         picked = order[pick_in_turn(distances[order][:, order].numpy(), self.f)]
         update = mean_around_median(rows.stored(), picked.tolist(), len(rows) - 4 * self.f)
-        return Choice(UpdateMatrix(update[None]), picked.bincount(minlength=len(rows)))
+        return LazyAggregate(UpdateMatrix(update[None]), picked.bincount(minlength=len(rows)))
 
 
 def pick_in_turn(distances: np.ndarray, f: int) -> list[int]:

@@ -8,7 +8,7 @@ from flray.arithmetic.blocks import one_blas_thread
 from flray.arithmetic.kernels import PAIRWISE
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, MatrixRule
+from flray.defenses.base import LazyAggregate, MatrixRule
 from flray.defenses.context import DefenseContext
 
 # A weight that a step leaves this share of was tied with the farthest, but for rounding.
@@ -36,7 +36,7 @@ class CovarianceAgnosticFilter(MatrixRule):
     def minimum_updates(self) -> int:
         return 2 * self.f + 1
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
         distances, weights = rows.squared_distances().numpy(), np.ones(len(rows))
         best, least = weights, inf
         while weights.sum() > len(rows) - 2 * self.f:
@@ -50,7 +50,7 @@ class CovarianceAgnosticFilter(MatrixRule):
             factors = 1 - squares / squares.max()
             weights = weights.copy()
             weights[left] *= np.where(factors > TIED, factors, 0)
-        return Choice(rows.mean(torch.from_numpy(best)), torch.from_numpy(best))
+        return LazyAggregate(rows.mean(torch.from_numpy(best)), torch.from_numpy(best))
 
 
 def _widest(distances: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:

@@ -3,7 +3,7 @@ from pydantic import PositiveFloat, PositiveInt
 from flray.arithmetic.kernels import clip_factors
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, MatrixRule
+from flray.defenses.base import LazyAggregate, MatrixRule
 from flray.defenses.context import DefenseContext
 
 
@@ -27,7 +27,7 @@ class CenteredClipping(MatrixRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need(kept=sizes.vector)
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
         centre = rows.zeros()
         centre = self.state.get("centre", centre).to(centre)
         for _ in range(self.iterations):
@@ -35,4 +35,4 @@ class CenteredClipping(MatrixRule):
             weights = clip_factors(distances, self.radius or distances.quantile(0.5)) / len(rows)
             centre = rows.mixed(weights).vector() + (1 - float(weights.sum())) * centre
         self.state["centre"] = centre.to("cpu", copy=True)
-        return Choice(UpdateMatrix(centre[None]), weights)
+        return LazyAggregate(UpdateMatrix(centre[None]), weights)

@@ -4,7 +4,7 @@ from pydantic import NonNegativeInt
 
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, MatrixRule
+from flray.defenses.base import LazyAggregate, MatrixRule
 from flray.defenses.context import DefenseContext
 
 
@@ -18,8 +18,8 @@ class Median(MatrixRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
-        return Choice(rows.trimmed_mean((len(rows) - 1) // 2))
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        return LazyAggregate(rows.trimmed_mean((len(rows) - 1) // 2))
 
 
 class TrimmedMean(MatrixRule):
@@ -38,5 +38,5 @@ class TrimmedMean(MatrixRule):
     def minimum_updates(self) -> int:
         return 2 * self.f + 1
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
-        return Choice(rows.trimmed_mean(self.f))
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        return LazyAggregate(rows.trimmed_mean(self.f))

@@ -1,6 +1,6 @@
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, MatrixRule, Selector
+from flray.defenses.base import LazyAggregate, MatrixRule, Selector
 from flray.defenses.context import DefenseContext, Report
 from flray.defenses.counts import WeighsBySamples
 
@@ -14,6 +14,7 @@ class FedAvg(WeighsBySamples, Selector, MatrixRule):
 
     name = "fedavg"
     source = "McMahan et al. 2017"
+    is_fedavg = True
 
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()
@@ -25,6 +26,6 @@ class FedAvg(WeighsBySamples, Selector, MatrixRule):
     def select(self, reports: list[Report], context: DefenseContext) -> list[float]:
         return [report.samples for report in reports]
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
         masses = self.masses(context) if self.steps else context.samples
-        return Choice(rows.mean(masses), masses)
+        return LazyAggregate(rows.mean(masses), masses)

@@ -9,7 +9,7 @@ from flray.arithmetic import kernels
 from flray.arithmetic.kernels import PAIRWISE
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, MatrixRule
+from flray.defenses.base import LazyAggregate, MatrixRule
 from flray.defenses.context import DefenseContext
 from flray.errors import InputError
 
@@ -37,7 +37,7 @@ class Flame(MatrixRule):
     def minimum_updates(self) -> int:
         return 2
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
         rows, origin = rows.formed(), None  # cosines of models lie close: they need every digit
         if self.compare == "models":
             if context.model is None:
@@ -50,7 +50,7 @@ class Flame(MatrixRule):
         bound = float(lengths.quantile(0.5))
         weights = kernels.shares(kept) * kernels.clip_factors(lengths, bound)
         noisy = kernels.add_noise(rows.mixed(weights).vector(), self.noise * bound, context.rng)
-        return Choice(UpdateMatrix(noisy[None]), weights)
+        return LazyAggregate(UpdateMatrix(noisy[None]), weights)
 
 
 def majority_cluster(distances: np.ndarray) -> Tensor:

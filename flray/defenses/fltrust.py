@@ -3,7 +3,7 @@ import torch
 from flray.arithmetic.kernels import norms, shares
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, MatrixRule
+from flray.defenses.base import LazyAggregate, MatrixRule
 from flray.defenses.context import DefenseContext
 from flray.errors import InputError
 
@@ -23,7 +23,7 @@ class FLTrust(MatrixRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
         if context.holdout is None:
             raise InputError("must be above 0 for fltrust, which trains on it.", "data.holdout")
         root = context.holdout.train(context.rng)
@@ -31,4 +31,4 @@ class FLTrust(MatrixRule):
         # A zero update has no cosine, and neither has any under a diverged model.
         trust = (rows.dots(root) / (lengths * root_length)).nan_to_num(0, 0, 0).clamp(min=0)
         factors = torch.where(trust > 0, shares(trust) * root_length / lengths, 0.0)
-        return Choice(rows.mixed(factors), trust)
+        return LazyAggregate(rows.mixed(factors), trust)

@@ -8,7 +8,7 @@ from flray.arithmetic.blocks import one_blas_thread
 from flray.arithmetic.kernels import PAIRWISE, shares
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, MatrixRule
+from flray.defenses.base import LazyAggregate, MatrixRule
 from flray.defenses.context import DefenseContext
 from flray.defenses.counts import WeighsBySamples
 
@@ -35,7 +35,7 @@ class GeometricMedian(WeighsBySamples, MatrixRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need(PAIRWISE * sizes.pairs)
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
         lengths, masses = rows.norms(), shares(self.masses(context)).numpy()
         # Around a row of typical length, close updates do not cancel and huge ones stay apart.
         products = rows.gram_around(int(lengths.median(dim=0).indices)).numpy()
@@ -47,7 +47,7 @@ class GeometricMedian(WeighsBySamples, MatrixRule):
             mix, iterations = self._weiszfeld(products, masses, mix, done)
         context.log("iterations", iterations)
         weights = torch.from_numpy(mix)
-        return Choice(rows.mixed(weights), weights)
+        return LazyAggregate(rows.mixed(weights), weights)
 
     def _weiszfeld(
         self, products: np.ndarray, masses: np.ndarray, mix: np.ndarray, done: int

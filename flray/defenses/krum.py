@@ -9,7 +9,7 @@ from flray.arithmetic.matrix import UpdateMatrix
 from flray.arithmetic.rough import distance_bounds, suits_rough_distances
 from flray.arithmetic.stripes import Matrix, are_equal
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, MatrixRule
+from flray.defenses.base import LazyAggregate, MatrixRule
 from flray.defenses.context import DefenseContext
 
 
@@ -40,9 +40,9 @@ class Krum(MatrixRule):
     def minimum_updates(self) -> int:
         return 2 * self.f + 3
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
         best = self._least_scored(rows, 1)
-        return Choice(rows.row(int(best.nonzero())), best)
+        return LazyAggregate(rows.row(int(best.nonzero())), best)
 
     def _least_scored(self, rows: UpdateMatrix, keep: int) -> Tensor:
         """Which `keep` rows have the least scores."""
@@ -83,6 +83,6 @@ class MultiKrum(Krum):
     def minimum_updates(self) -> int:
         return max(super().minimum_updates(), self.keep or 0)
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
         kept = self._least_scored(rows, self.keep or len(rows) - self.f)
-        return Choice(rows.mean(kept), kept)
+        return LazyAggregate(rows.mean(kept), kept)

@@ -6,7 +6,7 @@ from pydantic import PositiveFloat
 from flray.arithmetic.kernels import clip_factors
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
-from flray.defenses.base import Choice, MatrixRule
+from flray.defenses.base import LazyAggregate, MatrixRule
 from flray.defenses.context import DefenseContext
 
 
@@ -22,10 +22,10 @@ class NormClip(MatrixRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
         lengths = rows.norms()
         weights = clip_factors(lengths, self.bound or lengths.quantile(0.5)) / len(rows)
-        return Choice(rows.mixed(weights), weights)
+        return LazyAggregate(rows.mixed(weights), weights)
 
 
 class FedEqual(MatrixRule):
@@ -40,7 +40,7 @@ class FedEqual(MatrixRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> Choice:
+    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
         lengths = rows.norms()
         factors = torch.where(lengths > 0, lengths.quantile(0.5) / lengths, 0.0)
-        return Choice(rows.mixed(factors / len(rows)), lengths > 0)
+        return LazyAggregate(rows.mixed(factors / len(rows)), lengths > 0)

@@ -16,10 +16,10 @@ from flray.defenses.counts import WeighsBySamples
 from flray.errors import InputError
 from flray.randomness import stream
 
-Matrix = TypeVar("Matrix", np.ndarray, Tensor)
+ArrayT = TypeVar("ArrayT", np.ndarray, Tensor)
 
 
-def aggregate(name: str, updates: Matrix, weights: Any = None, **params: Any) -> Matrix:
+def aggregate(name: str, updates: ArrayT, weights: Any = None, **params: Any) -> ArrayT:
     """Apply the defence `name` to an n-by-d array or tensor; returns a vector of the same kind.
 
     `weights` are the clients' sample counts. Rows that are not finite are dropped first, as in

@@ -15,7 +15,6 @@ from flray.config.privacy import most_in_a_round
 from flray.config.schema import Config
 from flray.crypto.two_server import TwoServer
 from flray.data.dataset import Dataset
-from flray.defenses.chain import needs_whole_matrix
 from flray.evaluation import scoring as evaluation
 from flray.grid.demand import GB, Demand, Share
 from flray.grid.fitting import Fit
@@ -92,7 +91,7 @@ def _of_the_server(cells: Sequence[tuple[Config, Footprint]], with_shards: bool)
 
 
 def _why_not_sharded(config: Config) -> str:
-    part: Component | None = config.rule and needs_whole_matrix(config.rule)
+    part: Component | None = config.rule and config.rule.part_needing_tensor
     if config.rule and not part and config.attack.needs_honest:
         part = config.attack
     return f" {part.title} reads the whole matrix, so shards cannot hold it." if part else ""

@@ -18,7 +18,6 @@ from flray.crypto.two_server import TwoServer
 from flray.data.dataset import as_tensor
 from flray.defenses.base import Defense, Rule, Selector, checked_weights
 from flray.defenses.buffers import BufferBound
-from flray.defenses.chain import apply_rule
 from flray.defenses.context import DefenseContext
 from flray.defenses.fedavg import FedAvg
 from flray.models.network import Network
@@ -181,7 +180,7 @@ def _by_rule(
     model = as_tensor(state.model[: server.parameters])
     context.model = model.to(updates.device, copy=not server.is_built_in)
     context.holdout = server.holdout.at(state)
-    result, weights = apply_rule(rule, updates.rows(), context)
+    result, weights = rule.apply_to_matrix(updates.rows(), context)
     if weights is not None and not weights.any():
         return Decision(context, skipped="nobody_selected", weights=weights)
     return Decision(

@@ -79,7 +79,7 @@ def test_a_searched_cell_is_the_same_on_the_general_path_and_on_more_workers(
     fast = simulate(**values)
     assert simulate(workers=pretending(3), **values).sha == fast.sha
     monkeypatch.setattr(SimulatedServer, "line", lambda *_: None)
-    monkeypatch.setattr("flray.defenses.chain.suits_a_span", lambda matrix: False)
+    monkeypatch.setattr("flray.arithmetic.span.suits_a_span", lambda matrix: False)
     np.testing.assert_allclose(simulate(**values).model, fast.model, atol=1e-5)
 
 

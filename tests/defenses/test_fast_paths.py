@@ -5,11 +5,10 @@ import pytest
 import torch
 
 from flray import registry
-from flray.arithmetic import ranks, rough
+from flray.arithmetic import ranks, rough, span
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.arithmetic.sorting_network import comparisons
 from flray.arithmetic.span import Span
-from flray.defenses import chain
 from flray.defenses.bulyan import pick_in_turn
 from flray.defenses.krum import krum_scores
 from tests.defenses.helpers import apply, context, exact_squared_distances, normal, rule
@@ -24,7 +23,7 @@ CHAINS = [
 
 @pytest.fixture(autouse=True)
 def _spans_of_any_size(monkeypatch):
-    monkeypatch.setattr(chain, "WORTH_A_SPAN", 0)
+    monkeypatch.setattr(span, "LEAST_VALUES", 0)
 
 
 def awkward(kind, count=15, width=200):
@@ -50,7 +49,7 @@ def test_composed_steps_give_what_steps_one_after_another_give(name, kind, monke
     if (name, kind) == ("fedequal", "huge"):  # it would scale up what rounding leaves of a bucket
         chains = CHAINS[::2]
     fast = [apply(rule(name, steps=steps), awkward(kind), **situation) for steps in chains]
-    monkeypatch.setattr(chain, "suits_a_span", lambda matrix: False)
+    monkeypatch.setattr(span, "suits_a_span", lambda matrix: False)
     for steps, found in zip(chains, fast, strict=True):
         wanted = apply(rule(name, steps=steps), awkward(kind), **situation)
         scale = float(wanted.update.abs().max())
@@ -62,7 +61,7 @@ def test_a_span_measures_its_rows_however_they_cancel(kind):
     updates, centre = awkward(kind), awkward(kind)[0] * (1 + 1e-6)
     mixing = torch.eye(15).double()
     mixing[3, 3:6], mixing[8] = 1 / 3, 1 / 15
-    span, rows = Span.of(updates).mixed(mixing), UpdateMatrix(updates).mixed(mixing)
+    spanned, rows = Span.of(updates).mixed(mixing), UpdateMatrix(updates).mixed(mixing)
     for measure in (
         lambda each: each.matrix(),
         lambda each: each.norms(),
@@ -70,12 +69,12 @@ def test_a_span_measures_its_rows_however_they_cancel(kind):
         lambda each: each.squared_distances(),
         lambda each: each.gram_around(0).diagonal(),
     ):
-        torch.testing.assert_close(measure(span), measure(rows), rtol=1e-5, atol=0)
+        torch.testing.assert_close(measure(spanned), measure(rows), rtol=1e-5, atol=0)
 
 
 def test_a_chain_of_steps_forms_no_row_but_the_result():
-    choice = chain.run_chain(
-        rule("multi_krum", steps=["clipping", "nnm"]), UpdateMatrix(awkward("plain")), context(15)
+    choice = rule("multi_krum", steps=["clipping", "nnm"]).apply_to_matrix(
+        UpdateMatrix(awkward("plain")), context(15)
     )
     assert isinstance(choice.result, Span)
     assert choice.result.coefficients.shape == (1, 15)

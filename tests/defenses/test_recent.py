@@ -7,7 +7,6 @@ from scipy.optimize import LbfgsInvHessProduct
 from sklearn.cluster import KMeans
 
 from flray.defenses import deepsight, fldetector
-from flray.defenses.chain import reads_coordinates
 from flray.errors import CellError
 from tests.defenses.helpers import apply, check, context, matrix, normal, rule, step
 from tests.local import setup_of, simulate, simulation_of
@@ -44,7 +43,7 @@ def test_caf_is_the_filter_on_the_covariance_itself():
 
 def test_arc_and_caf_give_the_same_under_two_servers():
     defense = {"name": "caf", "steps": ["arc"]}
-    assert not reads_coordinates(rule(**defense))
+    assert not rule(**defense).part_reading_coordinates
     values = {"defense": defense, "attack": "ipm", "clients": {"count": 7, "attackers": 2}}
     plain, private = simulate(**values), simulate(**values, encryption="two_server")
     np.testing.assert_allclose(private.model, plain.model, atol=1e-4)

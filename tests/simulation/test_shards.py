@@ -6,7 +6,6 @@ from flray import registry
 from flray.arithmetic import ranks, rough, stripes
 from flray.config.job import load_job
 from flray.config.schema import Resources
-from flray.defenses import chain
 from flray.errors import InputError, WorkerLost
 from flray.grid import plan
 from flray.grid.cells import prepare
@@ -40,7 +39,7 @@ class Shards:
 @pytest.fixture(autouse=True)
 def _a_small_model_is_large(monkeypatch):
     monkeypatch.setattr(stripes, "LEAST_WIDTH", 150)
-    monkeypatch.setattr(chain, "WORTH_A_SPAN", 0)
+    monkeypatch.setattr("flray.arithmetic.span.LEAST_VALUES", 0)
 
 
 def check(counts=(1, 2, 3), **values):

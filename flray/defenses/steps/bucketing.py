@@ -1,4 +1,4 @@
-from typing import Self
+from typing import Self, cast
 
 import torch
 from pydantic import PositiveInt, model_validator
@@ -20,6 +20,7 @@ class Bucketing(MatrixStep):
     name = "bucketing"
     source = "Karimireddy et al. 2022"
     keeps_senders = False
+    only_sums_buckets = True
 
     size: PositiveInt = 2
     """The paper's s: the updates in a bucket."""
@@ -52,7 +53,7 @@ class Bucketing(MatrixStep):
 
 def first_buckets(defense: Defense) -> Bucketing | None:
     """The defence's first step, if it makes buckets and nothing else sees the updates."""
-    if not (isinstance(defense, Rule) and defense.steps and type(defense).apply is Rule.apply):
+    if not (isinstance(defense, Rule) and defense.steps and defense.has_default_apply):
         return None
     first = defense.steps[0]
-    return first if type(first) is Bucketing else None
+    return cast(Bucketing, first) if first.only_sums_buckets else None

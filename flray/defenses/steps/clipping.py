@@ -1,8 +1,9 @@
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from flray.arithmetic.kernels import clip_factors
+from flray.arithmetic.kernels import add_noise, clip_factors
 from flray.arithmetic.matrix import UpdateMatrix
+from flray.capabilities import defining
 from flray.component import Need, Sizes
 from flray.defenses.context import DefenseContext
 from flray.defenses.steps.base import MatrixStep
@@ -17,6 +18,7 @@ class Clipping(MatrixStep):
     name = "clipping"
     source = "Sun et al. 2019"
     mixes = False
+    defines_finish = defining("finish")  # in a subclass
 
     bound: PositiveFloat | None = None
     """By default, the round's median norm."""
@@ -32,6 +34,9 @@ class Clipping(MatrixStep):
         lengths = rows.norms()
         return rows.scaled(clip_factors(lengths, self.bound or lengths.quantile(0.5))), None
 
+    def finish(self, update: Tensor, context: DefenseContext) -> Tensor:
+        return add_noise(update, self.noise, context.rng)
+
     @property
-    def noise_deviation(self) -> float:
-        return self.noise
+    def changes_result(self) -> bool:
+        return bool(self.noise) or self.defines_finish
