@@ -6,9 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import grids, peers, release, rounds, scale, start
+from benchmarks import grids, peers, rounds, scale, start
 
-PARTS = ["grids", "rounds", "start", "release", "aggregation", "encryption", "driver", "scale"]
+PARTS = ["grids", "rounds", "start", "aggregation", "encryption", "driver", "scale", "store"]
 
 
 def main() -> None:
@@ -31,8 +31,6 @@ def main() -> None:
                 grids.main(options.mnist, Path(scratch), options.only)
             elif part == "start":
                 start.main(Path(scratch), options.repeats)
-            elif part == "release":
-                release.main(options.mnist, Path(scratch), options.only)
             elif part == "scale":
                 scale.main(Path(scratch), options.only)
             else:

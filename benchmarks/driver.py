@@ -11,7 +11,7 @@ import torch
 
 from flray.actors import startup
 from flray.actors.cell_runner import CellRunner
-from flray.actors.pool import Parcel
+from flray.actors.pool import SharedValue
 from flray.config.job import load_job
 from flray.grid.cells import prepare
 from flray.grid.plan import ActorSize, Allocation
@@ -34,7 +34,7 @@ def rounds_of(runner: CellRunner, **values: Any) -> list[dict[str, float]]:
     """The metrics of the rounds in the middle, each with the CPU time of this process."""
     (cell,) = prepare(load_job(JOB | values)).cells
     rounds, before = [], process_time()
-    for progress in runner.run(cell.config, Parcel(cell.dataset), None):
+    for progress in runner.run(cell.config, SharedValue(cell.dataset), None):
         rounds.append(progress.record["metrics"] | {"cpu": process_time() - before})
         before = process_time()
     return rounds[2:-1]

@@ -33,7 +33,9 @@ def pooled(data: Dataset) -> dict[str, float]:
         "accuracy": is_right.mean(),
         "balanced_accuracy": balanced_accuracy_score(data.y_test, chances.argmax(axis=1)),
         "auc": roc_auc_score(data.y_test, chances, multi_class="ovr"),
-    } | {name: is_right[data.groups.test == at].mean() for at, name in enumerate(data.groups.names)}
+    } | {
+        name: is_right[data.clients.test == at].mean() for at, name in enumerate(data.clients.names)
+    }
 
 
 def by_hospital(result: flray.Result) -> dict[str, float]:
@@ -54,7 +56,7 @@ def main(path: str, *overrides: str) -> None:
     )
     print(
         "Test rows:",
-        dict(zip(data.groups.names, np.bincount(data.groups.test).tolist(), strict=True)),
+        dict(zip(data.clients.names, np.bincount(data.clients.test).tolist(), strict=True)),
     )
     print("| |", " | ".join(runs.columns[1:]), "|")
     print("| scikit-learn, pooled |", " | ".join(f"{v:.3f}" for v in pooled(data).values()), "|")

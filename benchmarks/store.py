@@ -1,6 +1,6 @@
-"""A rerun with nothing to do, `flray.load` and `flray report` on a large store, beside a release.
+"""Times a rerun with nothing to do, `flray.load` and `flray report` on two large stores.
 
-Each side runs one seed of a grid, and its runs are cloned for the other seeds. The times are CPU
+One seed of a grid is run, and its runs are then cloned for the other seeds. The times are CPU
 seconds of whole processes, imports included. Run it as `python -m benchmarks.store`.
 """
 
@@ -20,7 +20,6 @@ from statistics import median
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
-RELEASE = "b514fda"
 AXES = {
     "attack": ["none", "sign_flip", "ipm", "label_flip"],
     "defense": ["fedavg", "median", "trimmed_mean", "krum", "geometric_median"],
@@ -89,11 +88,11 @@ def clone() -> None:
         database.execute("UPDATE tags SET value = ? WHERE key = ?", [parent, schema.PARENT])
 
 
-def cpu_seconds(code: Path, folder: Path, arguments: list[str]) -> float:
+def cpu_seconds(folder: Path, arguments: list[str]) -> float:
     def used() -> float:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
-    env = os.environ | {"PYTHONPATH": str(code), "FLRAY_HOME": str(folder / "home")}
+    env = os.environ | {"PYTHONPATH": str(ROOT), "FLRAY_HOME": str(folder / "home")}
     env |= {"MLFLOW_TRACKING_URI": "", "MLFLOW_DISABLE_TELEMETRY": "true"}
     before, command = used(), [sys.executable, "-P", *arguments]
     ended = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
@@ -102,40 +101,26 @@ def cpu_seconds(code: Path, folder: Path, arguments: list[str]) -> float:
     return used() - before
 
 
-def fill(code: Path, folder: Path, cells: int) -> None:
+def fill(folder: Path, cells: int) -> None:
     if not folder.exists():
         folder.mkdir(parents=True)
         (folder / "job.json").write_text(json.dumps(job(SETTINGS)))
-        cpu_seconds(code, folder, TASKS["rerun"])
+        cpu_seconds(folder, TASKS["rerun"])
         (folder / "job.json").write_text(json.dumps(job(cells)))
-        cpu_seconds(code, folder, [__file__, "--clone"])
-        cpu_seconds(code, folder, TASKS["rerun"])  # it ends the grid, and writes its report
-
-
-def checkout(scratch: Path) -> Path:
-    (release := scratch / RELEASE).mkdir(parents=True, exist_ok=True)
-    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
-    subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
-    return release
+        cpu_seconds(folder, [__file__, "--clone"])
+        cpu_seconds(folder, TASKS["rerun"])  # it ends the grid, and writes its report
 
 
 def compare(scratch: Path, cells: int, more_cells: int, repeats: int, only: list[str]) -> None:
-    sides = {
-        scratch / f"then-{cells}": (checkout(scratch), cells),
-        scratch / f"now-{cells}": (ROOT, cells),
-        scratch / f"now-{more_cells}": (ROOT, more_cells),
-    }
-    for folder, (code, size) in sides.items():
-        fill(code, folder, size)
+    stores = {scratch / str(size): size for size in (cells, more_cells)}
+    for folder, size in stores.items():
+        fill(folder, size)
     for task in only:
-        turns = [
-            [cpu_seconds(code, folder, TASKS[task]) for folder, (code, _) in sides.items()]
-            for _ in range(repeats)
-        ]
-        then, now, larger = map(median, zip(*turns, strict=True))
+        turns = [[cpu_seconds(folder, TASKS[task]) for folder in stores] for _ in range(repeats)]
+        smaller, larger = map(median, zip(*turns, strict=True))
         print(
-            f"{task:<8}{cells:,} cells: {then:5.1f} s, now {now:4.1f} s, {then / now:4.1f} times "
-            f"as fast. {more_cells:,} cells: {larger:4.1f} s, {larger / now:.1f} times as long.",
+            f"{task:<8}{cells:,} cells: {smaller:4.1f} s. {more_cells:,} cells: {larger:4.1f} s, "
+            f"{larger / smaller:.1f} times as long.",
             flush=True,
         )
 

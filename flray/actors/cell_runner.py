@@ -14,7 +14,13 @@ from flray import plugins
 from flray.actors import telemetry
 from flray.actors.client_actor import ClientActor, keep_freed_memory, prepare_worker
 from flray.actors.crypto_actor import CryptoActor, ShareServerActor
-from flray.actors.pool import POLL_SECONDS, ActorPool, Parcel, no_worker_within, translated_errors
+from flray.actors.pool import (
+    POLL_SECONDS,
+    ActorPool,
+    SharedValue,
+    no_worker_within,
+    translated_errors,
+)
 from flray.actors.shard_actor import ShardActor
 from flray.arithmetic import blocks
 from flray.cell.failures import blame
@@ -57,27 +63,29 @@ class CellRunner:
             _spawn_crypto, stop=self._stop, wait=wait, depth=2, on_queue=lambda n: queue().set(n)
         )
         self._shards = ActorPool(_spawn_shard, stop=self._stop, wait=wait, needs_all=True)
-        self._shards.posts = allocation.shards
+        self._shards.specs = allocation.shards
         self._servers = ActorPool(_spawn_server, stop=self._stop, wait=wait, needs_all=True)
         self.ray_is_up = threading.Event()
         """Cleared while the runner trains a first round and the Ray for its actors starts."""
         self.ray_is_up.set()
         self.allocate(allocation)
-        self._clients.hire()
-        self._shards.hire()
+        self._clients.resize()
+        self._shards.resize()
 
     def allocate(self, allocation: Allocation) -> None:
         """Takes effect from the next round."""
         self._on_gpus, self._threads = bool(allocation.size.gpus), allocation.threads
-        self._clients.posts = [allocation.size] * (allocation.actors - self._trains)
-        self._crypto.posts = nodes = allocation.crypto_nodes
+        self._clients.specs = [allocation.size] * (allocation.actors - self._trains)
+        self._crypto.specs = nodes = allocation.crypto_nodes
         # They hold a round's shares, so they stay where they are when the pool moves.
-        self._servers.posts = self._servers.posts or (*nodes[:1], *nodes[-1:])
+        self._servers.specs = self._servers.specs or (*nodes[:1], *nodes[-1:])
 
     def is_ready(self) -> bool:
         return True
 
-    def run(self, config: Config, data: Parcel, checkpoint: bytes | None) -> Iterator[Progress]:
+    def run(
+        self, config: Config, data: SharedValue, checkpoint: bytes | None
+    ) -> Iterator[Progress]:
         with torch.random.fork_rng(devices=[]):  # the driver's generator is the caller's too
             try:
                 yield from self._run(config, data, checkpoint)
@@ -85,19 +93,21 @@ class CellRunner:
                 self._clients.close()  # any of them may have met it too; the next cell hires anew
                 raise
 
-    def export(self, config: Config, data: Parcel, weights: np.ndarray) -> dict[str, bytes]:
+    def export(self, config: Config, data: SharedValue, weights: np.ndarray) -> dict[str, bytes]:
         """Between cells, since tracing a model patches torch for its whole process."""
         with blame("saving the model"):
             return model_files.export(config, data.value, weights)
 
-    def _run(self, config: Config, data: Parcel, checkpoint: bytes | None) -> Iterator[Progress]:
+    def _run(
+        self, config: Config, data: SharedValue, checkpoint: bytes | None
+    ) -> Iterator[Progress]:
         expects_actors = not self.ray_is_up.is_set()
         with blame("the set-up"):
             setup = Setup.of(config, data.value)
         if config.is_encrypted:
             self._crypto.load()
-        self._clients.load(config, data, Parcel(setup.split))
-        shards = self._shards if self._shards.posts and config.can_shard else None
+        self._clients.load(config, data, SharedValue(setup.split))
+        shards = self._shards if self._shards.specs and config.can_shard else None
         if isinstance(config.encryption, TwoServer):
             shards = self._servers
         if shards:
@@ -181,11 +191,11 @@ class CellRunnerActor:
     def run(self, config: Config, data: list[Any], checkpoint: bytes | None) -> Iterator[Progress]:
         """`data` holds the data set's reference, in a list so that Ray leaves it a reference."""
         with translated_errors():
-            parcel = Parcel(ray.get(data[0]), data[0])
-        yield from self._runner.run(config, parcel, checkpoint)
+            shared = SharedValue(ray.get(data[0]), data[0])
+        yield from self._runner.run(config, shared, checkpoint)
 
     def export(self, config: Config, dataset: Dataset, weights: np.ndarray) -> dict[str, bytes]:
-        return self._runner.export(config, Parcel(dataset), weights)
+        return self._runner.export(config, SharedValue(dataset), weights)
 
 
 class RemoteCellRunner:
@@ -211,14 +221,16 @@ class RemoteCellRunner:
             self._allocation = allocation
             self._actor.allocate.remote(allocation)
 
-    def run(self, config: Config, data: Parcel, checkpoint: bytes | None) -> Iterator[Progress]:
+    def run(
+        self, config: Config, data: SharedValue, checkpoint: bytes | None
+    ) -> Iterator[Progress]:
         if not self.is_ready(self._wait):
             raise no_worker_within(self._wait)
         with translated_errors():
             for progress in self._actor.run.remote(config, [data.reference], checkpoint):
                 yield ray.get(progress)
 
-    def export(self, config: Config, data: Parcel, weights: np.ndarray) -> dict[str, bytes]:
+    def export(self, config: Config, data: SharedValue, weights: np.ndarray) -> dict[str, bytes]:
         with translated_errors():
             return ray.get(self._actor.export.remote(config, data.reference, weights))
 

@@ -16,11 +16,12 @@ from flray.errors import CellError
 from flray.grid import plan
 from flray.grid.cells import Cell, Grid
 from flray.grid.display import Display
+from flray.grid.lineage import RoundEntry
 from flray.home import flray_home, make_private
 from flray.results import Curves, Result, Results
 from flray.simulation.loop import UPDATES, Simulation
 from flray.simulation.worker import ClientWorker
-from flray.tracking.spool import Record, Spool
+from flray.tracking.spool import Spool
 from flray.tracking.summary import summarize
 from flray.workers import InProcess
 
@@ -67,7 +68,9 @@ def _device(grid: Grid) -> torch.device:
     return torch.device("cpu")
 
 
-def _rounds(cell: Cell, device: torch.device, display: Display, logged: Curves) -> Iterator[Record]:
+def _rounds(
+    cell: Cell, device: torch.device, display: Display, logged: Curves
+) -> Iterator[RoundEntry]:
     config, worker = cell.config, ClientWorker(device)
     display.start(cell.label, 0, config.rounds)
     try:

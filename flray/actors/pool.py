@@ -57,7 +57,7 @@ def _first_line(error: Exception) -> str:
 
 @dataclass(eq=False)
 class Member:
-    post: Hashable
+    spec: Hashable
     actor: Any
     loading: Any = None
     """The pending reply to `load`; None once the member can take calls."""
@@ -66,7 +66,7 @@ class Member:
     failed_starts: int = 0
 
 
-class Parcel:
+class SharedValue:
     """A value that goes into Ray's store once, and only if another process needs it."""
 
     def __init__(self, value: Any, reference: Any = None) -> None:
@@ -80,7 +80,7 @@ class Parcel:
 
 
 def _for_an_actor(arguments: Iterable[Any]) -> list[Any]:
-    return [each.reference if isinstance(each, Parcel) else each for each in arguments]
+    return [each.reference if isinstance(each, SharedValue) else each for each in arguments]
 
 
 class Running(NamedTuple):
@@ -94,7 +94,7 @@ class ActorPool:
     """Uses the members that are ready, and replaces those that die.
 
     An `own` worker, in this process, takes calls beside them, and needs no Ray.
-    `posts` may be set from any thread and takes effect between calls; all else is for one thread.
+    `specs` may be set from any thread and takes effect between calls; all else is for one thread.
     """
 
     def __init__(
@@ -108,7 +108,7 @@ class ActorPool:
         needs_all: bool = False,
         on_queue: Callable[[int], None] = lambda waiting: None,
     ) -> None:
-        self.posts: Sequence[Hashable] = ()
+        self.specs: Sequence[Hashable] = ()
         self.devices: set[str] = set()
         self._spawn, self._stop, self._wait = spawn, stop, wait
         self._depth, self._on_queue, self._own = depth, on_queue, own
@@ -116,16 +116,16 @@ class ActorPool:
         self._members: list[Member] = []
         self._cell: tuple[Any, ...] | None = None
 
-    def hire(self) -> None:
-        """Bring the members in line with `posts`, without waiting for any."""
-        open_posts = list(self.posts)
+    def resize(self) -> None:
+        """Bring the members in line with `specs`, without waiting for any."""
+        missing = list(self.specs)
         for member in sorted(self._members, key=lambda member: not member.warm):
-            if member.post in open_posts:
-                open_posts.remove(member.post)
+            if member.spec in missing:
+                missing.remove(member.spec)
             else:
-                self._dismiss(member)
-        for post in open_posts:
-            self._add(post)
+                self._remove(member)
+        for spec in missing:
+            self._add(spec)
 
     def load(self, *cell: Any) -> None:
         """Hand every member, present and future, a new cell."""
@@ -150,10 +150,10 @@ class ActorPool:
         return len(self._ready()) + bool(self._own)
 
     def share(self, value: Any) -> Handle:
-        return Parcel(value)
+        return SharedValue(value)
 
     def fetch(self, handle: Handle) -> Any:
-        if isinstance(handle, Parcel):
+        if isinstance(handle, SharedValue):
             return handle.value
         with translated_errors():
             return ray.get(handle)
@@ -196,7 +196,7 @@ class ActorPool:
                 if own:
                     result = self._call_own(method, own[1])
                     value, *kept = result if hold else [result]
-                    yield reply_of(own[0], value, list(map(Parcel, kept)))
+                    yield reply_of(own[0], value, list(map(SharedValue, kept)))
                 if not running:
                     continue
                 wanted, patience = (len(running), 0) if own else (1, POLL_SECONDS)
@@ -211,7 +211,7 @@ class ActorPool:
             self._abandon(running.values(), may_hang=timeout is not None)
 
     def _call_own(self, method: str, arguments: Iterable[Any]) -> Any:
-        handles = Parcel | ray.ObjectRef
+        handles = SharedValue | ray.ObjectRef
         values = [self.fetch(each) if isinstance(each, handles) else each for each in arguments]
         return getattr(self._own, method)(*values)
 
@@ -219,21 +219,21 @@ class ActorPool:
         for reply, late in list(running.items()):
             if late.deadline < time.monotonic() and not ray.wait([reply], timeout=0)[0]:
                 del running[reply]
-                self._dismiss(late.member)
+                self._remove(late.member)
                 yield Reply(late.call, None)
 
     def _abandon(self, unfinished: Iterable[Running], may_hang: bool) -> None:
         for member in {each.member for each in unfinished}:
             member.warm = False
             if may_hang:
-                self._dismiss(member)
+                self._remove(member)
 
     def close(self) -> None:
         for member in list(self._members):
-            self._dismiss(member)
+            self._remove(member)
 
     def _ready(self) -> list[Member]:
-        self.hire()
+        self.resize()
         self._poll(0)
         start, reminder = time.monotonic(), 60.0
         while True:
@@ -249,7 +249,7 @@ class ActorPool:
                     waited,
                 )
                 reminder *= 2
-            self.hire()
+            self.resize()
             self._poll(POLL_SECONDS)
 
     def _poll(self, seconds: float) -> None:
@@ -264,19 +264,19 @@ class ActorPool:
                 self.devices.add(self.fetch(reply))
                 member.loading, member.warm, member.failed_starts = None, True, 0
             except WorkerLost as error:
-                self._dismiss(member)
+                self._remove(member)
                 if member.failed_starts == MOST_FAILED_STARTS:
                     raise CellError(f"a worker cannot start: {error}") from None
-                self._add(member.post).failed_starts = member.failed_starts + 1
+                self._add(member.spec).failed_starts = member.failed_starts + 1
 
-    def _add(self, post: Hashable) -> Member:
-        member = Member(post, self._spawn(post))
+    def _add(self, spec: Hashable) -> Member:
+        member = Member(spec, self._spawn(spec))
         if self._cell is not None:
             member.loading = member.actor.load.remote(*_for_an_actor(self._cell))
         self._members.append(member)
         return member
 
-    def _dismiss(self, member: Member) -> None:
+    def _remove(self, member: Member) -> None:
         self._members.remove(member)
         ray.kill(member.actor)
 

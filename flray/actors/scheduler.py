@@ -12,7 +12,7 @@ from itertools import count, islice
 from pathlib import Path
 
 from flray.actors.cell_runner import NO_CUDA, CellRunner, RemoteCellRunner
-from flray.actors.pool import Parcel
+from flray.actors.pool import SharedValue
 from flray.actors.scaling import Scaler
 from flray.actors.telemetry import GridTelemetry
 from flray.config.schema import Config
@@ -20,6 +20,7 @@ from flray.errors import CellError, WorkerLost
 from flray.grid.breakdowns import Breakdowns
 from flray.grid.cells import Cell, Grid
 from flray.grid.display import Display
+from flray.grid.lineage import RoundEntry
 from flray.grid.pace import Pace
 from flray.grid.plan import Allocation
 from flray.grid.shared_prefix import shared_prefixes
@@ -27,7 +28,6 @@ from flray.privacy.base import GaussianMechanism
 from flray.results import Result
 from flray.simulation.loop import Progress
 from flray.tracking.shared_rounds import SharedRounds
-from flray.tracking.spool import Record
 from flray.tracking.tracker import Tracker
 from flray.tracking.upload import Upload
 
@@ -67,7 +67,7 @@ class Scheduler:
         self._running: dict[int, tuple[Claim, Future[ModelFiles]]] = {}
         self._unclaimed = deque(grid.cells)
         self._claimed: deque[Claim] = deque()
-        self._data = {id(cell.dataset): Parcel(cell.dataset) for cell in grid.cells}
+        self._data = {id(cell.dataset): SharedValue(cell.dataset) for cell in grid.cells}
         self._elsewhere: set[str] = set()
         self._unwarned = threading.Lock()
         self._shared: dict[str, SharedRounds] = {}
@@ -270,7 +270,7 @@ class Scheduler:
         self._display.start(cell.label, done, cell.config.rounds, how)
         self._pace.start(cell.label, cell.config.rounds - done)
 
-    def _count(self, cell: Cell, record: Record) -> None:
+    def _count(self, cell: Cell, record: RoundEntry) -> None:
         self._display.advance(cell.label, record["round"], record["metrics"])
         self._pace.advance(cell.label, record["metrics"]["seconds/round"])
         if self._telemetry:

@@ -6,7 +6,7 @@ from flray.cell.cohort import attackers_of
 from flray.config.schema import Config
 from flray.data.client_split import ClientSplit
 from flray.data.dataset import Dataset
-from flray.data.partitions import natural_groups
+from flray.data.partitions import natural_clients
 
 
 class ClientTests:
@@ -20,7 +20,7 @@ class ClientTests:
         self.is_honest = np.ones(self._count, bool)
         # Also without an attack, so that all cells of a seed are scored on the same clients.
         self.is_honest[attackers_of(config.clients, config.seed)] = False
-        groups = natural_groups(config.partition, dataset)
+        groups = natural_clients(config.partition, dataset)
         self._owners = groups.test if groups else None
         self.rows = None if self._owners is None else self._by_owner(None)
         """How many test rows each client has, if it has its own."""

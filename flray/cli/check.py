@@ -12,7 +12,7 @@ from flray.actors.scaling import local_plan
 from flray.cell.budget import budget_of
 from flray.config.job import load_job
 from flray.data.base import holdout_size
-from flray.data.particulars import particulars
+from flray.data.describing import describe_data
 from flray.errors import InputError
 from flray.grid.cells import Cell, Grid, check_without_data, prepare
 from flray.grid.demand import counted
@@ -101,5 +101,5 @@ def how_it_was_read(cell: Cell) -> str:
         f"Data: {source.title} as {data.reading} of {' x '.join(map(str, data.shape.sample))} "
         f"{data.x_train.dtype}, {scaling}; {len(names)} classes ({shown}); {training:,} to "
         f"train, {held_out:,} held out{' from the validation set' if data.validation else ''}, "
-        f"{len(data.y_test):,} to test.{''.join(f' {line}' for line in particulars(data))}"
+        f"{len(data.y_test):,} to test.{''.join(f' {line}' for line in describe_data(data))}"
     )

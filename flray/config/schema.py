@@ -175,7 +175,7 @@ class Config(Settings):
 
     @property
     def awaits_data(self) -> bool:
-        """Its clients are the data's own, and `grid.settling` has yet to fill them in."""
+        """Its clients are the data's own, and `grid.from_data` has yet to fill them in."""
         return awaits_names(self.partition, self.clients)
 
     @property

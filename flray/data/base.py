@@ -12,8 +12,8 @@ from flray.component import Component, share_of
 from flray.data.arrays import as_dataset, check_numbers
 from flray.data.copies import EqualRows, copies_among
 from flray.data.dataset import Dataset, Reading
-from flray.data.groups import NOBODY, groups_from, rows_to_test
 from flray.data.holdout import held_out
+from flray.data.natural import NOBODY, clients_from_names, rows_to_test
 from flray.data.splitting import TEST, TRAIN, VALIDATION, drawn_split, given_split
 from flray.errors import InputError
 from flray.randomness import stream
@@ -21,7 +21,7 @@ from flray.randomness import stream
 Arrays = tuple[Any, ...]
 
 
-class Part(NamedTuple):
+class Subset(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     clients: np.ndarray | None = None
@@ -139,7 +139,7 @@ class ArraysWithClients(UserFiles):
     """Files that may also say whose each sample is."""
 
     @abstractmethod
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[Subset]:
         """The training set, and then perhaps a test set and a validation set."""
 
     def load(self, rng: np.random.Generator) -> Arrays:
@@ -164,11 +164,11 @@ class ArraysWithClients(UserFiles):
                 clients = clients[is_kept[: len(clients)]]
         if clients is None:
             return data
-        return replace(data, groups=groups_from(clients, parts[1].clients))
+        return replace(data, clients=clients_from_names(clients, parts[1].clients))
 
     def _divided(
-        self, whole: Part, rng: np.random.Generator
-    ) -> tuple[list[Part], np.ndarray | None]:
+        self, whole: Subset, rng: np.random.Generator
+    ) -> tuple[list[Subset], np.ndarray | None]:
         """A training and a test set, and the first one's ties."""
         classes = _classes_of(check_numbers("x", whole.x), check_numbers("y", whole.y))
         clients = None if whole.clients is None else np.unique(whole.clients, False, True)[1]
@@ -183,15 +183,15 @@ class ArraysWithClients(UserFiles):
         )
         sides = (split.is_train, split.is_test)
         return [
-            Part._make(a if a is None else a[rows] for a in whole) for rows in sides
+            Subset._make(a if a is None else a[rows] for a in whole) for rows in sides
         ], split.ties
 
 
-def _arrays_of(parts: list[Part]) -> Arrays:
+def _arrays_of(parts: list[Subset]) -> Arrays:
     return tuple(array for part in parts for array in (part.x, part.y))
 
 
-def _groups_in(parts: list[Part]) -> np.ndarray | None:
+def _groups_in(parts: list[Subset]) -> np.ndarray | None:
     """A number for each row's group. An empty name, or a part without names, has none."""
     if all(part.groups is None for part in parts):
         return None

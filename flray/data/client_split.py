@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from flray.data.dataset import Dataset
-from flray.data.groups import stable_order
 from flray.data.holdout import divided, held_out
+from flray.data.natural import stable_order
 from flray.data.partitions import Partition, Rows
 from flray.errors import InputError
 from flray.randomness import stream

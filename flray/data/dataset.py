@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flray.data.groups import Groups
+from flray.data.natural import NaturalClients
 from flray.data.pixels import Pixels
 from flray.data.text import Texts, Tokenizer
 from flray.errors import InputError
@@ -85,7 +85,7 @@ class Dataset:
     """The shape of a sample as it was saved."""
     normalized: bool = False
     """The model standardises each channel of the images."""
-    groups: Groups | None = None
+    clients: NaturalClients | None = None
     """The clients that the data itself names."""
     columns: tuple[str, ...] = ()
     """Of a table that came with names: one for each input."""
@@ -131,7 +131,7 @@ class Dataset:
         digest = hashlib.sha256(json.dumps(described, default=repr).encode())
         for array in arrays:
             digest.update(np.ascontiguousarray(array).data)
-        for part in (self.groups, self.texts, self.pretrained):
+        for part in (self.clients, self.texts, self.pretrained):
             digest.update(part.digest() if part else b"")
         return digest.hexdigest()
 

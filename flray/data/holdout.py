@@ -6,7 +6,7 @@ import numpy as np
 
 from flray.component import share_of
 from flray.data.dataset import Dataset
-from flray.data.groups import first_rows
+from flray.data.natural import first_rows
 from flray.data.splitting import needed_sets
 from flray.errors import InputError
 from flray.randomness import stream
@@ -27,11 +27,11 @@ def _draw(dataset: Dataset, count: int) -> np.ndarray:
             return np.sort(rng.choice(rows, count, False))
     elif ties is not None:
         stays = needed_sets(ties, dataset.y_train, rng)
-        if dataset.groups:
-            stays |= needed_sets(ties, dataset.groups.train, rng)
+        if dataset.clients:
+            stays |= needed_sets(ties, dataset.clients.train, rng)
         return rows[_whole_sets(np.bincount(ties), stays, count, rng)[ties]]
-    elif dataset.groups:
-        rows = np.delete(rows, first_rows(dataset.groups.train))
+    elif dataset.clients:
+        rows = np.delete(rows, first_rows(dataset.clients.train))
         if count > len(rows):
             raise InputError(
                 f"is {count}, but only {len(rows)} rows are left once each of the data's own "

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from pydantic import PositiveInt, field_validator
 
-from flray.data.base import ArraysWithClients, Part
+from flray.data.base import ArraysWithClients, Subset
 from flray.data.names import split_of, split_within
 from flray.data.pictures import Background, PictureReader, is_picture
 from flray.errors import InputError
@@ -53,7 +53,7 @@ class ImageFolder(ArraysWithClients):
             raise ValueError(f"is no regular expression: {error}.") from None
         return given
 
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[Subset]:
         if not self.path.is_dir():
             raise InputError(f"there is no folder {self.path} on this machine.", "path")
         splits, clients = self._by_client() if self.client else (self._splits(), {})
@@ -65,7 +65,7 @@ class ImageFolder(ArraysWithClients):
         reader = PictureReader(self.size, self.grayscale, self.background, self.scale is not None)
         ends = np.cumsum([len(splits[name]) for name in names])
         return [
-            Part(
+            Subset(
                 x,
                 np.array([label for _, label in splits[name]]),
                 np.array(clients[name]) if clients else None,

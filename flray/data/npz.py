@@ -11,17 +11,17 @@ import numpy as np
 
 from flray.data import identifiers
 from flray.data.arrays import NAMES, VALIDATION, check_fits_in_memory
-from flray.data.base import ArraysWithClients, Part
+from flray.data.base import ArraysWithClients, Subset
 from flray.data.cells import Words
-from flray.data.groups import as_names
 from flray.data.names import SPLITS, array_of, nearest, spelling, split_of, words_of_name
+from flray.data.natural import as_names
 from flray.errors import InputError, suggestion
 
 log = logging.getLogger(__name__)
 
 MOST_BYTES_OF_A_NAME = 1024
 
-Array = Literal["x", "y", "x_train", "y_train", "x_test", "y_test", "x_val", "y_val"]
+ArrayName = Literal["x", "y", "x_train", "y_train", "x_test", "y_test", "x_val", "y_val"]
 
 
 class Npz(ArraysWithClients):
@@ -32,7 +32,7 @@ class Npz(ArraysWithClients):
 
     name = "npz"
 
-    arrays: dict[Array, str] = {}
+    arrays: dict[ArrayName, str] = {}
     """The name in the file of each array whose name is unusual, as in {x_train: signals}."""
     client: str | None = None
     """The array that says whose each sample is, for `partition: natural`. Where the file has a
@@ -42,7 +42,7 @@ class Npz(ArraysWithClients):
     side of every split. It is named as `client` is. `none` says that the samples are independent,
     though an array looks like such an id."""
 
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[Subset]:
         if not self.path.is_file():
             raise InputError(f"there is no file {self.path} on this machine.", "path")
         try:
@@ -71,7 +71,7 @@ class Npz(ArraysWithClients):
                 "numpy.savez.",
                 "path",
             ) from None
-        parts = [Part(x, y) for x, y in zip(arrays[::2], arrays[1::2], strict=True)]
+        parts = [Subset(x, y) for x, y in zip(arrays[::2], arrays[1::2], strict=True)]
         # With no test set, the validation set is that.
         is_validation = len(parts) == 2 and array_of(Path(wanted[2].filename).stem) == "x_val"
         splits = ("train", "val") if is_validation else ("train", "test", "val")[: len(parts)]

@@ -11,7 +11,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from flray.component import Component, share_of
 from flray.data.dataset import Dataset
-from flray.data.groups import Groups
+from flray.data.natural import NaturalClients
 from flray.errors import InputError
 
 MOST_PAIRS = 100_000_000
@@ -44,12 +44,12 @@ class Rows:
     @cached_property
     def client(self) -> np.ndarray | None:
         """Under `data.client`, each sample's own client, as an index into `client_names`."""
-        groups = self._dataset.groups
-        return groups.train[self._chosen] if groups else None
+        clients = self._dataset.clients
+        return clients.train[self._chosen] if clients else None
 
     @property
     def client_names(self) -> tuple[str, ...]:
-        return self._dataset.groups.names if self._dataset.groups else ()
+        return self._dataset.clients.names if self._dataset.clients else ()
 
 
 class Partition(Component):
@@ -75,17 +75,17 @@ class Natural(Partition):
         return rows.client
 
 
-def natural_groups(partition: Partition, dataset: Dataset) -> Groups | None:
+def natural_clients(partition: Partition, dataset: Dataset) -> NaturalClients | None:
     """The data's own clients, if they are the cell's."""
     if not isinstance(partition, Natural):
         return None
-    if not dataset.groups:
+    if not dataset.clients:
         raise InputError(
             "is `natural`, but the data names no clients. Set data.client to their column (csv), "
             "their array (npz) or their level of folders (image_folder).",
             "partition",
         )
-    return dataset.groups
+    return dataset.clients
 
 
 class Iid(Partition):

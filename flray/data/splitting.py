@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flray.data.groups import NOBODY, first_rows, rows_to_test, stable_order
+from flray.data.natural import NOBODY, first_rows, rows_to_test, stable_order
 from flray.errors import InputError
 
 log = logging.getLogger(__name__)

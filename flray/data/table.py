@@ -20,8 +20,8 @@ from flray.data.copies import copies_among, copies_among_texts
 from flray.data.dataset import Dataset
 from flray.data.delimited import Dialect
 from flray.data.features import Column, feature_of, matrix_of
-from flray.data.groups import NOBODY, Groups, groups_of
 from flray.data.labels import ONLY_CLASSES, classes_of, sign_of_amounts
+from flray.data.natural import NOBODY, NaturalClients, clients_from_codes
 from flray.data.sheet import Sheet
 from flray.data.splitting import TEST, TRAIN, Split, drawn_split, given_split
 from flray.data.text import Texts, Vocabulary, WordRule
@@ -153,7 +153,7 @@ class Csv(UserFiles):
         data = Dataset(
             *(np.empty(0), labels.codes[split.is_train], np.empty(0), labels.codes[split.is_test]),
             class_names=tuple(labels.names),
-            groups=_clients_of(clients, split) if clients else None,
+            clients=_clients_of(clients, split) if clients else None,
             ties=split.ties,
         )
         if self.text:
@@ -364,6 +364,6 @@ def _as_seen(column: Column) -> np.ndarray:
     return column.respelt(category_of).codes if isinstance(column, Words) else column
 
 
-def _clients_of(clients: Words, split: Split) -> Groups:
+def _clients_of(clients: Words, split: Split) -> NaturalClients:
     train, test = (clients.codes[side[: len(clients.codes)]] for side in split[:2])
-    return groups_of(clients.names, train, test if len(test) else None)
+    return clients_from_codes(clients.names, train, test if len(test) else None)

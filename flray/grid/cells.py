@@ -28,8 +28,8 @@ from flray.grid.defaults import check_task, with_rate
 from flray.grid.demand import Demand
 from flray.grid.fitting import Fit, fit
 from flray.grid.footprint import Footprint, demand_of, measure_client_state
+from flray.grid.from_data import unsuited, with_clients, with_suited_probes
 from flray.grid.identity import cell_id, family_id, lineage_id, setting_id, short_hash
-from flray.grid.settling import unsuited, with_clients, with_suited_probes
 from flray.grid.stored_split import check_same_split
 from flray.grid.warnings import warnings_for
 from flray.models.network import build_network
@@ -46,7 +46,6 @@ class Cell:
     id: str
     setting: str
     """The same for cells whose configs read the same, whatever their files hold."""
-    adapted: tuple[str, ...]
     label: str
     coordinates: dict[str, object]
     attack: str
@@ -60,11 +59,11 @@ class Cell:
 
     @cached_property
     def lineage(self) -> str:
-        return lineage_id(self.config, self.dataset, self.adapted)
+        return lineage_id(self.config, self.dataset, self.tuned)
 
     @cached_property
     def family(self) -> str:
-        return family_id(self.config, self.dataset, self.adapted)
+        return family_id(self.config, self.dataset, self.tuned)
 
 
 @dataclass(frozen=True)
@@ -139,7 +138,7 @@ class _Inspector:
 
     def inspect(self, variant: Variant, is_alone: bool) -> Cell:
         config = variant.config
-        dataset, adapted = self._fit(config).dataset, self._fit(config).adapted
+        dataset = self._fit(config).dataset
         if not ("task" in config.model_fields_set or id(dataset) in self._classified):
             check_task(config.data, dataset)
             self._classified.add(id(dataset))
@@ -165,12 +164,9 @@ class _Inspector:
             raise incompatibility
         with _user_code("init"):
             config = self._with_first_weights(config, dataset)
-        # Tuning may arrive at the value that another cell of the grid was given.
-        adapted = [*adapted, *(f"{r.key} from {r.low} to {r.high}" for r in variant.tuned)]
         return Cell(
-            id=cell_id(config, dataset, adapted),
+            id=cell_id(config, dataset, variant.tuned),
             setting=setting_id(config),
-            adapted=tuple(adapted),
             label=variant.label,
             coordinates=variant.coordinates,
             attack=variant.shown("attack"),

@@ -14,7 +14,7 @@ from flray.cell.client_accuracy import ClientTests
 from flray.config.schema import Config
 from flray.data.client_split import ClientSplit
 from flray.data.dataset import Dataset
-from flray.data.partitions import natural_groups
+from flray.data.partitions import natural_clients
 from flray.data.text import BUCKETS, Vocabulary
 from flray.report.escaping import one_line, spreadsheet
 
@@ -26,7 +26,7 @@ HONEST, ATTACKER = "#2166ac", "#b2182b"
 
 def client_names(config: Config, dataset: Dataset) -> tuple[str, ...]:
     """Empty unless the clients are the data's own."""
-    groups = natural_groups(config.partition, dataset)
+    groups = natural_clients(config.partition, dataset)
     return groups.names if groups else ()
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from flray.attacks.base import NoAttack
 from flray.component import Component
 from flray.config.init import Init
 from flray.config.schema import Config
+from flray.config.tuning import Range
 from flray.data.base import holdout_size
 from flray.data.dataset import Dataset
 from flray.models.transformer import Transformers
@@ -22,28 +23,29 @@ from flray.simulation import loop
 UNDECISIVE = ("data", "task", "resources", "tracking")
 
 
-def cell_id(config: Config, dataset: Dataset, remarks: Sequence[str] = ()) -> str:
-    """Every value counts, also at its default, which another release may change.
+def cell_id(config: Config, dataset: Dataset, tuned: Iterable[Range] = ()) -> str:
+    """Every value counts, also at its default, so that a changed default changes the id.
 
-    `remarks` tell it from cells of the same values, such as one that was not tuned to them.
+    The `tuned` ranges count too, since tuning may arrive at a value that another cell was given.
     """
     decisive = {key: _hashable(value) for key, value in config if key not in UNDECISIVE}
     source = config.data
     data = [dataset.fingerprint, holdout_size(source, dataset), source.server_share]
     revisions = [loop.REVISION, source.revision]
-    return short_hash([decisive, data, revisions, list(remarks)])
+    ranges = [(each.key, each.low, each.high) for each in tuned]
+    return short_hash([decisive, data, revisions, ranges])
 
 
-def lineage_id(config: Config, dataset: Dataset, remarks: Sequence[str] = ()) -> str:
+def lineage_id(config: Config, dataset: Dataset, tuned: Iterable[Range] = ()) -> str:
     """The same for cells that differ only in their number of rounds."""
-    return cell_id(config.model_copy(update={"rounds": 0}), dataset, remarks)
+    return cell_id(config.model_copy(update={"rounds": 0}), dataset, tuned)
 
 
-def family_id(config: Config, dataset: Dataset, remarks: Sequence[str] = ()) -> str:
+def family_id(config: Config, dataset: Dataset, tuned: Iterable[Range] = ()) -> str:
     """The same for cells that differ only in their attack, and in the attacks that they measure."""
     evaluation = config.evaluation.model_copy(update={"probes": ()})
     calm = config.model_copy(update={"attack": NoAttack(), "evaluation": evaluation})
-    return cell_id(calm, dataset, remarks)
+    return cell_id(calm, dataset, tuned)
 
 
 def code_of(component: Component) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 from flray.config.schema import Config
 from flray.results import is_evaluated
 
-Record = dict[str, Any]
+RoundEntry = dict[str, Any]
+"""One round as it is stored: its number, its time, its metrics and a row for each client."""
 
 
 def why_not_continued(config: Config, rounds: int) -> str | None:
@@ -22,7 +23,7 @@ def why_not_continued(config: Config, rounds: int) -> str | None:
     return None
 
 
-def as_if_not_last(records: Iterable[Record], config: Config) -> Iterator[Record]:
+def as_if_not_last(records: Iterable[RoundEntry], config: Config) -> Iterator[RoundEntry]:
     """A finished cell's rounds, as one with more rounds would have logged them."""
     for record in records:
         if record.pop("final", None) and record["round"] % config.evaluation.every:

@@ -11,7 +11,7 @@ from flray.cell.onlookers import ON_HOLDOUT, Onlookers
 from flray.config.schema import Config
 from flray.evaluation.scoring import HOLDOUT_SUCCESS, goals
 from flray.grid.cells import Cell
-from flray.grid.lineage import Record
+from flray.grid.lineage import RoundEntry
 from flray.state import checkpoint
 
 GOALS = ("probe/", ON_HOLDOUT)
@@ -29,7 +29,7 @@ class SharedPrefix:
         onlookers = Onlookers(attacks=tuple(self._observers.values()), until=until)
         return self._calm.model_copy(update={"attack": onlookers})
 
-    def record_for(self, cell: Cell, record: Record) -> Record:
+    def record_for(self, cell: Cell, record: RoundEntry) -> RoundEntry:
         shared = record["metrics"]
         metrics = {name: v for name, v in shared.items() if not name.startswith(GOALS)}
         for name, attack in goals(cell.config).items():

@@ -23,7 +23,7 @@ from flray.grid.cells import Cell, Grid
 from flray.grid.identity import code_of, short_hash
 from flray.simulation import loop
 from flray.tracking import schema
-from flray.tracking.lines import Line
+from flray.tracking.lines import LegendEntry
 
 LIBRARIES = (
     *("torch", "torchvision", "ray", "mlflow", "numpy", "gmpy2", "tenseal"),
@@ -85,7 +85,7 @@ def _flatten(values: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield key if name == "name" else f"{key}.{name}", value_label(item)
 
 
-def tags(cell: Cell, parent_id: str, line: Line) -> dict[str, str]:
+def tags(cell: Cell, parent_id: str, line: LegendEntry) -> dict[str, str]:
     found = {schema.FORMAT_TAG: schema.FORMAT, schema.CELL_ID: cell.id, schema.PARENT: parent_id}
     found |= {schema.SETTING: cell.setting, schema.LINEAGE: cell.lineage}
     found[schema.RUN_NAME] = cell.label[:250]

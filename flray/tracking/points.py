@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from math import isfinite, isnan, nan
 from typing import NamedTuple
 
+from flray.grid.lineage import RoundEntry
 from flray.tracking import database
 from flray.tracking.schema import ROUND_SECONDS
-from flray.tracking.spool import Record
 from flray.tracking.store import EMBEDDED, Store, embedded_uri
 
 POINTS_A_CALL = 900
@@ -30,7 +30,7 @@ def points_of(metrics: dict[str, float], moment: float, step: int) -> list[Point
     return [Point(k, v if isfinite(v) else nan, milliseconds, step) for k, v in metrics.items()]
 
 
-def send_rounds(store: Store, run_id: str, records: Iterable[Record]) -> Iterator[int]:
+def send_rounds(store: Store, run_id: str, records: Iterable[RoundEntry]) -> Iterator[int]:
     """Yields the last round that has arrived, as it goes. A round may be sent twice."""
     is_embedded = store.uri == embedded_uri(store.home)
     for batch in _whole_rounds(records, POINTS_AN_INSERT if is_embedded else POINTS_A_CALL):
@@ -44,7 +44,7 @@ def log_points(store: Store, run_id: str, points: list[Point]) -> None:
     store.client.log_batch(run_id, [Metric(*point) for point in points])
 
 
-def _whole_rounds(records: Iterable[Record], most: int) -> Iterator[list[Point]]:
+def _whole_rounds(records: Iterable[RoundEntry], most: int) -> Iterator[list[Point]]:
     batch: list[Point] = []
     for record in records:
         points = points_of(record["metrics"], record["time"], record["round"])

@@ -8,9 +8,10 @@ from pathlib import Path
 from flray.config.schema import Config
 from flray.errors import CellError
 from flray.grid.cells import Cell
+from flray.grid.lineage import RoundEntry
 from flray.grid.shared_prefix import SharedPrefix
 from flray.simulation.loop import Progress
-from flray.tracking.spool import Record, Spool, write_atomically, writing
+from flray.tracking.spool import Spool, write_atomically, writing
 from flray.tracking.upload import Upload
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ class SharedRounds:
             self._hand_over(upload, round, state)
         return gains
 
-    def train(self, upload: Upload, run: Run) -> Iterator[Record]:
+    def train(self, upload: Upload, run: Run) -> Iterator[RoundEntry]:
         """Up to the cell's fork, if it is enlisted and no further on than the shared prefix."""
         cell, forks = upload.cell, self._prefix.forks
         try:
@@ -70,7 +71,7 @@ class SharedRounds:
             self._is_broken = True
         self._step_down(cell)
 
-    def _segment(self, upload: Upload, run: Run, until: int) -> Iterator[Record]:
+    def _segment(self, upload: Upload, run: Run, until: int) -> Iterator[RoundEntry]:
         records = []
         for record, state in run(self._prefix.config(until), self._spool.rewind()):
             yield record

@@ -10,11 +10,11 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from flray.errors import StorageError
+from flray.grid.lineage import RoundEntry
 from flray.privacy.secret import KEY_BYTES
 from flray.simulation.loop import UPDATES
 from flray.state import checkpoint
@@ -23,7 +23,6 @@ from flray.tracking import schema
 log = logging.getLogger(__name__)
 
 KEPT_CHECKPOINTS = 2
-Record = dict[str, Any]
 
 
 @contextmanager
@@ -84,7 +83,7 @@ class Spool:
             os.truncate(self._journal, self._ends[-1])
             return content
 
-    def commit(self, records: list[Record], state: bytes) -> None:
+    def commit(self, records: list[RoundEntry], state: bytes) -> None:
         for record in records:
             if UPDATES in record:
                 self.keep_updates(record["round"], record.pop(UPDATES))
@@ -124,7 +123,7 @@ class Spool:
                 path.write_bytes(secrets.token_bytes(KEY_BYTES))
             return path.read_bytes()
 
-    def records(self, after: int = 0) -> Iterator[Record]:
+    def records(self, after: int = 0) -> Iterator[RoundEntry]:
         with self._lock:
             ends = self._ends[after:]
         if len(ends) > 1:

@@ -14,14 +14,15 @@ from pathlib import Path
 from flray.errors import StorageError
 from flray.grid.cells import Cell
 from flray.grid.identity import contents
+from flray.grid.lineage import RoundEntry
 from flray.results import Result, Status
 from flray.tracking import description, schema
 from flray.tracking.artifacts import write_artifacts
 from flray.tracking.faults import Fault, fault_of, is_outage
-from flray.tracking.lines import Line
+from flray.tracking.lines import LegendEntry
 from flray.tracking.model_files import ML_MODEL, NOT_EXPORTED, history_of
 from flray.tracking.points import log_points, points_of, send_rounds
-from flray.tracking.spool import Record, Spool, writing
+from flray.tracking.spool import Spool, writing
 from flray.tracking.store import Store
 from flray.tracking.summary import Summary, summarize
 
@@ -40,7 +41,7 @@ class Destination:
     experiment_id: str
     experiment_name: str
     parent_id: str
-    lines: dict[str, Line]
+    lines: dict[str, LegendEntry]
 
     def tags(self, cell: Cell) -> dict[str, str]:
         return description.tags(cell, self.parent_id, self.lines[cell.id])
@@ -75,7 +76,7 @@ class Upload:
         self._mirror_due = 0.0
         self._is_closed = False
 
-    def commit(self, records: list[Record], checkpoint: bytes) -> None:
+    def commit(self, records: list[RoundEntry], checkpoint: bytes) -> None:
         self.spool.commit(records, checkpoint)
 
     def end(

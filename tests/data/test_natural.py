@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import flray
-from flray.data.groups import rows_to_test, stable_order
+from flray.data.natural import rows_to_test, stable_order
 from flray.errors import InputError
 from tests.data.samples import (
     SITES,
@@ -41,11 +41,11 @@ def predictions(run):
 def test_each_client_holds_its_own_rows_and_a_share_of_the_test_set(tmp_path):
     frame = patients().assign(age=lambda frame: frame["site"].map(SITES.index))
     setup = setup_for(data=table(tmp_path, frame), partition="natural")
-    data, names = setup.dataset, setup.dataset.groups.names
+    data, names = setup.dataset, setup.dataset.clients.names
     assert sorted(names) == sorted(SITES)
     assert setup.config.clients.count == setup.config.clients.per_round == 5
     for client, name in enumerate(names):
-        tested = data.x_test[data.groups.test == client, 0]
+        tested = data.x_test[data.clients.test == client, 0]
         assert {*data.x_train[setup.split.of(client), 0], *tested} == {SITES.index(name)}
         assert abs(len(tested) - (frame["site"] == name).sum() / 5) < 1
 
@@ -70,7 +70,7 @@ def test_the_holdout_takes_no_clients_last_row_and_ignores_the_partition(tmp_pat
     frame = patients().assign(site=[f"site {min(row, 100)}" for row in range(200)])
     data = table(tmp_path, frame, holdout=50)
     own, dealt = (setup_for(data=data, partition=name) for name in ("natural", "iid"))
-    assert own.dataset.groups.names == tuple(f"site {number}" for number in range(101))
+    assert own.dataset.clients.names == tuple(f"site {number}" for number in range(101))
     assert np.array_equal(own.split.holdout, dealt.split.holdout)
     assert (
         "client_accuracy/mean"
@@ -98,9 +98,11 @@ def test_attackers_are_named_and_the_others_are_scored_on_their_own_rows(natural
     run = trained(**natural, clients={"attackers": ["na", "007"]}, attack="label_flip")
     data = run.simulation.federation.setup.dataset
     rows = run.records[0]["clients"]
-    assert {data.groups.names[row["client"]] for row in rows if row["malicious"]} == {"NA", "007"}
+    assert {data.clients.names[row["client"]] for row in rows if row["malicious"]} == {"NA", "007"}
     right = pandas.Series(predictions(run) == data.y_test)
-    honest = right.groupby(np.array(data.groups.names)[data.groups.test]).mean().drop(["NA", "007"])
+    honest = (
+        right.groupby(np.array(data.clients.names)[data.clients.test]).mean().drop(["NA", "007"])
+    )
     assert run.last("client_accuracy/worst") == pytest.approx(honest.min())
     assert run.last("client_accuracy/mean") == pytest.approx(honest.mean())
     assert honest.min() < honest.mean()
@@ -120,7 +122,7 @@ def test_invented_clients_are_scored_by_their_mix_of_labels():
 
 def test_names_that_look_like_numbers_stay_as_written(tmp_path):
     data = loaded(table(tmp_path, patients().assign(site=["007", "7", "7.0", "1e3"] * 50)))
-    assert sorted(data.groups.names) == ["007", "1e3", "7", "7.0"]
+    assert sorted(data.clients.names) == ["007", "1e3", "7", "7.0"]
 
 
 def test_a_number_is_a_name_or_an_id_but_never_a_guess(tmp_path):
@@ -156,7 +158,7 @@ def test_a_fault_is_named(natural, changes, message):
 def test_a_test_file_may_name_no_clients_or_strangers(tmp_path, caplog):
     spec, test = table(tmp_path, test="test.csv"), patients(40, seed=1)
     test.drop(columns="site").to_csv(tmp_path / "test.csv", index=False)
-    assert loaded(spec).groups.test is None
+    assert loaded(spec).clients.test is None
     test.assign(site=["NA", "Oslo"] * 20).to_csv(tmp_path / "test.csv", index=False)
     run = trained(data=spec | {"test": tmp_path / "test.csv"}, partition="natural", rounds=1)
     right = predictions(run) == run.simulation.federation.setup.dataset.y_test
@@ -178,9 +180,9 @@ def test_an_npz_array_names_the_clients(tmp_path):
     ]:
         np.savez(path, **arrays)
         data = loaded({"name": "npz", "path": path, "client": client})
-        assert data.groups.names in (("a", "b", "c"), ("9", "10", "11"))
-        assert np.array_equal(data.groups.train, data.x_train[:, 0])
-        assert np.array_equal(data.groups.test, data.x_test[:, 0])
+        assert data.clients.names in (("a", "b", "c"), ("9", "10", "11"))
+        assert np.array_equal(data.clients.train, data.x_train[:, 0])
+        assert np.array_equal(data.clients.test, data.x_test[:, 0])
     np.savez(path, x=x, y=y, site=names[1:])
     for client, message in [("site", r"has shape \(59,\)"), ("sites", "Did you mean 'site'")]:
         with pytest.raises(InputError, match=message):
@@ -204,9 +206,9 @@ def test_a_level_of_folders_names_the_clients(layout, level, tmp_path):
         folder.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (6, 6), (site, kind, 9)).save(folder / f"{row}.png")
     data = loaded({"name": "image_folder", "path": tmp_path, "client": level})
-    assert (data.groups.names, data.class_names) == (("east", "west"), ("cat", "dog"))
-    assert data.x_train[:, :2, 0, 0].T.tolist() == [[*data.groups.train], [*data.y_train]]
-    assert data.x_test[:, 0, 0, 0].tolist() == data.groups.test.tolist()
+    assert (data.clients.names, data.class_names) == (("east", "west"), ("cat", "dog"))
+    assert data.x_train[:, :2, 0, 0].T.tolist() == [[*data.clients.train], [*data.y_train]]
+    assert data.x_test[:, 0, 0, 0].tolist() == data.clients.test.tolist()
     assert len(data.y_test) == 4
 
 

@@ -57,7 +57,7 @@ def test_independent_rows_and_rows_without_copies_are_split_by_class_alone(tmp_p
 def test_groups_stay_together_within_and_across_clients(tmp_path, site):
     spec = npz(tmp_path, {"group": "who", "client": "site"}, x=VISITS, y=COINS, who=WHO, site=site)
     assert are_apart(sides(data=spec, partition="natural"))
-    tested = np.bincount(loaded(spec).groups.test) / np.bincount(site)
+    tested = np.bincount(loaded(spec).clients.test) / np.bincount(site)
     np.testing.assert_allclose(tested, 0.2, atol=0.04)
 
 
@@ -87,7 +87,7 @@ def test_ids_that_a_given_test_set_shares_make_flray_ask(tmp_path):
 def test_groups_that_are_the_clients_are_tested_on_whole(tmp_path):
     spec = npz(tmp_path, {"group": "who", "client": "who"}, x=VISITS, y=COINS, who=WHO)
     setup = setup_of(data=spec)
-    assert (len(setup.dataset.groups.names), len(setup.dataset.y_test)) == (160, 240)
+    assert (len(setup.dataset.clients.names), len(setup.dataset.y_test)) == (160, 240)
     with pytest.raises(InputError, match="data.holdout: cannot be drawn"):
         flray.run({"data": spec | {"holdout": 50}}, debug=True)
 
@@ -186,7 +186,7 @@ def test_groups_of_a_given_test_set_leave_the_training_set(tmp_path):
     }
     spec = npz(tmp_path, {"group": "who", "client": "site"}, **parts)
     assert are_apart(sides(data=spec))
-    assert np.array_equal((data := loaded(spec)).groups.train, data.x_train[:, 0] % 3)
+    assert np.array_equal((data := loaded(spec)).clients.train, data.x_train[:, 0] % 3)
 
 
 def test_a_test_set_that_is_the_training_set_is_refused(tmp_path):

@@ -116,7 +116,7 @@ def test_ordinary_columns_are_inputs_with_no_question(tmp_path, caplog):
 
 def test_an_id_that_cannot_leak_asks_for_nothing(tmp_path):
     frame = VISITS.assign(patient_id=WHO)
-    assert len(read(tmp_path, frame.assign(user_name=WHO), client="patient_id").groups.names) == 40
+    assert len(read(tmp_path, frame.assign(user_name=WHO), client="patient_id").clients.names) == 40
     assert read(tmp_path, frame[WHO % 5 > 0], test=frame[WHO % 5 == 0]).columns == ("who", "x")
     # Each school, or each file, counts its own.
     pupils = VISITS.assign(school=ROW // 40, student=ROW % 40, ill=SHUFFLED % 2)

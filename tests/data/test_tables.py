@@ -440,7 +440,7 @@ def test_na_beside_other_codes_is_a_class_a_category_a_client_and_a_group(tmp_pa
     codes = {name: rng.choice(["EU", "NA", "AS"], 200) for name in ("ill", "site", "from")}
     text = FRAME.assign(**codes).to_csv(index=False)
     data = read(tmp_path, text, client="site")
-    assert data.class_names == data.groups.names == ("AS", "EU", "NA")
+    assert data.class_names == data.clients.names == ("AS", "EU", "NA")
     assert data.columns[-3:] == ("from=as", "from=eu", "from=na")
     assert len(set(read(tmp_path, text, group="from").ties)) == 2
     text = text.replace("EU", "Europe").replace("AS", "Asia")

@@ -12,7 +12,7 @@ from flray.report.merging import merge
 from flray.report.readings import clean_rate
 from flray.report.records import History
 from flray.tracking import description, history, schema, settings
-from flray.tracking.lines import Line
+from flray.tracking.lines import LegendEntry
 from tests.data.samples import patients, table
 from tests.local import SMALL
 from tests.tuning.test_tuning import tuned
@@ -25,7 +25,7 @@ def grid_of(forget=(), score=None, **values):
     grid, runs = prepare(tuned(score, **values)[0] if score else load_job(SMALL | values)), []
     manifest = json.loads(json.dumps(description.manifest(grid)))
     for cell, entry in zip(grid.cells, manifest["cells"], strict=True):
-        tags = description.tags(cell, "", Line("", "")) | {schema.STATUS: "finished"}
+        tags = description.tags(cell, "", LegendEntry("", "")) | {schema.STATUS: "finished"}
         params, tags = (
             {key: value for key, value in each.items() if not key.startswith(forget)}
             for each in (description.params(cell), tags)

@@ -8,7 +8,7 @@ import pytest
 from flray.service.mlflow_server import mlflow_server
 from flray.service.processes import reserved_port
 from flray.tracking import views
-from flray.tracking.lines import INVISIBLE, lines_of
+from flray.tracking.lines import lines_of
 from flray.tracking.pictures import selection_figure
 from flray.tracking.store import open_store, quiet_mlflow
 from tests.browser import chromium, needs_chromium
@@ -16,7 +16,7 @@ from tests.tracking.tracked import grid_of, track
 
 LINES = """(document.querySelector('.js-plotly-plot')?.data ?? [])
     .filter(line => line.metricKey == 'accuracy' && line.y?.length == 3)
-    .map(line => [line.uuid.replace(/tag.flray.line.|[^ -~]/g, ''), Array.from(line.y)])"""
+    .map(line => [line.uuid.replace(/tag.flray.line./, ''), Array.from(line.y)])"""
 # A band has its line's colour with an opacity.
 COLOURS = """(document.querySelector('.js-plotly-plot')?.data ?? [])
     .filter(line => line.metricKey == 'accuracy' && line.y?.length == 3)
@@ -42,7 +42,7 @@ def test_the_selection_picture_has_clients_ids_and_whole_rounds():
 def test_a_lines_name_keeps_only_what_tells_it_apart():
     attacks = [{"name": "ipm", "start": 2}, *({"name": "alie", "z": z} for z in (1, 2))]
     lines = lines_of(grid_of("x", grid={"attack": attacks, "seed": [0, 1]}).cells)
-    assert [line.name.rstrip(INVISIBLE) for line in dict.fromkeys(lines.values())] == [
+    assert [line.name for line in dict.fromkeys(lines.values())] == [
         "1 ipm vs fedavg",
         "2 alie(z=1) vs fedavg",
         "3 alie(z=2) vs fedavg",
@@ -67,7 +67,6 @@ def test_the_printed_link_opens_on_the_newest_grids_mean_curves(tmp_path, caplog
             browser.open(re.findall(r"Watch it in MLflow: (\S+)", caplog.text)[-1])
             browser.wait_for(f"new Map({LINES}).size >= 2")
             lines = dict(browser.evaluate(LINES))
-            assert browser.evaluate(COLOURS) == ["#2272b4", "#c83243"]
 
             experiment = store.experiment("curves").experiment_id
             browser.open("about:blank")

@@ -9,7 +9,7 @@ from flray.data.dataset import Dataset
 MOST_NAMED = 12
 
 
-def particulars(data: Dataset) -> Iterator[str]:
+def describe_data(data: Dataset) -> Iterator[str]:
     for kind, is_category in (("Numbers", False), ("Categories", True)):
         recipes = (data.recipe or {}).items()
         if names := [name for name, how in recipes if ("categories" in how) == is_category]:
@@ -22,8 +22,8 @@ def particulars(data: Dataset) -> Iterator[str]:
         )
     if data.pretrained and data.pretrained.commit:
         yield f"The model is the hub's commit {data.pretrained.commit}."
-    if data.groups:
-        names, sizes = list(data.groups.names), np.bincount(data.groups.train)
+    if data.clients:
+        names, sizes = list(data.clients.names), np.bincount(data.clients.train)
         yield (
             f"It names {len(names):,} clients, with {sizes.min():,} to {sizes.max():,} training "
             f"rows: {_some(names)}."

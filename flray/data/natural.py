@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 NOBODY = -1
 
 
-class Groups(NamedTuple):
+class NaturalClients(NamedTuple):
     names: tuple[str, ...]
     train: np.ndarray
     """Each training row's client, as an index into `names`."""
@@ -30,7 +30,9 @@ class Groups(NamedTuple):
         return digest.digest()
 
 
-def groups_of(names: Sequence[str], train: np.ndarray, test: np.ndarray | None) -> Groups:
+def clients_from_codes(
+    names: Sequence[str], train: np.ndarray, test: np.ndarray | None
+) -> NaturalClients:
     """From indices into distinct `names`. Clients are numbered in the order of their names."""
     present = np.flatnonzero(np.bincount(train, minlength=len(names))).tolist()
     present.sort(key=lambda index: _as_people_sort(names[index]))
@@ -47,14 +49,14 @@ def groups_of(names: Sequence[str], train: np.ndarray, test: np.ndarray | None) 
             *(f"{len(strangers):,}", names[test[strangers[0]]]),
         )
         test = test if len(strangers) < len(test) else None
-    return Groups(kept, number[train], None if test is None else number[test])
+    return NaturalClients(kept, number[train], None if test is None else number[test])
 
 
-def groups_from(train: np.ndarray, test: np.ndarray | None) -> Groups:
+def clients_from_names(train: np.ndarray, test: np.ndarray | None) -> NaturalClients:
     """From each row's client by name."""
     parts = [part for part in (train, test) if part is not None]
     names, codes = np.unique(np.concatenate(parts), return_inverse=True)
-    return groups_of(
+    return clients_from_codes(
         names.tolist(), codes[: len(train)], None if test is None else codes[len(train) :]
     )
 

@@ -6,16 +6,16 @@ from flray.attacks.base import Attack
 from flray.config.natural import with_names
 from flray.config.schema import Config
 from flray.data.dataset import Dataset, Unsuited
-from flray.data.partitions import natural_groups
+from flray.data.partitions import natural_clients
 from flray.validation import validate
 
 
 def with_clients(config: Config, dataset: Dataset) -> Config:
     """Validated anew, since defaults such as a defence's `f` follow from the clients."""
-    if not (groups := natural_groups(config.partition, dataset)):
+    if not (clients := natural_clients(config.partition, dataset)):
         return config
     given = {key: value for key, value in config if key in config.model_fields_set}
-    return validate(Config, given | {"clients": with_names(config.clients, groups.names)}, Path())
+    return validate(Config, given | {"clients": with_names(config.clients, clients.names)}, Path())
 
 
 def unsuited(attack: Attack, dataset: Dataset) -> Unsuited | None:
