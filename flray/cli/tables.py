@@ -19,7 +19,7 @@ SHOWN = ("accuracy", "holdout_accuracy", "f1", "loss", "success_rate", "epsilon"
 SHOWN_OVER_SEEDS = ("accuracy", "holdout_accuracy", "success_rate", "epsilon")
 SPREAD = "mean ± standard deviation over seeds"
 
-Groups = dict[tuple[str, ...], list[Result]]
+BySetting = dict[tuple[str, ...], list[Result]]
 """By their labels on the axes other than the seed."""
 
 
@@ -72,7 +72,7 @@ def _cell_by_cell(results: Results) -> list[list[str]]:
     return rows
 
 
-def _over_seeds(results: Results) -> tuple[list[str], Groups]:
+def _over_seeds(results: Results) -> tuple[list[str], BySetting]:
     axes, groups = [axis for axis in results[0].cell if axis != "seed"], defaultdict(list)
     for result in results:
         groups[tuple(value_label(result.cell[axis]) for axis in axes)].append(result)
@@ -106,7 +106,7 @@ def _summary(results: Results) -> tuple[list[list[str]], str]:
     return _group_by_group(axes, ends), caption
 
 
-def _group_by_group(axes: list[str], groups: Groups) -> list[list[str]]:
+def _group_by_group(axes: list[str], groups: BySetting) -> list[list[str]]:
     cells = [result for seeds in groups.values() for result in seeds]
     metrics = [name for name in SHOWN_OVER_SEEDS if any(name in each.metrics for each in cells)]
     rows = [

@@ -19,7 +19,7 @@ from flray.config.labels import value_label
 from flray.config.overrides import JOB_KEYS
 from flray.config.reader import dotted
 from flray.config.schema import Config
-from flray.config.tuning import TUNED, Choice, marked, validated
+from flray.config.tuning import TUNED, TunedValues, marked, validated
 from flray.errors import InputError
 from flray.validation import TRY_SEVERAL, canonical
 
@@ -36,7 +36,7 @@ class Variant:
     """The display names that were given, by top-level key."""
     values: dict[str, Any] = field(default_factory=dict)
     """What `config` was made from, with any `{tune: ...}` still in it."""
-    tuned: Choice = field(default_factory=dict)
+    tuned: TunedValues = field(default_factory=dict)
     """What stands in `config` for each of those: until it is tuned, the middle of its range."""
 
     @property
@@ -57,7 +57,7 @@ class _Combination:
     config: Config | InputError
     plain: dict[str, Any]
     """The cell's, without them."""
-    tuned: Choice
+    tuned: TunedValues
 
     def candidate(self) -> Candidate:
         resolved = (

@@ -20,7 +20,7 @@ CLIP = "privacy.clip"  # the rest of `privacy` is a promise, and accuracy would 
 LOGARITHMIC = 10  # from this ratio of the ends
 EDGE = 0.02  # of the range
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 
 class Tuning(Settings):
@@ -36,7 +36,7 @@ class Tuning(Settings):
 
 @dataclass(frozen=True)
 class Range:
-    place: Place
+    place: KeyPath
     low: float
     high: float
     is_whole: bool = False
@@ -70,14 +70,14 @@ class Range:
         return 0 < LOGARITHMIC * self.low <= self.high
 
 
-Choice = dict[Range, float]
+TunedValues = dict[Range, float]
 
 
 def is_range(value: Any) -> bool:
     return isinstance(value, dict) and list(map(canonical, value)) == [TUNE]
 
 
-def validated(values: dict[str, Any], folder: Path) -> tuple[Config, Choice]:
+def validated(values: dict[str, Any], folder: Path) -> tuple[Config, TunedValues]:
     """A cell with the middle of each of its ranges. It is checked at their ends too."""
     try:
         # A plugin's parameter may itself be a mapping with that one key.
@@ -86,7 +86,7 @@ def validated(values: dict[str, Any], folder: Path) -> tuple[Config, Choice]:
         if not (ranges := list(_ranges(values))):
             raise
 
-    def config(choice: Choice) -> Config:
+    def config(choice: TunedValues) -> Config:
         return validate(Config, filled(values, choice), folder)
 
     def is_whole(one: Range) -> bool:
@@ -108,7 +108,7 @@ def validated(values: dict[str, Any], folder: Path) -> tuple[Config, Choice]:
     return config(middles), middles
 
 
-def filled(values: Any, choice: Choice) -> Any:
+def filled(values: Any, choice: TunedValues) -> Any:
     return _replaced(values, {each.place: value for each, value in choice.items()})
 
 
@@ -117,7 +117,7 @@ def marked(value: Any) -> Any:
     return _replaced(value, {place: TUNED for place, _ in _found(value)})
 
 
-def described(choice: Choice) -> list[dict[str, Any]]:
+def described(choice: TunedValues) -> list[dict[str, Any]]:
     """As plain data, for a report."""
     return [
         {"key": r.key, "value": value, "low": r.low, "high": r.high, "edge": r.is_at_an_edge(value)}
@@ -129,7 +129,7 @@ def _children(value: Any) -> Any:
     return value.items() if isinstance(value, dict) else enumerate(value)
 
 
-def _found(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
+def _found(value: Any, place: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     if is_range(value):
         (ends,) = value.values()
         yield place, ends
@@ -138,7 +138,7 @@ def _found(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
             yield from _found(item, (*place, key))
 
 
-def _replaced(value: Any, new: Mapping[Place, Any], place: Place = ()) -> Any:
+def _replaced(value: Any, new: Mapping[KeyPath, Any], place: KeyPath = ()) -> Any:
     if place in new:
         return new[place]
     if not isinstance(value, dict | list):

@@ -18,7 +18,7 @@ from flray.config.labels import value_label
 from flray.config.privacy import data_incompatibility
 from flray.config.schema import Config
 from flray.config.shares import with_share
-from flray.config.tuning import Choice
+from flray.config.tuning import TunedValues
 from flray.data.base import DataSource, holdout_size
 from flray.data.dataset import Dataset, Reading
 from flray.defenses.base import Rule
@@ -26,7 +26,7 @@ from flray.defenses.steps.base import Step
 from flray.errors import InputError
 from flray.grid.defaults import check_task, with_rate
 from flray.grid.demand import Demand
-from flray.grid.fitting import Fit, fit
+from flray.grid.fitting import ModelProfile, fit
 from flray.grid.footprint import Footprint, demand_of, measure_client_state
 from flray.grid.from_data import unsuited, with_clients, with_suited_probes
 from flray.grid.identity import cell_id, family_id, lineage_id, setting_id, short_hash
@@ -55,7 +55,7 @@ class Cell:
     dataset: Dataset
     incompatibility: str | None
     """Why the cell is not applicable, if it is not."""
-    tuned: Choice = field(default_factory=dict)
+    tuned: TunedValues = field(default_factory=dict)
 
     @cached_property
     def lineage(self) -> str:
@@ -131,7 +131,7 @@ class _Inspector:
         self._first_weights: dict[str, bytes] = {}
         self._distinct_weights: dict[bytes, bytes] = {}
         self._datasets: dict[str, Dataset] = {}
-        self._fits: dict[str, Fit] = {}
+        self._fits: dict[str, ModelProfile] = {}
         self._client_states: dict[str, int] = {}
         self._splits: set[str] = set()
         self._classified: set[int] = set()
@@ -202,7 +202,7 @@ class _Inspector:
             self._first_weights[key] = self._distinct_weights.setdefault(weights, weights)
         return config.model_copy(update={"init": init.holding(self._first_weights[key])})
 
-    def _fit(self, config: Config) -> Fit:
+    def _fit(self, config: Config) -> ModelProfile:
         if (key := _key(config.data, config.model)) not in self._fits:
             with _user_code("model"):
                 self._fits[key] = fit(config, partial(self._dataset, config.data))

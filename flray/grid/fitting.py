@@ -28,7 +28,7 @@ CASTS = ("long", "int", "short", "to", "type", "type_as", "as_tensor")
 Loader = Callable[[Reading | None], Dataset]
 
 
-class Fit(NamedTuple):
+class ModelProfile(NamedTuple):
     dataset: Dataset
     model_bytes: int
     activation_bytes: int
@@ -43,7 +43,7 @@ class ReadsIds(InputError):
     """The model turns its inputs into whole numbers, so they must not be scaled."""
 
 
-def fit(config: Config, load: Loader) -> Fit:
+def fit(config: Config, load: Loader) -> ModelProfile:
     """The first reading of the data that the model takes. If none, the usual one's error."""
     data, is_own = config.data, [c for c in config.plugins() if c is config.model]
     if isinstance(config.model, Transformers):
@@ -80,7 +80,7 @@ def _readings(load: Loader, errors: list[Exception]) -> Iterator[Reading | None]
         yield from ("values", None, "ids")
 
 
-def _try(model: Model, dataset: Dataset, is_settled: bool) -> Fit:
+def _try(model: Model, dataset: Dataset, is_settled: bool) -> ModelProfile:
     calls: list[_Call] = []
     is_built_in = type(model).build.__module__.startswith("flray.")
     if dataset.tokenizer and is_built_in and not isinstance(model, Bag | Transformers):
@@ -137,9 +137,11 @@ class _Call(NamedTuple):
     products: int
 
 
-def _measured(dataset: Dataset, model_bytes: int, calls: list[_Call], adapted: list[str]) -> Fit:
+def _measured(
+    dataset: Dataset, model_bytes: int, calls: list[_Call], adapted: list[str]
+) -> ModelProfile:
     output_bytes, products = (sum(each) // 2 for each in zip(_Call(0, 0), *calls, strict=True))
-    return Fit(dataset, model_bytes, output_bytes, adapted, products, len(calls))
+    return ModelProfile(dataset, model_bytes, output_bytes, adapted, products, len(calls))
 
 
 def _count_calls(module: nn.Module, calls: list[_Call]) -> None:

@@ -17,7 +17,7 @@ from flray.crypto.two_server import TwoServer
 from flray.data.dataset import Dataset
 from flray.evaluation import scoring as evaluation
 from flray.grid.demand import GB, Demand, Share
-from flray.grid.fitting import Fit
+from flray.grid.fitting import ModelProfile
 from flray.grid.work import work_of
 from flray.models.network import CPU, build_network
 from flray.randomness import stream
@@ -35,7 +35,7 @@ STATE_COPIES = 4
 
 
 class Footprint(NamedTuple):
-    fit: Fit
+    fit: ModelProfile
     client_state: int
     """What the algorithm keeps for one client, in bytes."""
 
@@ -108,7 +108,7 @@ def _attackers(config: Config) -> int:
     return min(clients.attacker_count, most) * config.is_attacked
 
 
-def _crafting_memory(config: Config, fit: Fit) -> int:
+def _crafting_memory(config: Config, fit: ModelProfile) -> int:
     """On the device of the actor that crafts: the updates, and perhaps a copy of the defence."""
     if not (attackers := _attackers(config)):
         return 0
@@ -118,7 +118,7 @@ def _crafting_memory(config: Config, fit: Fit) -> int:
     return 3 * attackers * fit.model_bytes + read
 
 
-def _working_memory(config: Config, fit: Fit) -> int:
+def _working_memory(config: Config, fit: ModelProfile) -> int:
     # Training keeps every layer's output and its gradient; evaluation only a few at a time.
     samples = max(2 * min(config.training.batch_size, 4096), evaluation.BATCH // 2)
     base = fit.dataset.pretrained
@@ -129,7 +129,7 @@ def _working_memory(config: Config, fit: Fit) -> int:
     return weights + samples * fit.activation_bytes
 
 
-def _round_memory(config: Config, fit: Fit, is_sharded: bool) -> int:
+def _round_memory(config: Config, fit: ModelProfile, is_sharded: bool) -> int:
     """Once in the object store, and once more as a matrix for a rule or for the attackers."""
     sampled, attackers = most_in_a_round(config), _attackers(config)
     is_summed = config.updates_kind(sampled, bool(attackers)) is SummedUpdates

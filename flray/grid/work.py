@@ -9,7 +9,7 @@ from flray.config.schema import Config
 from flray.defenses.base import Defense
 from flray.defenses.steps.base import Step
 from flray.grid.demand import Work
-from flray.grid.fitting import Fit
+from flray.grid.fitting import ModelProfile
 from flray.optimizers.base import ServerOptimizer
 from flray.transports.summed import SummedUpdates
 
@@ -24,7 +24,7 @@ LONGEST_ROUND_IN_THE_DRIVER = 5.0  # it holds up Ctrl-C, and the first is not sh
 SERVER_SIDE = (Defense, Step, ServerOptimizer)
 
 
-def work_of(cells: Sequence[tuple[Config, Fit, int]]) -> Work:
+def work_of(cells: Sequence[tuple[Config, ModelProfile, int]]) -> Work:
     """Each cell comes with the bytes of state that its algorithm keeps for a client."""
     configs = [config for config, _, _ in cells]
     plugins = [plugin for config in configs for plugin in config.plugins()]
@@ -39,14 +39,14 @@ def work_of(cells: Sequence[tuple[Config, Fit, int]]) -> Work:
     )
 
 
-def _training(config: Config, fit: Fit) -> float:
+def _training(config: Config, fit: ModelProfile) -> float:
     held = max(len(fit.dataset.y_train) // config.clients.count, 1)
     batch, products = min(config.training.batch_size, held), max(fit.products, fit.model_bytes // 4)
     step = batch * products * PRODUCT + fit.layers * LAYER + fit.model_bytes * STEPPED_BYTE
     return config.clients.sampled * config.training.step_count(held) * step
 
 
-def _useful_workers(config: Config, fit: Fit, client_state: int) -> int:
+def _useful_workers(config: Config, fit: ModelProfile, client_state: int) -> int:
     """As many as each train for twice as long as their calls take."""
     sampled = config.clients.sampled
     is_unknown = any(not isinstance(plugin, SERVER_SIDE) for plugin in config.plugins())

@@ -13,7 +13,7 @@ from torch.nn.modules.dropout import _DropoutNd
 from torch.nn.parameter import is_lazy
 
 from flray.errors import InputError
-from flray.models.endings import Ending, ending_of, logits_from
+from flray.models.endings import Activation, ending_of, logits_from
 from flray.models.scaling import WIDE
 
 FROZEN = "_flray_frozen"
@@ -112,7 +112,7 @@ def _retie(module: nn.Module) -> bool:
     return retied
 
 
-def _endings(module: nn.Module, example: Tensor, classes: int) -> dict[bool, Ending | None]:
+def _endings(module: nn.Module, example: Tensor, classes: int) -> dict[bool, Activation | None]:
     """By mode, since some models apply their softmax only outside training."""
     endings = {}
     if len(example) == classes:  # a softmax over the batch would pass for one over the classes
@@ -141,7 +141,7 @@ def _endings(module: nn.Module, example: Tensor, classes: int) -> dict[bool, End
 
 def _as_logits(
     classes: int,
-    endings: dict[bool, Ending | None],
+    endings: dict[bool, Activation | None],
     module: nn.Module,
     inputs: tuple[Any, ...],
     output: Any,

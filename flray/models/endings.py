@@ -7,7 +7,7 @@ from torch import Tensor
 
 from flray.errors import InputError
 
-Ending = Literal["softmax", "sigmoid"]
+Activation = Literal["softmax", "sigmoid"]
 
 # Steps after which a probability can still be one, by the names of their gradients.
 PASSING = (
@@ -18,7 +18,7 @@ PASSING = (
 ROUNDING = 1e-3
 
 
-def ending_of(output: Tensor, weights: list[Tensor]) -> Ending | None:
+def ending_of(output: Tensor, weights: list[Tensor]) -> Activation | None:
     """From an output with its gradient's graph. A log-softmax has none: it is its own logits."""
     last, rows = _last_steps(output), output.double().reshape(len(output), -1)
     is_wide, is_in_range = rows.shape[1] > 1, bool(((rows >= 0) & (rows <= 1 + ROUNDING)).all())
@@ -39,7 +39,7 @@ def ending_of(output: Tensor, weights: list[Tensor]) -> Ending | None:
     return None
 
 
-def logits_from(probabilities: Tensor, ending: Ending) -> Tensor:
+def logits_from(probabilities: Tensor, ending: Activation) -> Tensor:
     """With the same cross-entropy. A probability that rounds to 0 stays finite."""
     tiny = torch.finfo(probabilities.dtype).tiny
     logs = probabilities.clamp(min=tiny).log()

@@ -4,7 +4,7 @@ from typing import Any
 
 from flray.report.escaping import as_csv
 from flray.report.lifespan import lifespan, peak, poisoned_updates
-from flray.report.records import History, Run
+from flray.report.records import CellRecord, History
 
 
 def cells_as_csv(history: History) -> str:
@@ -19,14 +19,14 @@ def cells_as_csv(history: History) -> str:
     return as_csv([*lines[0], *rest], rows)
 
 
-def _identity(run: Run) -> dict[str, Any]:
+def _identity(run: CellRecord) -> dict[str, Any]:
     fixed = {"attack": run.shown("attack"), "defense": run.shown("defense")}
     fixed |= {"seed": str(run.seed), "rounds": str(run.rounds)}
     status = {"status": run.status, "flags": ", ".join(run.flags)}
     return {"experiment": run.experiment, **fixed, **run.labels, **status}
 
 
-def _numbers(run: Run) -> dict[str, Any]:
+def _numbers(run: CellRecord) -> dict[str, Any]:
     if run.status != "finished":
         return {}
     found: dict[str, Any] = run.metrics | {f"summary/{k}": v for k, v in run.summary.items()}

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from math import ceil, isfinite
 
 from flray.report.layout import Facet, Group
-from flray.report.records import Run
+from flray.report.records import CellRecord
 
 SIZE = 400  # of the square that a chart is drawn in, before the page stretches it
 MOST_BUCKETS = 50
 
 
 @dataclass(frozen=True)
-class Line:
+class Polyline:
     points: str
     is_finished: bool
 
@@ -21,8 +21,8 @@ class Chart:
     id: int
     baseline: int | None
     """The id of the chart that is drawn in grey behind this one."""
-    accuracy: list[Line]
-    success: list[Line]
+    accuracy: list[Polyline]
+    success: list[Polyline]
 
 
 def last_round(facet: Facet) -> int:
@@ -45,7 +45,7 @@ def charts(facets: list[Facet]) -> dict[Group, Chart]:
     }
 
 
-def _lines(runs: list[Run], metric: str, rounds: int) -> list[Line]:
+def _lines(runs: list[CellRecord], metric: str, rounds: int) -> list[Polyline]:
     lines = []
     for run in runs:
         points = thinned([p for p in run.curves.get(metric, {}).items() if isfinite(p[1])])
@@ -53,7 +53,7 @@ def _lines(runs: list[Run], metric: str, rounds: int) -> list[Line]:
             points *= 2  # a line of no length shows as a dot
         if points:
             text = " ".join(f"{SIZE * x / rounds:.0f},{SIZE * (1 - y):.0f}" for x, y in points)
-            lines.append(Line(text, run.status == "finished"))
+            lines.append(Polyline(text, run.status == "finished"))
     return lines
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from flray.errors import InputError
-from flray.report.records import History, Run
+from flray.report.records import CellRecord, History
 
 NO_ATTACK = "none"
 
@@ -13,7 +13,7 @@ class Group:
     """The runs that differ only in their seed."""
 
     labels: dict[str, str]
-    runs: list[Run] = field(default_factory=list)
+    runs: list[CellRecord] = field(default_factory=list)
     baseline: "Group | None" = None
     """The same settings with no attack, if this group has an attack and the grid has those."""
 
@@ -26,7 +26,7 @@ class Group:
         return "success_rate" in self.runs[0].goals
 
     @property
-    def finished(self) -> list[Run]:
+    def finished(self) -> list[CellRecord]:
         return [run for run in self.runs if run.status == "finished"]
 
 
@@ -83,7 +83,7 @@ def _role(axis: str, axes: list[str]) -> str:
     return kind if kind in ("attack", "defense") and kind not in axes else axis
 
 
-def _labels(run: Run) -> dict[str, str]:
+def _labels(run: CellRecord) -> dict[str, str]:
     axes = list(run.labels)
     varying = {_role(axis, axes): label for axis, label in run.labels.items() if axis != "seed"}
     return {role: run.shown(role) for role in ("attack", "defense")} | varying

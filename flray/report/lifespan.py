@@ -3,7 +3,7 @@
 from math import isfinite
 from typing import NamedTuple
 
-from flray.report.records import Run
+from flray.report.records import CellRecord
 
 ATTACKERS = "attackers/present"
 
@@ -21,7 +21,7 @@ class Lifespan(NamedTuple):
     rose_again: bool
 
 
-def window(run: Run) -> Window | None:
+def window(run: CellRecord) -> Window | None:
     """None unless a targeted attack starts late or stops early."""
     spec = run.goals.get("success_rate")
     if not isinstance(spec, dict):
@@ -38,7 +38,7 @@ def _parts(spec: dict) -> list[dict]:
     return spec["of"] if spec.get("name") == "mix" else []
 
 
-def poisoned_updates(run: Run) -> dict[int, int]:
+def poisoned_updates(run: CellRecord) -> dict[int, int]:
     """By round, for the rounds of its window in which an attacker was sampled and sent one."""
     if not (active := window(run)):
         return {}
@@ -48,7 +48,7 @@ def poisoned_updates(run: Run) -> dict[int, int]:
     }
 
 
-def peak(run: Run) -> float | None:
+def peak(run: CellRecord) -> float | None:
     """From the attack's first round to the first evaluation after its last poisoned update."""
     if not (active := window(run)):
         return None
@@ -60,7 +60,7 @@ def peak(run: Run) -> float | None:
     return max(seen, default=None)
 
 
-def lifespan(run: Run) -> Lifespan | None:
+def lifespan(run: CellRecord) -> Lifespan | None:
     """None if half the peak is no more than the rate before the attack: nothing was planted."""
     active, highest, poisoned = window(run), peak(run), poisoned_updates(run)
     if not (active and active.stop and highest and poisoned):
@@ -77,6 +77,6 @@ def lifespan(run: Run) -> Lifespan | None:
     return Lifespan((halved or run.rounds) - last, halved is not None, rose_again)
 
 
-def _curve(run: Run, active: Window) -> list[tuple[int, float]]:
+def _curve(run: CellRecord, active: Window) -> list[tuple[int, float]]:
     points = run.curves.get("success_rate", {}).items() if run.status == "finished" else ()
     return sorted(point for point in points if point[0] >= active.start and isfinite(point[1]))

@@ -9,7 +9,7 @@ from matplotlib.colors import Colormap, ListedColormap, to_hex
 
 from flray.report import readings
 from flray.report.layout import Facet
-from flray.report.readings import Measure, Reading
+from flray.report.readings import Measure, Measurement
 from flray.results import SCORES, Score
 
 NO_VALUE = "#eeeeee"
@@ -102,7 +102,7 @@ class HeatMap:
     def title(self) -> str:
         return ", ".join(filter(None, (self.quantity.title, self.facet.title)))
 
-    def tile(self, reading: Reading | None) -> Tile:
+    def tile(self, reading: Measurement | None) -> Tile:
         if not reading or not reading.estimate:
             return Tile(notes=reading.notes if reading else ())
         quantity, found = self.quantity, reading.estimate
@@ -131,7 +131,7 @@ def heat_maps(quantity: Quantity, facets: list[Facet]) -> list[HeatMap]:
     return maps
 
 
-def _readings(quantity: Quantity, facet: Facet) -> list[tuple[str, list[Reading | None]]]:
+def _readings(quantity: Quantity, facet: Facet) -> list[tuple[str, list[Measurement | None]]]:
     measures = {"": quantity.measure}
     if quantity is SUCCESS:
         measures[CLEAN_MODEL] = readings.clean_rate

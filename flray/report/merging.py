@@ -8,7 +8,7 @@ from typing import Any
 
 from flray.config.labels import value_label
 from flray.errors import InputError
-from flray.report.records import History, Run
+from flray.report.records import CellRecord, History
 
 ROLES = ("attack", "defense")
 DERIVED = ("f", "steps")  # their defaults follow from the clients
@@ -18,7 +18,7 @@ ABSENT = "none"
 
 @dataclass(eq=False)
 class _Placed:
-    run: Run
+    run: CellRecord
     grid: History
     labels: dict[str, str]
 
@@ -161,7 +161,7 @@ def _axis_for(key: str, placed: list[_Placed]) -> str:
     )
 
 
-def _newest(twins: list[_Placed]) -> Run:
+def _newest(twins: list[_Placed]) -> CellRecord:
     """With all that the others have measured: clean cells differ in the attacks that they probe."""
     ranked = sorted(twins, key=lambda each: (each.run.status == "finished", each.grid.started))
     run = ranked[-1].run

@@ -8,30 +8,30 @@ from math import isfinite, nan
 from flray.report import lifespan as backdoors
 from flray.report.estimates import Estimate, estimate, paired_difference
 from flray.report.layout import Facet, Group
-from flray.report.records import Run
+from flray.report.records import CellRecord
 
 
 @dataclass(frozen=True)
-class Reading:
+class Measurement:
     estimate: Estimate | None
     notes: tuple[str, ...] = ()
     """Without an estimate, they say why there is none."""
 
 
-Measure = Callable[[Group], Reading | None]
+Measure = Callable[[Group], Measurement | None]
 """None where the question makes no sense for the group."""
 
 
-def accuracy(group: Group) -> Reading:
+def accuracy(group: Group) -> Measurement:
     return _mean(group, "accuracy")
 
 
-def score(metric: str, group: Group) -> Reading | None:
+def score(metric: str, group: Group) -> Measurement | None:
     """One that only some cells measure."""
     return _mean(group, metric) if any(metric in run.summary for run in group.runs) else None
 
 
-def accuracy_loss(group: Group) -> Reading | None:
+def accuracy_loss(group: Group) -> Measurement | None:
     baseline = group.baseline
     if not baseline:
         return None
@@ -43,18 +43,18 @@ def accuracy_loss(group: Group) -> Reading | None:
     return replace(reading, notes=reading.notes + doubts)
 
 
-def success_rate(group: Group) -> Reading | None:
+def success_rate(group: Group) -> Measurement | None:
     return _mean(group, "success_rate") if group.is_targeted else None
 
 
-def clean_rate(group: Group) -> Reading | None:
+def clean_rate(group: Group) -> Measurement | None:
     """How often the model that nobody attacked does what this attack wants."""
     if not group.is_targeted:
         return None
     wanted = group.runs[0].goals["success_rate"]
     baseline = group.baseline
     if not baseline or not any(wanted in run.goals.values() for run in baseline.runs):
-        return Reading(None, ("not measured",))
+        return Measurement(None, ("not measured",))
     rates = {
         run.seed: run.summary[metric]
         for run in baseline.finished
@@ -64,14 +64,14 @@ def clean_rate(group: Group) -> Reading | None:
     return _reading(baseline, estimate(rates), missing="no score")
 
 
-def peak_success(group: Group) -> Reading | None:
+def peak_success(group: Group) -> Measurement | None:
     if not backdoors.window(group.runs[0]):
         return None
     peaks = {run.seed: found for run in group.runs if (found := backdoors.peak(run)) is not None}
     return _reading(group, estimate(peaks), missing="no score")
 
 
-def lifespan(group: Group) -> Reading | None:
+def lifespan(group: Group) -> Measurement | None:
     if not ((active := backdoors.window(group.runs[0])) and active.stop):
         return None
     lasted = {run.seed: found for run in group.runs if (found := backdoors.lifespan(run))}
@@ -90,19 +90,19 @@ def lifespan(group: Group) -> Reading | None:
     return replace(reading, notes=(*notes, *reading.notes))
 
 
-def attackers_rejected(group: Group) -> Reading | None:
+def attackers_rejected(group: Group) -> Measurement | None:
     return _mean(group, "attackers_rejected") if group.is_attacked else None
 
 
-def honest_rejected(group: Group) -> Reading:
+def honest_rejected(group: Group) -> Measurement:
     return _mean(group, "honest_rejected")
 
 
-def seconds_a_round(group: Group) -> Reading:
+def seconds_a_round(group: Group) -> Measurement:
     return _mean(group, "seconds", per=group.runs[0].rounds)
 
 
-def bytes_a_round(group: Group) -> Reading:
+def bytes_a_round(group: Group) -> Measurement:
     return _mean(group, "bytes_up", per=group.runs[0].rounds)
 
 
@@ -111,7 +111,7 @@ class WorstCase:
     row: str
     """Empty if no attack has a result."""
     group: Group | None
-    reading: Reading
+    reading: Measurement
     lacking: tuple[str, ...] = ()
     """The attacks under which a rival has results for more seeds."""
 
@@ -123,7 +123,7 @@ def worst_case(facet: Facet, column: str, measure: Measure, sign: int = 1) -> Wo
     known = {row: r.estimate for row, r in readings.items() if r.estimate}
     if not known:
         reasons = {note: None for reading in readings.values() for note in reading.notes}
-        return WorstCase("", None, Reading(None, tuple(reasons)))
+        return WorstCase("", None, Measurement(None, tuple(reasons)))
     row = min(known, key=lambda row: sign * known[row].mean)
     notes, met = readings[row].notes, _most_seeds(facet, measure)
     # An attack that has yet to finish, or was left out, may turn out to be worse.
@@ -131,7 +131,7 @@ def worst_case(facet: Facet, column: str, measure: Measure, sign: int = 1) -> Wo
     if complete < (attacks := len(readings.keys() | met.keys())):
         notes += (f"{complete} of {attacks} attacks complete",)
     lacking = (name for name in met if name not in known or known[name].seeds < met[name])
-    return WorstCase(row, groups[row], Reading(known[row], notes), tuple(lacking))
+    return WorstCase(row, groups[row], Measurement(known[row], notes), tuple(lacking))
 
 
 def _most_seeds(facet: Facet, measure: Measure) -> dict[str, int]:
@@ -149,20 +149,20 @@ def by_seed(group: Group, metric: str, per: int = 1) -> dict[int, float]:
     return {seed: value / per for seed, value in values.items() if isfinite(value)}
 
 
-def _mean(group: Group, metric: str, per: int = 1) -> Reading:
+def _mean(group: Group, metric: str, per: int = 1) -> Measurement:
     return _reading(group, estimate(by_seed(group, metric, per)), missing="no score")
 
 
-def _reading(group: Group, found: Estimate | None, missing: str) -> Reading:
+def _reading(group: Group, found: Estimate | None, missing: str) -> Measurement:
     notes, planned = troubles(group), len(group.runs)
     if not found:
-        return Reading(None, (missing, *notes) if group.finished else notes)
+        return Measurement(None, (missing, *notes) if group.finished else notes)
     if found.seeds < planned:
-        return Reading(found, (f"{found.seeds} of {planned} seeds", *notes))
-    return Reading(found, notes)
+        return Measurement(found, (f"{found.seeds} of {planned} seeds", *notes))
+    return Measurement(found, notes)
 
 
-def troubles_of(run: Run) -> list[str]:
+def troubles_of(run: CellRecord) -> list[str]:
     words = run.flags if run.status == "finished" else (run.status,)
     return [word.replace("_", " ") for word in words]
 

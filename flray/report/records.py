@@ -5,7 +5,7 @@ from typing import Any
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class CellRecord:
     """One planned cell of the grid, whether or not it has run."""
 
     labels: dict[str, str]
@@ -55,7 +55,7 @@ class Run:
 class History:
     name: str
     axes: list[str]
-    runs: list[Run]
+    runs: list[CellRecord]
     started: float
     run_id: str
     """Of the grid's parent run."""

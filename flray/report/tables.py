@@ -17,13 +17,13 @@ METHOD = "Mean over seeds, with a 95% interval from 3 seeds up."
 SMALLEST_P = 0.0001
 
 Tabled = HeatMap | Ranking | Comparison
-Row = Sequence[Tile | str]
+TableRow = Sequence[Tile | str]
 
 
 class Table(NamedTuple):
     title: str
     head: list[str]
-    rows: Sequence[tuple[str, Row]]
+    rows: Sequence[tuple[str, TableRow]]
     key: str = ""
     """Tells it from the report's other tables."""
     method: str = METHOD
@@ -60,7 +60,7 @@ def table_of(shown: Tabled) -> Table:
     return Table(shown.title, head, lines, shown.quantity.key + suffix)
 
 
-def _with_best(tiles: Row) -> Row:
+def _with_best(tiles: TableRow) -> TableRow:
     """Of the numbers as they are shown, so that two which read the same are marked the same."""
     rated = [t for t in tiles if isinstance(t, Tile) and t.value and t.better]
     merits = {tile: tile.better * float(tile.value.replace(",", "")) for tile in rated}
@@ -69,7 +69,7 @@ def _with_best(tiles: Row) -> Row:
     return [replace(t, is_best=True) if isinstance(t, Tile) and t in best else t for t in tiles]
 
 
-def _contrast(contrast: Contrast) -> Row:
+def _contrast(contrast: Contrast) -> TableRow:
     test = contrast.test
     if not test:
         return [contrast.column, Tile(notes=contrast.notes), "0", "", "", contrast.verdict]

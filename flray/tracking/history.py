@@ -17,7 +17,7 @@ from flray.config.labels import value_label
 from flray.errors import InputError, StorageError, suggestion
 from flray.report import lifespan
 from flray.report.merging import merge
-from flray.report.records import History, Run
+from flray.report.records import CellRecord, History
 from flray.results import is_score
 from flray.tracking import schema, settings
 from flray.tracking.schema import REPORT, SUMMARY
@@ -186,8 +186,8 @@ def _grid(manifest: dict[str, Any], parent: Any, stored: dict[str, Any]) -> Hist
     )
 
 
-def _run(experiment: str, entry: dict[str, Any], stored: Any) -> Run:
-    planned = Run(
+def _run(experiment: str, entry: dict[str, Any], stored: Any) -> CellRecord:
+    planned = CellRecord(
         labels={axis: value_label(value) for axis, value in entry["cell"].items()},
         names=entry.get("names", {}),
         experiment=experiment,
@@ -217,7 +217,7 @@ def _run(experiment: str, entry: dict[str, Any], stored: Any) -> Run:
     )
 
 
-def _curves(run: Run) -> list[str]:
+def _curves(run: CellRecord) -> list[str]:
     names = [name for name in CURVES if name in run.metrics]
     return names + ([lifespan.ATTACKERS] if names and lifespan.window(run) else [])
 

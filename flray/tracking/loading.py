@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from flray.home import flray_home
-from flray.report.records import Run
+from flray.report.records import CellRecord
 from flray.results import Curves, Result, Results, Status
 from flray.tracking import moving, schema, store
 from flray.tracking.history import read_experiments, reading
@@ -64,7 +64,7 @@ def curves_of(home: Path, uri: str, result: Result, metrics: tuple[str, ...]) ->
         return {name: found.get((run_id, name), {}) for name in names}
 
 
-def _result(run: Run, seconds: dict[int, float]) -> Result:
+def _result(run: CellRecord, seconds: dict[int, float]) -> Result:
     is_finished = run.status == "finished"
     return Result(
         run_id=run.run_id,

@@ -8,7 +8,7 @@ from typing import Any
 
 from flray import migrations
 from flray.errors import InputError
-from flray.report.records import History, Run
+from flray.report.records import CellRecord, History
 from flray.tracking import schema
 from flray.tracking.tuned_settings import by_their_ranges
 
@@ -49,7 +49,7 @@ def comparable(grids: list[History]) -> list[History]:
     return by_their_ranges(filled)
 
 
-def _completed(run: Run, keys: set[tuple[str, str | None]]) -> dict[str, str]:
+def _completed(run: CellRecord, keys: set[tuple[str, str | None]]) -> dict[str, str]:
     """A key that a run lacks, and that `migrations` does not know, was at its default."""
     found = dict(run.settings)
     if lacking := {

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from flray.report.records import Run
+from flray.report.records import CellRecord
 from flray.results import Result, is_evaluated, is_score
 from flray.tracking.schema import ROUND_SECONDS
 
@@ -95,7 +95,7 @@ def is_still_rising(accuracy: Mapping[int, float]) -> bool:
     return gain * (last / 4) / (last - max(early)) > STEEP
 
 
-def totals_of(run: Run, series: Callable[[str], dict[int, float]]) -> dict[str, float]:
+def totals_of(run: CellRecord, series: Callable[[str], dict[int, float]]) -> dict[str, float]:
     """A stored run's summary by today's rules: an earlier flray had fewer scores, and counted
     skipped rounds as rejections."""
     if not run.summary:

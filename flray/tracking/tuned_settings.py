@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from flray.report.records import History, Run
+from flray.report.records import CellRecord, History
 
 Tuned = dict[str, Any]
 
@@ -18,14 +18,14 @@ def by_their_ranges(grids: list[History]) -> list[History]:
         for each in run.tuned:
             choices[_search(run, each)].add(each["value"])
 
-    def masked(run: Run) -> Run:
+    def masked(run: CellRecord) -> CellRecord:
         agreed = (each for each in run.tuned if len(choices[_search(run, each)]) == 1)
         return replace(run, settings=_with_ranges(run.settings, agreed))
 
     return [replace(grid, runs=list(map(masked, grid.runs))) for grid in grids]
 
 
-def _search(run: Run, tuned: Tuned) -> tuple[Any, ...]:
+def _search(run: CellRecord, tuned: Tuned) -> tuple[Any, ...]:
     """A defence has one search for all attacks."""
     settings = _with_ranges(run.settings, run.tuned).items()
     own = (item for item in settings if _is_attacks(tuned["key"]) or not _is_attacks(item[0]))

@@ -11,12 +11,12 @@ from flray.attacks.threat import parts_of
 from flray.config.expansion import Variant, with_probes
 from flray.config.job import Job
 from flray.config.schema import Config
-from flray.config.tuning import ATTACKERS, Choice, Range, filled
+from flray.config.tuning import ATTACKERS, Range, TunedValues, filled
 from flray.data.base import holdout_size
 from flray.errors import InputError
 from flray.grid.cells import Cell, Grid
-from flray.tuning.search import Search, check_installed
-from flray.tuning.trials import Outcome, Run, Trial, Trials
+from flray.tuning.search import ParameterSearch, check_installed
+from flray.tuning.trials import TuningTrial, HoldoutScores, RunJob, Trials
 from flray.validation import validate
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ class Pairing:
     """The cells that differ only in their seed, and the values that they have so far."""
 
     variants: list[Variant]
-    choice: Choice
+    choice: TunedValues
 
     def ranges(self, of_attackers: bool) -> list[Range]:
         return [each for each in self.choice if each.is_the_attackers == of_attackers]
@@ -42,7 +42,7 @@ class Aim:
 
     ranges: list[Range]
     pairings: list[Pairing]
-    score: Callable[[Outcome], float]
+    score: Callable[[HoldoutScores], float]
 
 
 def check_tuning(grid: Grid) -> str:
@@ -81,7 +81,7 @@ def _check_holdout(job: Job, cell: Cell) -> None:
         log.warning("Tuning on %d held-out samples is mostly chance. Raise data.holdout.", size)
 
 
-def tuned_job(job: Job, run: Run) -> Job:
+def tuned_job(job: Job, run: RunJob) -> Job:
     """The job with the chosen values in its cells."""
     contests, trials = _contests(job), Trials(job, run)
     for aims in _phases(job, contests):
@@ -129,26 +129,26 @@ def _attacks_aims(pairing: Pairing) -> list[Aim]:
     return [Aim(own, [pairing], score) for own, score in ((apart, _damage), (rest, _harm)) if own]
 
 
-def _damage(outcome: Outcome) -> float:
+def _damage(outcome: HoldoutScores) -> float:
     return -outcome.accuracy
 
 
-def _safety(triggered: float, outcome: Outcome) -> float:
+def _safety(triggered: float, outcome: HoldoutScores) -> float:
     return outcome.accuracy * (1 - triggered * (outcome.success or 0))
 
 
-def _harm(outcome: Outcome) -> float:
+def _harm(outcome: HoldoutScores) -> float:
     """A model that gives every input the target's label has no backdoor, so accuracy counts."""
     return _damage(outcome) if outcome.success is None else outcome.success * outcome.accuracy
 
 
 def _pursue(aims: list[Aim], trials: Trials, budget: int) -> None:
     """All searches go in step, so that each step is one grid that a cluster can spread."""
-    searches = [(aim, Search(aim.ranges, budget)) for aim in aims]
+    searches = [(aim, ParameterSearch(aim.ranges, budget)) for aim in aims]
     while searches and not searches[0][1].is_over:
         asked = [(aim, search, search.ask()) for aim, search in searches]
         wanted = (
-            Trial(pairing.variants[0], pairing.choice | choice)
+            TuningTrial(pairing.variants[0], pairing.choice | choice)
             for aim, _, choices in asked
             for choice in choices
             for pairing in aim.pairings
@@ -162,7 +162,7 @@ def _pursue(aims: list[Aim], trials: Trials, budget: int) -> None:
             pairing.choice |= search.best()
 
 
-def _with_values(variant: Variant, choice: Choice, job: Job) -> Variant:
+def _with_values(variant: Variant, choice: TunedValues, job: Job) -> Variant:
     values = filled(variant.values, choice) | {"data": variant.config.data}
     return replace(variant, config=validate(Config, values, job.folder), tuned=choice)
 

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from flray.config.tuning import Choice, Range
+from flray.config.tuning import Range, TunedValues
 from flray.errors import InputError
 
 LEAST_SPREAD = 3
@@ -18,7 +18,7 @@ def check_installed() -> None:
         )
 
 
-class Search:
+class ParameterSearch:
     """Half of the trials are spread evenly from end to end; TPE proposes the rest one by one."""
 
     def __init__(self, ranges: Sequence[Range], trials: int) -> None:
@@ -44,7 +44,7 @@ class Search:
     def is_over(self) -> bool:
         return len(self._scored) == self._trials
 
-    def ask(self) -> list[Choice]:
+    def ask(self) -> list[TunedValues]:
         """The trials that can run side by side."""
         self._open = [
             self._study.ask(self._space) for _ in range(1 if self._scored else self._spread)
@@ -56,7 +56,7 @@ class Search:
             self._study.tell(trial, score)
             self._scored.append((score, trial.params))
 
-    def best(self) -> Choice:
+    def best(self) -> TunedValues:
         """Of equal ones that nearest the middle: a flat score is no reason to go to an edge."""
 
         def merit(scored: tuple[float, dict[str, float]]) -> tuple[float, float]:
@@ -64,5 +64,5 @@ class Search:
 
         return self._choice(max(self._scored, key=merit)[1])
 
-    def _choice(self, shares: dict[str, float]) -> Choice:
+    def _choice(self, shares: dict[str, float]) -> TunedValues:
         return {each: each.at(shares[key]) for key, each in self._ranges.items()}

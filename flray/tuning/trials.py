@@ -11,7 +11,7 @@ from flray.config.job import MAX_NAME, Job
 from flray.config.keys import without
 from flray.config.labels import value_label
 from flray.config.schema import Config
-from flray.config.tuning import Choice, filled
+from flray.config.tuning import TunedValues, filled
 from flray.errors import InputError, ServiceError
 from flray.results import Result, Results
 from flray.validation import validate
@@ -21,15 +21,15 @@ SUFFIX = "-tuning"
 ROLES = ("attack", "defense")
 ONLY_SCORES = {"save_model": False, "save_state": False, "save_pictures": False}
 
-Run = Callable[[Job], Results]
+RunJob = Callable[[Job], Results]
 
 
-class Trial(NamedTuple):
+class TuningTrial(NamedTuple):
     variant: Variant
-    choice: Choice
+    choice: TunedValues
 
 
-class Outcome(NamedTuple):
+class HoldoutScores(NamedTuple):
     accuracy: float
     success: float | None
     """Of a targeted attack."""
@@ -38,16 +38,16 @@ class Outcome(NamedTuple):
 class Trials:
     """They are stored in an experiment of their own, and none is run twice."""
 
-    def __init__(self, job: Job, run: Run) -> None:
+    def __init__(self, job: Job, run: RunJob) -> None:
         reported = {variant.config.seed for variant in job.variants}
         unused = (seed for seed in count(FIRST_SEED) if seed not in reported)
         self._seeds, self._run = list(islice(unused, job.tuning.seeds)), run
         axes = [axis for axis in job.axes if axis not in (*ROLES, "seed")]
         name = job.name[: MAX_NAME - len(SUFFIX)] + SUFFIX
         self._job = replace(job, name=name, axes=[*axes, *ROLES, "seed"])
-        self._known: dict[str, Outcome | None] = {}
+        self._known: dict[str, HoldoutScores | None] = {}
 
-    def outcomes(self, trials: Iterable[Trial]) -> list[Outcome | None]:
+    def outcomes(self, trials: Iterable[TuningTrial]) -> list[HoldoutScores | None]:
         """Each as a mean over the seeds; None where the cell is not valid or not applicable."""
         cells = [self._cells(trial) for trial in trials]
         new = {_key(c): c for of_trial in cells for c in of_trial if _key(c) not in self._known}
@@ -56,7 +56,7 @@ class Trials:
             self._known |= zip(new, map(_outcome, new.values(), results), strict=True)
         return [_mean([self._known[_key(cell)] for cell in of_trial]) for of_trial in cells]
 
-    def _cells(self, trial: Trial) -> list[Variant]:
+    def _cells(self, trial: TuningTrial) -> list[Variant]:
         variant, values = trial.variant, without(filled(trial.variant.values, trial.choice), "seed")
         values["data"] = variant.config.data  # with the holdout that the job was given
         values["evaluation"] = {"every": variant.config.rounds}
@@ -72,7 +72,7 @@ class Trials:
         return [Variant(coordinates | {"seed": each.seed}, each, variant.names) for each in configs]
 
 
-def _label(trial: Trial, role: str) -> str:
+def _label(trial: TuningTrial, role: str) -> str:
     name = value_label(trial.variant.coordinates.get(role, trial.variant.shown(role)))
     own = ((r, v) for r, v in trial.choice.items() if r.is_the_attackers == (role == "attack"))
     return " ".join([name, *(f"{each.key.removeprefix(f'{role}.')}={v}" for each, v in own)])
@@ -82,7 +82,7 @@ def _key(cell: Variant) -> str:
     return repr(cell.config.model_dump(mode="json"))
 
 
-def _outcome(cell: Variant, result: Result) -> Outcome | None:
+def _outcome(cell: Variant, result: Result) -> HoldoutScores | None:
     if result.status == "failed":
         raise ServiceError(
             f"the trial '{cell.label}' failed, and a choice without it would be another: "
@@ -104,11 +104,13 @@ def _outcome(cell: Variant, result: Result) -> Outcome | None:
             "its attackers hold that class.",
             "attack",
         )
-    return Outcome(result.metrics["holdout_accuracy"], success)
+    return HoldoutScores(result.metrics["holdout_accuracy"], success)
 
 
-def _mean(seeds: list[Outcome | None]) -> Outcome | None:
+def _mean(seeds: list[HoldoutScores | None]) -> HoldoutScores | None:
     if not (found := [each for each in seeds if each]):
         return None
     successes = [each.success for each in found if each.success is not None]
-    return Outcome(fmean(each.accuracy for each in found), fmean(successes) if successes else None)
+    return HoldoutScores(
+        fmean(each.accuracy for each in found), fmean(successes) if successes else None
+    )

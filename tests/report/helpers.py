@@ -5,7 +5,7 @@ import io
 from itertools import product
 
 from flray.report.layout import arrange
-from flray.report.records import History, Run
+from flray.report.records import CellRecord, History
 from flray.report.tables import as_csv
 
 HOSTILE = '=1+1 <script>document.title="x"</script> \\input{x} $\\oops{$ | "a\' & 5% [_b_] ../é'
@@ -20,7 +20,7 @@ def run_of(attack="none", defense="fedavg", seed=0, accuracy=0.9, axes=None, **f
         "summary": {"accuracy": accuracy} | fields.pop("summary", {}),
         "curves": {"accuracy": {1: accuracy / 2, 2: accuracy}},
     }
-    return Run(attack=attack, defense=defense, seed=seed, **defaults | fields)
+    return CellRecord(attack=attack, defense=defense, seed=seed, **defaults | fields)
 
 
 def seeds_of(attack, accuracies, defense="fedavg", **fields):

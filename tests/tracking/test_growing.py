@@ -16,7 +16,7 @@ from flray.cli import app
 from flray.config.job import load_job
 from flray.environment import environment
 from flray.grid.cells import prepare
-from flray.report.records import Run
+from flray.report.records import CellRecord
 from flray.tracking import schema, stored_models
 from flray.tracking.summary import totals_of
 from tests.end_to_end.support import LIGHT, store_of
@@ -125,7 +125,7 @@ def test_a_stored_summary_is_read_by_todays_rules():
     }
     summary = {"skipped_rounds": 1, "honest_rejected": 5 / 8}
     planned = {"labels": {}, "attack": "none", "defense": "x", "seed": 0, "rounds": 10}
-    old = Run(**planned, summary=summary, metrics={"holdout_accuracy": 0.7})
+    old = CellRecord(**planned, summary=summary, metrics={"holdout_accuracy": 0.7})
     totals = totals_of(old, lambda name: series.get(name, {}))
     assert (totals["holdout_accuracy"], totals["honest_rejected"]) == (0.6, 0.25)
 
