@@ -31,7 +31,7 @@ LEAST_THREADED_TASKS = 3
 MOST_THREADS = 8
 
 threads = ContextVar("threads", default=os.cpu_count() or 1)
-"""How many this cell may keep busy: one, where other cells have the other CPUs."""
+"""How many threads this cell may use. It is one where other cells use the other CPUs."""
 
 _blas_lock = Lock()
 _blas_users: list[ExitStack] = []
@@ -44,7 +44,7 @@ def _blas() -> ThreadpoolController:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """NumPy's products inside round alike on any core count, and do not fight our threads."""
+    """Limits BLAS to one thread, so that NumPy's products round alike on any number of cores."""
     with _blas_lock:  # the limit is process-wide, so whoever leaves last lifts it
         _blas_users.append(limit := ExitStack())
         if any(library.num_threads != 1 for library in _blas().lib_controllers):
@@ -63,7 +63,7 @@ def sum_blocks(
 
     Work that `streams` reads each value once and copies none, so its blocks need not fit the cache.
     """
-    matrix, (count, length) = beside(updates, updates), updates.shape
+    matrix, (count, length) = as_block(updates, updates), updates.shape
     values = CPU_BLOCK_VALUES if uses_numpy(updates) else GPU_BLOCK_VALUES
     width = STREAMED_WIDTH if streams else max(values // max(count, 1), LEAST_BLOCK_WIDTH)
     blocks = [slice(start, start + width) for start in range(0, length, width)]
@@ -79,7 +79,7 @@ def sum_blocks(
 
 
 def in_threads(run: Callable[[Any], Block], tasks: list[Any]) -> Iterator[Block]:
-    """As `map`, with few results held at a time. A task starts no threads of its own."""
+    """Like `map`, but in threads, with few results held at once. No task starts more threads."""
     if (count := min(threads.get(), MOST_THREADS)) == 1:
         yield from map(run, tasks)
         return
@@ -95,9 +95,9 @@ def in_threads(run: Callable[[Any], Block], tasks: list[Any]) -> Iterator[Block]
 def join_blocks(
     updates: Tensor, work: Callable[[Block], Block], *rows: int, streams: bool = False
 ) -> Tensor:
-    """`work` on each block of columns, side by side, in the updates' type and on their device."""
+    """The results of `work` on each block, side by side, in the updates' type and device."""
     joined = updates.new_empty(*rows, updates.shape[1])
-    target = beside(joined, updates)
+    target = as_block(joined, updates)
 
     def fill(block: Block, columns: slice) -> int:
         target[..., columns] = work(block)
@@ -111,14 +111,14 @@ def uses_numpy(updates: Tensor) -> bool:
     return updates.is_cpu
 
 
-def beside(values: Tensor, updates: Tensor) -> Block:
-    """`values` in the form that the blocks of `updates` have."""
+def as_block(values: Tensor, updates: Tensor) -> Block:
+    """`values` as the blocks of `updates` are: an array on the CPU, a tensor on a GPU."""
     moved = values.detach().to(updates.device)
     return moved.numpy() if uses_numpy(updates) else moved
 
 
-def wide(block: Block) -> Block:
-    """A float64 copy."""
+def as_float64(block: Block) -> Block:
+    """A copy of the block in float64."""
     if isinstance(block, Tensor):
         return block.to(torch.float64, copy=True)
     return block.astype(np.float64)

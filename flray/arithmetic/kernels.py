@@ -1,4 +1,4 @@
-"""Lengths, products and sums of a matrix's rows: in float64, and in a fixed order."""
+"""Norms, inner products and sums of a matrix's rows, in float64 and in a fixed order."""
 
 from functools import partial
 from math import sqrt
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flray.arithmetic.blocks import Block, beside, join_blocks, sum_blocks, wide
+from flray.arithmetic.blocks import Block, as_block, as_float64, join_blocks, sum_blocks
 from flray.arithmetic.stripes import Matrix, join_stripes, row_of, sum_stripes
 from flray.errors import InputError
 
@@ -39,7 +39,7 @@ def finite_rows(updates: Tensor) -> Tensor:
 
 
 def _row_sums(stripe: Tensor) -> Tensor:
-    ones = beside(stripe.new_ones(1), stripe).repeat(stripe.shape[1])
+    ones = as_block(stripe.new_ones(1), stripe).repeat(stripe.shape[1])
     return sum_blocks(stripe, lambda block, columns: block @ ones[columns], streams=True)
 
 
@@ -49,10 +49,10 @@ def norms(updates: Matrix, centre: Tensor | None = None) -> Tensor:
 
 
 def _squares(stripe: Tensor, centre: Tensor | None = None) -> Tensor:
-    origin = None if centre is None else beside(centre, stripe)
+    origin = None if centre is None else as_block(centre, stripe)
 
     def squares(block: Block, columns: slice) -> Block:
-        copy = wide(block)
+        copy = as_float64(block)
         if origin is not None:
             copy -= origin[columns]
         return _row_dots(copy, copy)
@@ -63,10 +63,10 @@ def _squares(stripe: Tensor, centre: Tensor | None = None) -> Tensor:
 def column_squares(updates: Tensor, centre: Tensor) -> Tensor:
     """Each column's sum of squared differences from `centre`, in float64 on the updates' device."""
     squares = updates.new_empty(updates.shape[1], dtype=torch.float64)
-    origin, target = beside(centre.double(), updates), beside(squares, updates)
+    origin, target = as_block(centre.double(), updates), as_block(squares, updates)
 
     def fill(block: Block, columns: slice) -> int:
-        copy = wide(block)
+        copy = as_float64(block)
         copy -= origin[columns]
         copy *= copy
         target[columns] = copy.sum(0)
@@ -82,8 +82,8 @@ def dots(updates: Matrix, vector: Tensor) -> Tensor:
 
 
 def _dots(stripe: Tensor, vector: Tensor) -> Tensor:
-    other = beside(vector.double(), stripe)
-    return sum_blocks(stripe, lambda block, columns: wide(block) @ other[columns])
+    other = as_block(vector.double(), stripe)
+    return sum_blocks(stripe, lambda block, columns: as_float64(block) @ other[columns])
 
 
 def combine(updates: Matrix, coefficients: Tensor) -> Matrix:
@@ -93,12 +93,12 @@ def combine(updates: Matrix, coefficients: Tensor) -> Matrix:
 
 
 def combine_stripe(stripe: Tensor, coefficients: Tensor) -> Tensor:
-    left = beside(coefficients, stripe)
-    return join_blocks(stripe, lambda block: left @ wide(block), *coefficients.shape[:-1])
+    left = as_block(coefficients, stripe)
+    return join_blocks(stripe, lambda block: left @ as_float64(block), *coefficients.shape[:-1])
 
 
 def weighted_mean(updates: Matrix, weights: Tensor) -> Tensor:
-    """The mean of nobody, where all weights are zero, is the zero update."""
+    """The weighted mean of the rows, or zero if all weights are zero."""
     return combine(updates, shares(weights))
 
 
@@ -113,20 +113,20 @@ def scale_rows(updates: Matrix, factors: Tensor) -> Matrix:
 
 
 def _scale(stripe: Tensor, factors: Tensor) -> Tensor:
-    column = beside(factors[:, None], stripe)
+    column = as_block(factors[:, None], stripe)
     return join_blocks(stripe, lambda block: column * block, len(stripe))
 
 
 def gram(updates: Matrix, centre: Tensor | None = None) -> Tensor:
-    """The inner products of the rows, each less the vector `centre`, in float64 on the CPU."""
+    """The rows' inner products after subtracting the vector `centre`, in float64 on the CPU."""
     return _in_range(sum_stripes(updates, _gram, centre), updates)
 
 
 def _gram(stripe: Tensor, centre: Tensor | None = None, rows: list[int] | None = None) -> Tensor:
-    origin = None if centre is None else beside(centre, stripe)
+    origin = None if centre is None else as_block(centre, stripe)
 
     def product(block: Block, columns: slice) -> Block:
-        copy = wide(block if rows is None else block[rows])
+        copy = as_float64(block if rows is None else block[rows])
         if origin is not None:
             copy -= origin[columns]
         return copy @ copy.T  # NumPy sees the symmetry and computes one half
@@ -140,13 +140,14 @@ def cosines(updates: Tensor, centre: Tensor | None = None) -> Tensor:
 
 
 def cosines_from(products: Tensor) -> Tensor:
+    """All pairwise cosines from a Gram matrix."""
     lengths = products.diagonal().sqrt()
     scale = lengths[:, None] * lengths
     return torch.where(scale > 0, products / scale, 0.0).clamp_(-1, 1)
 
 
 def cosine_after(square: float, along: float, step_square: float) -> float:
-    """Between a vector and itself plus a step, from their squares and their inner product."""
+    """The cosine of v and v + s, given |v|^2, the inner product of v and s, and |s|^2."""
     lengths = sqrt(max(square + 2 * along + step_square, 0) * square)
     return min(max((square + along) / lengths, -1.0), 1.0) if lengths else 0.0
 
@@ -154,8 +155,8 @@ def cosine_after(square: float, along: float, step_square: float) -> float:
 def squared_distances(updates: Matrix) -> Tensor:
     """All pairwise squared distances, in float64 on the CPU.
 
-    A Gram matrix gives them fast, but cancels where two rows are close for their length. Such
-    pairs are computed again around one of their own, until none is left.
+    A Gram matrix gives them fast, but loses digits where two rows are close relative to their
+    norms. Such pairs are computed again, centred on one of those rows, until none is left.
     """
     distances, doubtful = _distances_from(sum_stripes(updates, _gram))
     while doubtful.any():
@@ -178,7 +179,7 @@ def _distances_from(products: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def sign_sums(updates: Tensor) -> Tensor:
-    """Per coordinate, the number of positive values less the number of negative ones."""
+    """Per coordinate, the number of positive values minus the number of negative ones."""
     return join_blocks(updates, lambda block: (block > 0).sum(0) - (block < 0).sum(0))
 
 

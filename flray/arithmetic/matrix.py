@@ -1,8 +1,4 @@
-"""A round's vectors, through the operations that rules and steps need.
-
-`UpdateMatrix` is the general path, on a matrix. `Span` is the fast one: it gives the same answers
-from a few coefficients.
-"""
+"""A round's updates as the rows of a matrix, with the operations that rules and steps need."""
 
 from torch import Tensor
 
@@ -11,7 +7,11 @@ from flray.arithmetic.stripes import Matrix, row_of, whole
 
 
 class UpdateMatrix:
-    """Lengths, products and coefficients are float64 on the CPU."""
+    """The general path, which computes on the updates themselves. `Span` is the fast one.
+
+    Norms, inner products and coefficients are float64 tensors on the CPU. A method that gives one
+    vector returns a matrix of one row, so that a subclass can put off computing it.
+    """
 
     _matrix: Matrix = None
 
@@ -27,56 +27,62 @@ class UpdateMatrix:
         return self._matrix is not None
 
     def stored(self) -> Matrix:
-        """Wherever its stripes lie."""
+        """The rows as a tensor, or as a `Remote` matrix if other processes hold its columns."""
         return self._matrix
 
     def matrix(self) -> Tensor:
-        """All of it, in this process."""
+        """The rows as one tensor in this process."""
         return whole(self.stored())
 
-    def formed(self) -> "UpdateMatrix":
-        """The same rows as a matrix, if they may be read. Otherwise they stay as they are."""
+    def materialized(self) -> "UpdateMatrix":
+        """The same rows as stored numbers. Rows that may not be read stay as they are."""
         return UpdateMatrix(self.stored())
 
     def vector(self) -> Tensor:
-        """The only row."""
+        """The row of a matrix that has exactly one."""
         (only,) = self.matrix()
         return only
 
     def zeros(self) -> Tensor:
-        """A vector of the rows' length and type, on their device."""
+        """A zero vector of the rows' length and type, on their device."""
         return self._matrix.new_empty(self._matrix.shape[1]).zero_()
 
     def norms(self, centre: Tensor | None = None) -> Tensor:
+        """Each row's Euclidean norm, or its distance from the vector `centre`."""
         return kernels.norms(self.stored(), centre)
 
     def dots(self, vector: Tensor) -> Tensor:
+        """Each row's inner product with `vector`."""
         return kernels.dots(self.stored(), vector)
 
     def gram(self, centre: Tensor | None = None) -> Tensor:
-        """The inner products of the rows, each less the vector `centre`."""
+        """The inner products of all pairs of rows, after subtracting the vector `centre`."""
         return kernels.gram(self.stored(), centre)
 
     def gram_around(self, row: int) -> Tensor:
-        """The inner products of the rows, each less this one."""
+        """The inner products of all pairs of rows, after subtracting this row from each."""
         return kernels.gram(self.stored(), row_of(self.stored(), row))
 
     def squared_distances(self) -> Tensor:
+        """The squared Euclidean distances between all pairs of rows."""
         return kernels.squared_distances(self.stored())
 
     def row(self, index: int) -> "UpdateMatrix":
         return UpdateMatrix(row_of(self.stored(), index)[None].clone())
 
     def scaled(self, factors: Tensor) -> "UpdateMatrix":
+        """Each row times its own factor."""
         return UpdateMatrix(kernels.scale_rows(self.stored(), factors))
 
     def mixed(self, mixing: Tensor) -> "UpdateMatrix":
-        """`mixing @ rows`. A vector of coefficients gives one row."""
+        """The product `mixing @ rows`. A vector of coefficients gives one row."""
         mixed = kernels.combine(self.stored(), mixing)
         return UpdateMatrix(mixed if mixing.dim() == 2 else mixed[None])
 
     def mean(self, weights: Tensor) -> "UpdateMatrix":
+        """The weighted mean of the rows, or zero if all weights are zero."""
         return self.mixed(kernels.shares(weights))
 
     def trimmed_mean(self, cut: int) -> "UpdateMatrix":
+        """The mean of each column without its `cut` largest and `cut` smallest values."""
         return UpdateMatrix(ranks.trimmed_mean(self.stored(), cut)[None])

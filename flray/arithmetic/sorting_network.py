@@ -1,4 +1,4 @@
-"""The trimmed mean as machine code, made for one number of rows.
+"""A fast path for the trimmed mean and the median: a sorting network, compiled with LLVM.
 
 A sorting network is a fixed list of pairs of rows. Putting each pair's lesser value first, in turn,
 sorts every column, with no branch and no transposing. Written out pair by pair, it keeps most rows
@@ -13,15 +13,52 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
+import torch
 from llvmlite import ir
+from torch import Tensor
+
+from flray.arithmetic.blocks import join_blocks
 
 WIDTH = 16
+MOST_COMPILED_PRODUCTS = 400  # entries of a mixing matrix; beyond that BLAS is as fast
 READ_AHEAD = 128  # values: the processor cannot foresee reads from a hundred rows at once
 
 INDEX, WHOLE, FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
 FLOATS, DOUBLES = ir.VectorType(FLOAT, WIDTH), ir.VectorType(ir.DoubleType(), WIDTH)
 ADDRESS = ir.PointerType()
 SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64)
+
+
+def trimmed_mean(
+    stripe: Tensor, cut: int, mixing: np.ndarray | None, general: Callable[[np.ndarray], np.ndarray]
+) -> Tensor:
+    """`ranks.trimmed_mean` of one stripe. `general` takes any block too narrow for the network."""
+    updates = stripe if stripe.stride(1) == 1 else stripe.contiguous()
+    count = len(updates if mixing is None else mixing)
+    if mixing is not None and mixing.size <= MOST_COMPILED_PRODUCTS:
+        network = _network(count, cut, len(updates))
+        stored, mixing = updates.detach().numpy(), np.ascontiguousarray(mixing)
+        return torch.from_numpy(network(_addresses(stored), stored.shape[1], mixing))
+    network, rows = _network(count, cut, 0), np.arange(count)
+    mixes = np.empty((0, len(updates)), np.float32)
+    if mixing is not None:  # a row that copies an update is read from that update's memory
+        is_copy = (np.count_nonzero(mixing, axis=1) == 1) & (mixing.max(axis=1) == 1)
+        mixes, places = np.unique(mixing[~is_copy], axis=0, return_inverse=True)
+        rows = mixing.argmax(axis=1)
+        rows[~is_copy] = len(updates) + places
+
+    def work(block: np.ndarray) -> np.ndarray:
+        if block.shape[1] < WIDTH:
+            return general(block)
+        mixed = mixes @ block
+        addresses = np.concatenate([_addresses(block), _addresses(mixed)])
+        return network(addresses[rows], block.shape[1], mixes[:0])
+
+    return join_blocks(updates, work, streams=len(mixes) <= 1)
+
+
+def _addresses(rows: np.ndarray) -> np.ndarray:
+    return rows.ctypes.data + rows.strides[0] * np.arange(len(rows))
 
 
 def comparisons(count: int) -> Iterator[tuple[int, int]]:
@@ -31,7 +68,7 @@ def comparisons(count: int) -> Iterator[tuple[int, int]]:
 
 
 def needed_comparisons(count: int, cut: int) -> list[tuple[int, int]]:
-    """Less those that only order the middle, or one of the two ends, within itself."""
+    """The network without the pairs that only reorder the kept values, or those cut at one end."""
     parts: list[int | None] = [(row >= cut) + (row >= count - cut) for row in range(count)]
     needed = []
     for low, high in reversed(list(comparisons(count))):
@@ -57,10 +94,11 @@ def _merge(rows: list[int]) -> Iterator[tuple[int, int]]:
     yield from zip(rows[1:-1:2], rows[2::2], strict=True)
 
 
-class TrimmedMean:
-    """Of `count` finite float32 rows, less each column's `cut` largest and smallest.
+class CompiledNetwork:
+    """Machine code for the trimmed mean of exactly `count` finite float32 rows.
 
-    With `sources`, the rows are mixes of so many others, and are formed in the registers.
+    If `sources` is not 0, each row is a weighted sum of that many stored rows, and is computed in
+    the registers.
     """
 
     def __init__(self, count: int, cut: int, sources: int) -> None:
@@ -84,10 +122,10 @@ class TrimmedMean:
         return result
 
 
-_compiled, _compiling = lru_cache(256)(TrimmedMean), Lock()
+_compiled, _compiling = lru_cache(256)(CompiledNetwork), Lock()
 
 
-def trimmed_mean(count: int, cut: int, sources: int) -> TrimmedMean:
+def _network(count: int, cut: int, sources: int) -> CompiledNetwork:
     with _compiling:  # or each thread would compile its own
         return _compiled(count, cut, sources)
 
@@ -125,7 +163,7 @@ def _load(builder: Any, addresses: Any, column: Any, row: int) -> Any:
     entry = builder.gep(addresses, [INDEX(row)], source_etype=ADDRESS)
     place = builder.gep(builder.load(entry, typ=ADDRESS), [column], source_etype=FLOAT)
     ahead = builder.gep(place, [INDEX(READ_AHEAD)], source_etype=FLOAT)
-    # To read, into the second cache.
+    # The arguments ask for data to read, in the second-level cache.
     _call(builder, "prefetch.p0", ir.VoidType(), ahead, WHOLE(0), WHOLE(2), WHOLE(1))
     return builder.load(place, align=4, typ=FLOATS)
 
@@ -144,7 +182,7 @@ def _middle_mean(builder: Any, unsorted: Callable[[int], Any], count: int, cut: 
     rows: dict[int, Any] = {}
 
     def value(row: int) -> Any:
-        """Made when it is first needed, so that it takes no register before."""
+        """A row is loaded when it is first needed, so that it takes no register before."""
         return rows[row] if row in rows else unsorted(row)
 
     for low, high in needed_comparisons(count, cut):

@@ -1,9 +1,12 @@
-"""UpdateMatrix that are kept as coefficients of a few stored vectors.
+"""A fast path for `UpdateMatrix`: each row is kept as its coefficients in a few basis vectors.
 
-Scaling and mixing them multiplies small matrices, and their distances follow from one Gram matrix.
-So a chain of steps copies no update, and an attack tries another strength with no pass over them.
-Wherever that would lose too many digits, the rows are formed, and `UpdateMatrix` answers.
-Two servers give a basis that can be measured and summed but not read, and a rule runs on that too.
+Scaling and mixing the rows then multiplies small matrices, and their distances follow from the
+basis's Gram matrix. So a chain of steps copies no update, and an attack tries another strength
+without reading the updates again. Where cancellation would lose too many digits, the rows are
+computed ("formed") after all, and the general path gives the answer.
+
+Under `two_server` the basis is secret-shared. It gives inner products and sums but cannot be read,
+and a rule runs on that in the same way.
 """
 
 from abc import ABC, abstractmethod
@@ -25,12 +28,13 @@ MOST_ROWS = 1000
 LEAST_WIDTH = 8  # columns for each row: below that, the coefficients are no smaller than the rows
 CHEAP_GRAM_ROWS = 32  # up to here a Gram matrix costs no more than the norms alone
 SAMPLED_COLUMNS = 64
-# A square below this share of its terms' has fewer digits left than float32 would give.
+# A squared norm below this share of its terms' squares has fewer digits left than float32 has.
 CANCELLATION = 1e-9
 FLOAT32_FACTORS = 1e-20, 1e20
 
 
 def suits_a_span(matrix: Matrix) -> bool:
+    """Whether the coefficients would be much smaller than the rows, and precise enough."""
     count, width = matrix.shape
     return matrix.dtype == torch.float32 and count <= min(MOST_ROWS, width // LEAST_WIDTH)
 
@@ -43,10 +47,10 @@ def span_if_faster(updates: UpdateMatrix) -> UpdateMatrix:
 
 
 class Basis(ABC):
-    """The vectors that a span is made of."""
+    """The vectors whose weighted sums are the rows of a `Span`."""
 
     units: np.ndarray
-    """Each one's coefficients. Of equal ones only the first is used, so that they stay equal."""
+    """Each vector's own coefficients. Equal vectors all refer to the first, so they stay equal."""
 
     @property
     @abstractmethod
@@ -64,11 +68,11 @@ class Basis(ABC):
 
     @abstractmethod
     def form(self, distinct: np.ndarray, copies: np.ndarray) -> Matrix:
-        """The rows with the coefficients `distinct[copies]`."""
+        """Computes the rows whose coefficients are `distinct[copies]`."""
 
 
 class StoredBasis(Basis):
-    """The rows of a matrix."""
+    """A basis whose vectors are the rows of a matrix that can be read."""
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix = matrix
@@ -102,10 +106,12 @@ class StoredBasis(Basis):
 
 
 class Span(UpdateMatrix):
+    """The matrix `coefficients @ basis`, whose rows are computed only if somebody reads them."""
+
     def __init__(self, basis: Basis, coefficients: np.ndarray) -> None:
         self.basis, self.coefficients = basis, coefficients
-        # Rows that cancel are what rounding leaves of them. A rule that has measured them so must
-        # get the same rows when it scales them up.
+        # A row whose terms cancel is mostly rounding error. Once a rule has measured the formed
+        # rows, it must get those same rows when it scales them up.
         self._cancels = False
 
     @classmethod
@@ -119,8 +125,8 @@ class Span(UpdateMatrix):
     def stored(self) -> Matrix:
         return self._formed
 
-    def formed(self) -> UpdateMatrix:
-        return super().formed() if isinstance(self.basis, StoredBasis) else self
+    def materialized(self) -> UpdateMatrix:
+        return super().materialized() if isinstance(self.basis, StoredBasis) else self
 
     def zeros(self) -> Tensor:
         return self.basis.zeros()
@@ -189,7 +195,7 @@ class Span(UpdateMatrix):
     def trimmed_mean(self, cut: int) -> UpdateMatrix:
         distinct, copies = self._distinct
         counts = np.bincount(copies)
-        if counts.max() >= len(self) - cut:  # wherever its copies rank, they fill the middle
+        if counts.max() >= len(self) - cut:  # so many copies of one row fill the middle ranks
             return Span(self.basis, distinct[counts.argmax(), None])
         sizes = np.abs(distinct[distinct != 0])
         fits = ((FLOAT32_FACTORS[0] < sizes) & (sizes < FLOAT32_FACTORS[1])).all()
@@ -199,19 +205,19 @@ class Span(UpdateMatrix):
         return UpdateMatrix(ranks.trimmed_mean(self.basis.matrix, cut, mixing)[None])
 
     def _must_form(self, is_doubtful: np.bool_) -> bool:
-        """UpdateMatrix that nobody may read have no other answer than their products give."""
+        """Whether to take the general path, which secret-shared rows never can."""
         must = bool(is_doubtful) and isinstance(self.basis, StoredBasis)
         self._cancels |= must
         return must
 
     def _products(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """These rows' Gram matrix, and the squares that they would have if nothing cancelled."""
+        """These rows' Gram matrix, and what their squared norms would be without cancellation."""
         products = coefficients @ self.basis.gram @ coefficients.T
         return products, (np.abs(coefficients) @ np.sqrt(self.basis.gram.diagonal())) ** 2
 
     @cached_property
     def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
-        """The different rows of coefficients, and which of them each row is."""
+        """The distinct rows of coefficients, and each row's index among them."""
         firsts, copies = _groups(row.tobytes() for row in self.coefficients)
         return self.coefficients[firsts], copies
 
@@ -243,7 +249,7 @@ def _form(stripe: Tensor, distinct: np.ndarray, copies: np.ndarray) -> Tensor:
 
 
 def _groups(keys: Iterable[Hashable]) -> tuple[np.ndarray, np.ndarray]:
-    """Where each different key first stands, and each key's number among the different ones."""
+    """The first position of each distinct key, and each key's index among the distinct ones."""
     numbers: dict[Hashable, int] = {}
     firsts: list[int] = []
     groups = []

@@ -1,7 +1,7 @@
 """Cuts a matrix into stripes of columns, which one process or several can work on.
 
 The stripes depend on the number of columns alone, a kernel sees one at a time, and their results
-are combined in order. So the bits are the same wherever the stripes lie.
+are combined in order. So the result has the same bits, whichever process holds a stripe.
 """
 
 from abc import ABC, abstractmethod
@@ -21,17 +21,18 @@ WORTH_THREADS = 1 << 21  # values
 
 Matrix = Any  # a tensor, or a `Remote`
 Kernel = Callable[..., Tensor]
-"""Takes a stripe, and perhaps those columns of a vector. It must pickle."""
+"""A function of a stripe, and perhaps of the same columns of a vector. It must be picklable."""
 
 
 def stripes_of(length: int) -> list[slice]:
+    """The columns of each stripe of a matrix with `length` columns."""
     count = min(max(length // LEAST_WIDTH, 1), MOST_STRIPES)
     starts = [length * stripe // count // 16 * 16 for stripe in range(count)]
     return [slice(*ends) for ends in zip(starts, [*starts[1:], length], strict=True)]
 
 
 class Remote(ABC):
-    """A float32 matrix whose stripes lie in other processes."""
+    """A float32 matrix whose stripes are held by other processes."""
 
     dtype, is_cpu = torch.float32, True
     shape: tuple[int, int]
@@ -48,7 +49,7 @@ class Remote(ABC):
 
     @abstractmethod
     def derived(self, kernel: Kernel, rows: int) -> "Remote":
-        """The matrix that the kernel makes of this one. Its stripes are made when they are read."""
+        """The matrix of the kernel's results. Each stripe is computed when it is read."""
 
 
 def each_stripe(matrix: Matrix, kernel: Kernel, vector: Tensor | None = None) -> Iterator[Tensor]:
@@ -69,7 +70,7 @@ def sum_stripes(matrix: Matrix, kernel: Kernel, vector: Tensor | None = None) ->
 
 
 def join_stripes(matrix: Matrix, kernel: Kernel, *rows: int) -> Matrix:
-    """The results side by side. Several rows of a remote matrix stay where they are."""
+    """The kernel's results side by side. A remote result of several rows stays remote."""
     if isinstance(matrix, Remote) and rows and rows[0] > 1:
         return matrix.derived(kernel, rows[0])
     return _gathered(matrix, kernel, *rows)
@@ -81,16 +82,16 @@ def _gathered(matrix: Matrix, kernel: Kernel, *rows: int) -> Tensor:
         if part.shape[-1] == matrix.shape[1]:
             return part
         joined = matrix.new_empty(*rows, matrix.shape[1]) if joined is None else joined
-        # Not by torch, whose threads would go on spinning beside ours.
-        blocks.beside(joined, joined)[..., start : start + part.shape[-1]] = blocks.beside(
-            part, joined
-        )
+        # NumPy copies it, since torch's threads would go on spinning and slow ours down.
+        target = blocks.as_block(joined, joined)
+        target[..., start : start + part.shape[-1]] = blocks.as_block(part, joined)
         start += part.shape[-1]
     assert joined is not None
     return joined
 
 
 def whole(matrix: Matrix) -> Tensor:
+    """The matrix as one tensor in this process."""
     return _gathered(matrix, torch.clone, len(matrix)) if isinstance(matrix, Remote) else matrix
 
 
@@ -101,7 +102,7 @@ def row_of(matrix: Matrix, row: int) -> Tensor:
 
 
 def some_columns(matrix: Matrix, count: int) -> Tensor:
-    """About so many, spread evenly, on the CPU."""
+    """About `count` evenly spaced columns, on the CPU."""
     kernel = partial(_every, step=max(matrix.shape[1] // count, 1))
     return torch.cat(list(each_stripe(matrix, kernel)), dim=1).cpu()
 
@@ -111,7 +112,7 @@ def _every(stripe: Tensor, step: int) -> Tensor:
 
 
 def are_equal(matrix: Matrix, pairs: list[tuple[int, int]]) -> np.ndarray:
-    """For each pair of rows."""
+    """For each pair of row indices, whether the two rows are equal."""
     if not pairs:
         return np.zeros(0, bool)
     return sum_stripes(matrix, partial(_differ, pairs=pairs)).numpy() == 0

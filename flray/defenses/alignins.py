@@ -1,3 +1,5 @@
+"""AlignIns, a defence against backdoors that inspects each update's direction."""
+
 import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
@@ -12,10 +14,12 @@ from flray.defenses.counts import WeighsBySamples
 class AlignIns(WeighsBySamples, Rule):
     """Averages the updates that align as most do with the global model and the majority's signs.
 
-    Two numbers describe an update: its cosine with the global model, and the share of its largest
-    coordinates whose sign is the majority's. It is kept if each lies within a radius of the median,
-    in standard deviations. Those kept are clipped to their median norm, and averaged.
-    Many honest updates are left out too: about half, where these numbers are normal.
+        a_i = cos(u_i, global model)
+        b_i = the share of u_i's largest coordinates that have the majority's sign
+        kept = {i: |a_i - median a| < cosine_radius std a, |b_i - median b| < sign_radius std b}
+        result = mean over kept of u_i min(1, M / |u_i|), M the median norm of those kept
+
+    Many honest updates are left out too: about half, where a and b are normally distributed.
     """
 
     name = "alignins"
@@ -45,7 +49,9 @@ class AlignIns(WeighsBySamples, Rule):
             context.note(client, model_cosine=float(cosine), sign_agreement=float(agreement))
         kept = is_typical(cosines, self.cosine_radius) & is_typical(agreements, self.sign_radius)
         bound = lengths[kept].median() if kept.any() else 0.0
-        weights = kernels.shares(kept * self.masses(context)) * kernels.clip_factors(lengths, bound)
+        weights = kernels.shares(kept * self.client_weights(context)) * kernels.clip_factors(
+            lengths, bound
+        )
         return Aggregate(kernels.combine(updates, weights), weights)
 
     def _agreements(self, updates: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Keeps attackers from going round a defence through the model's buffers, such as BatchNorm's.
+"""Keeps attackers from bypassing a defence through the model's buffers, such as BatchNorm's.
 
 No defence sees them, and a client that scales its inputs changes them and hardly any parameter.
 Each tensor is judged on its own, since their scales differ. Only distances and lengths are used,
@@ -22,10 +22,12 @@ LONG = 10.0  # times the usual length
 
 @dataclass(frozen=True)
 class BufferBound:
+    """Aggregates the clients' changes to the buffers robustly."""
+
     places: dict[str, slice]
-    """Of each tensor, among the buffers."""
+    """Each buffer tensor's columns in the vector of all buffers."""
     attackers: int
-    """How many the config assumes in a round."""
+    """How many attackers the config assumes in a round."""
     precision: float
     """The most that encryption's rounding changes a value."""
     scales: tuple[float, ...] = ()
@@ -33,7 +35,7 @@ class BufferBound:
     deviation."""
 
     def at(self, buffers: Tensor) -> Self:
-        """For a round that starts from these."""
+        """This bound with the scales of a round that starts from these buffers."""
         scales = []
         for name, place in self.places.items():
             variance = self.places.get(name.removesuffix("running_mean") + "running_var")
@@ -43,7 +45,7 @@ class BufferBound:
         return replace(self, scales=tuple(scales))
 
     def combined(self, tensors: list[UpdateMatrix], weights: Tensor | None) -> Tensor:
-        """Under a rule: the median if it has no weights, or else a mean without outliers."""
+        """The change under a rule: the median if it gave no weights, or a mean without outliers."""
         results = []
         for rows, scale in zip(tensors, self.scales, strict=True):
             lengths = rows.norms().numpy()
@@ -51,18 +53,18 @@ class BufferBound:
                 result = rows.trimmed_mean((len(rows) - 1) // 2)
             else:
                 result = rows.mean(self._used(rows, lengths, weights > 0).double())
-            results.append(_limited(result.vector(), lengths, scale))
+            results.append(_clipped_if_contested(result.vector(), lengths, scale))
         return torch.cat(results)
 
     def weights(self, reports: list[Report], selected: Tensor) -> Tensor:
-        """A selector's, without those who report a change far longer than the others'."""
+        """A selector's weights, with zero for any client that reports an unusually long change."""
         lengths = np.array([report.buffer_norms for report in reports])
         usual = np.array([self._usual(each, len(reports)) for each in lengths.T])
         excess = (lengths / (usual + self.precision)).max(axis=1)
         return selected * torch.from_numpy(excess <= FAR * max(self._usual(excess, len(excess)), 1))
 
     def audited(self, mean: Tensor, reports: list[Report], shares: Tensor) -> Tensor:
-        """A mean is no longer than the mean of the lengths. If it is, somebody has lied."""
+        """The mean, or zero if it is longer than the mean reported norm, which proves a lie."""
         lengths = np.array([report.buffer_norms for report in reports])
         parts = [mean[place] for place in self.places.values()]
         is_true = shares.any() and all(
@@ -71,11 +73,13 @@ class BufferBound:
         )
         if not is_true:
             return torch.zeros_like(mean)
-        return torch.cat(list(map(_limited, parts, lengths.T, self.scales)))
+        return torch.cat(list(map(_clipped_if_contested, parts, lengths.T, self.scales)))
 
     def _used(self, rows: UpdateMatrix, lengths: np.ndarray, accepted: Tensor) -> Tensor:
-        """The accepted that lie near the others. If all of those could be attackers, as Krum's one
-        could, it is all that lie near."""
+        """A mask of the clients that the rule accepted and that are no outliers.
+
+        If those are so few that all could be attackers, as under Krum, it is all but the outliers.
+        """
         near = accepted
         if self._has_honest_majority(len(rows)):
             reach = rows.squared_distances().kthvalue(len(rows) // 2 + 1, dim=1).values
@@ -84,7 +88,10 @@ class BufferBound:
         return near & accepted if (near & accepted).sum() > self.attackers else near
 
     def _usual(self, lengths: np.ndarray, senders: int) -> float:
-        """The lower median, or with no majority to trust the least. Zero is from no training."""
+        """The lower median of the norms, or the least if there may be no honest majority.
+
+        A norm of zero comes from a client that has not trained, and does not count.
+        """
         moved = np.sort(lengths[lengths > 0])
         place = (len(moved) - 1) // 2 if self._has_honest_majority(senders) else 0
         return float(moved[place]) if len(moved) else 0.0
@@ -93,8 +100,8 @@ class BufferBound:
         return 2 * self.attackers < senders
 
 
-def _limited(change: Tensor, lengths: np.ndarray, scale: float) -> Tensor:
-    """Where the senders disagree widely, chance may have given the attackers this round."""
+def _clipped_if_contested(change: Tensor, lengths: np.ndarray, scale: float) -> Tensor:
+    """Clips the change to `scale` if the norms differ widely: attackers may be the majority."""
     length, moved = float(change.double().norm()), lengths[lengths > 0]
     is_contested = len(moved) and moved.max() > LONG * moved.min()
     return change * (scale / length) if is_contested and length > scale else change

@@ -1,20 +1,27 @@
+"""Bulyan: repeated Krum, and then a mean around the median of each coordinate."""
+
 import numpy as np
 import torch
 from pydantic import NonNegativeInt
+from torch import Tensor
 
 from flray.arithmetic.kernels import PAIRWISE
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.arithmetic.ranks import mean_around_median
 from flray.component import Need, Sizes
 from flray.defenses.base import LazyAggregate, MatrixRule
+from flray.defenses.bulyan_incremental import pick_incrementally
 from flray.defenses.context import DefenseContext
 from flray.defenses.krum import krum_scores
 
-ROUNDING = 1e-14
+INCREMENTAL_FROM = 32  # updates; with fewer, the plain form is as fast
 
 
 class Bulyan(MatrixRule):
     """Krum picks n - 2f updates; per coordinate, the n - 4f nearest their median are averaged.
+
+        S = n - 2f updates, each Krum's choice among those that have not been picked yet
+        result_k = mean of the n - 4f values u_ik of S that are nearest to their median
 
     Needs n >= 4f + 3. Krum runs again after each pick, on the updates that are left, with the same
     f and at least one neighbour. A tie goes to the better score among all n. The median of an even
@@ -34,45 +41,20 @@ class Bulyan(MatrixRule):
     def minimum_updates(self) -> int:
         return 4 * self.f + 3
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
-        distances = rows.squared_distances()
+    def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        distances = updates.squared_distances()
         # With one neighbour the closest two always tie, and the clients' order must not decide.
         order = krum_scores(distances, self.f).argsort(stable=True)
-        picked = order[pick_in_turn(distances[order][:, order].numpy(), self.f)]
-        update = mean_around_median(rows.stored(), picked.tolist(), len(rows) - 4 * self.f)
-        return LazyAggregate(UpdateMatrix(update[None]), picked.bincount(minlength=len(rows)))
+        pick = pick_in_turn if len(updates) < INCREMENTAL_FROM else pick_incrementally
+        picked = order[pick(distances[order][:, order], self.f)]
+        update = mean_around_median(updates.stored(), picked.tolist(), len(updates) - 4 * self.f)
+        return LazyAggregate(UpdateMatrix(update[None]), picked.bincount(minlength=len(updates)))
 
 
-def pick_in_turn(distances: np.ndarray, f: int) -> list[int]:
-    """Krum's choice among those that are left, again and again; a tie goes to the earlier.
-
-    A pick takes one term from each score, so the scores are kept up, and not formed anew. Those
-    that are too close to the least to tell after that rounding are added up again.
-    """
-    count = len(distances)
-    everyone, is_left = np.arange(count), np.ones(count, bool)
-    nearest = np.where(np.eye(count, dtype=bool), -1, distances).argsort(axis=1, kind="stable")
-    ordered, ranks = np.take_along_axis(distances, nearest, 1), nearest.argsort(axis=1)
-    last = np.full(count, max(count - f - 2, 1))  # the rank of each score's farthest term
-    scores, errors, picked = ordered[:, : last[0] + 1].sum(axis=1), np.zeros(count), []
-    for left in range(count, 2 * f, -1):
-        neighbours = left - f - 2
-        with np.errstate(invalid="ignore"):  # an infinite score is never ruled out
-            errors += ROUNDING * scores
-            is_out = scores - errors > np.fmin.reduce((scores + errors)[is_left])
-        close = np.flatnonzero(is_left & ~(is_out & (neighbours > 0)))
-        among_left = ordered[close][is_left[nearest[close]]].reshape(len(close), left)
-        scores[close] = torch.from_numpy(among_left[:, 1 : max(neighbours, 1) + 1]).sum(dim=1)
-        errors[close] = 0
-        picked.append(best := int(close[scores[close].argmin()]))
-        is_left[best] = False
-        if neighbours > 1:
-            lost = np.minimum(ranks[:, best], last)
-            with np.errstate(invalid="ignore"):
-                errors += ROUNDING * scores
-                scores -= ordered[everyone, lost]
-            moving = np.flatnonzero(is_left & (lost == last))
-            while len(moving):
-                last[moving] -= 1
-                moving = moving[~is_left[nearest[moving, last[moving]]]]
+def pick_in_turn(distances: Tensor, f: int) -> list[int]:
+    """Krum's choice among the updates that are left, n - 2f times. A tie goes to the earlier."""
+    left, picked = list(range(len(distances))), []
+    while len(left) > 2 * f:
+        among_left = torch.from_numpy(distances.numpy()[np.ix_(left, left)])
+        picked.append(left.pop(int(krum_scores(among_left, f).argmin())))
     return picked

@@ -1,3 +1,5 @@
+"""Centered clipping, which clips the updates around the last round's result."""
+
 from pydantic import PositiveFloat, PositiveInt
 
 from flray.arithmetic.kernels import clip_factors
@@ -8,7 +10,9 @@ from flray.defenses.context import DefenseContext
 
 
 class CenteredClipping(MatrixRule):
-    """The last round's result v plus the plain mean of each u - v, clipped to `radius`.
+    """The last round's result v, moved by the mean of the updates' clipped differences from it.
+
+        v <- v + mean of (u_i - v) min(1, radius / |u_i - v|)
 
     v starts at zero. This is the paper's aggregator alone, without its momentum across rounds on
     the clients.
@@ -27,12 +31,12 @@ class CenteredClipping(MatrixRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need(kept=sizes.vector)
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
-        centre = rows.zeros()
+    def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        centre = updates.zeros()
         centre = self.state.get("centre", centre).to(centre)
         for _ in range(self.iterations):
-            distances = rows.norms(centre)
-            weights = clip_factors(distances, self.radius or distances.quantile(0.5)) / len(rows)
-            centre = rows.mixed(weights).vector() + (1 - float(weights.sum())) * centre
+            distances = updates.norms(centre)
+            weights = clip_factors(distances, self.radius or distances.quantile(0.5)) / len(updates)
+            centre = updates.mixed(weights).vector() + (1 - float(weights.sum())) * centre
         self.state["centre"] = centre.to("cpu", copy=True)
         return LazyAggregate(UpdateMatrix(centre[None]), weights)

@@ -23,18 +23,18 @@ class Operation(StrEnum):
 
 @dataclass(frozen=True)
 class Report:
-    """A client's own word on its round: all that the server reads under encryption."""
+    """What a client says about its update. Under a cipher, the server reads nothing else."""
 
     client: int
     """The sender's id."""
     samples: int
-    """How many it says that it holds; 1 under `clients.weights: equal`."""
+    """How many samples it says that it holds; 1 under `clients.weights: equal`."""
     cosine: float
-    """Between the client's whole model and the global one."""
+    """The cosine between the client's whole model and the global one."""
     norm: float
-    """Of the update."""
+    """The norm of the update."""
     buffer_norms: tuple[float, ...] = ()
-    """Of the change of each of the model's buffers, such as BatchNorm's, for a selector."""
+    """For a selector: the norm of the change to each model buffer, such as BatchNorm's."""
 
 
 class Holdout(Protocol):
@@ -56,7 +56,7 @@ class Holdout(Protocol):
 
 @dataclass(kw_only=True)
 class DefenseContext(Context):
-    """The server, with this round's finite updates before it."""
+    """What the server knows when it aggregates a round's finite updates."""
 
     clients: list[int]
     """The sender of each update or report."""
@@ -75,6 +75,7 @@ class DefenseContext(Context):
 
     @classmethod
     def about(cls, reports: list[Report], round: int, rng: np.random.Generator) -> Self:
+        """The context of a round in which the senders of these reports take part."""
         samples = torch.tensor([report.samples for report in reports], dtype=torch.float64)
         return cls(round=round, rng=rng, clients=[r.client for r in reports], samples=samples)
 

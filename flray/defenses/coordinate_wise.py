@@ -9,7 +9,10 @@ from flray.defenses.context import DefenseContext
 
 
 class Median(MatrixRule):
-    """The median of each coordinate; of an even count, the mean of the middle two."""
+    """The median of each coordinate; of an even count, the mean of the middle two.
+
+    result_k = median of u_1k, ..., u_nk
+    """
 
     name = "median"
     source = "Yin et al. 2018"
@@ -18,12 +21,15 @@ class Median(MatrixRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
-        return LazyAggregate(rows.trimmed_mean((len(rows) - 1) // 2))
+    def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        return LazyAggregate(updates.trimmed_mean((len(updates) - 1) // 2))
 
 
 class TrimmedMean(MatrixRule):
-    """The mean of each coordinate without its f largest and f smallest values; n > 2f."""
+    """The mean of each coordinate without its f largest and f smallest values; n > 2f.
+
+    result_k = mean of u_(f+1)k, ..., u_(n-f)k, where u_(1)k <= ... <= u_(n)k
+    """
 
     name = "trimmed_mean"
     source = "Yin et al. 2018"
@@ -38,5 +44,5 @@ class TrimmedMean(MatrixRule):
     def minimum_updates(self) -> int:
         return 2 * self.f + 1
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
-        return LazyAggregate(rows.trimmed_mean(self.f))
+    def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        return LazyAggregate(updates.trimmed_mean(self.f))

@@ -12,5 +12,6 @@ class WeighsBySamples(Component):
     """Weigh each update by the samples that its client reports, as the paper does. One client that
     claims a large count then outweighs all others, so by default all weigh alike."""
 
-    def masses(self, context: DefenseContext) -> Tensor:
+    def client_weights(self, context: DefenseContext) -> Tensor:
+        """Each sender's weight, at any scale."""
         return context.samples if self.trust_counts else torch.ones_like(context.samples)

@@ -1,3 +1,5 @@
+"""DeepSight, a defence against backdoors that inspects each model's output layer."""
+
 import numpy as np
 import torch
 from pydantic import Field
@@ -12,7 +14,7 @@ from flray.errors import CellError
 
 DRAWS = 3
 BATCH = 250
-NEIGHBOURS = 4  # of a core point, itself included
+NEIGHBOURS = 4  # HDBSCAN's min_samples
 LEAST_THRESHOLD = 0.01
 LARGEST_LOG_RATIO = 100.0
 
@@ -20,9 +22,12 @@ LARGEST_LOG_RATIO = 100.0
 class DeepSight(Rule):
     """Leaves out clusters of models that look trained on few classes, and clips the rest.
 
-    An update is suspect if at most half as many classes as usual take a real share of its change
-    to the output layer. Models are clustered by HDBSCAN three ways: by those shares, by the cosines
-    of the output biases' changes, and by their outputs on random inputs, over the global model's.
+        e_ic = (sum of |u_i| over class c's output weights and bias)^2, scaled to sum to 1 over c
+        count_i = how many e_ic exceed max(0.01, 1 / classes) x the largest of them
+        u_i is suspect if count_i <= median(count) / 2
+
+    Models are clustered by HDBSCAN in three ways: by e, by the cosines of the output biases'
+    changes, and by the ratio of their outputs on random inputs to the global model's.
     A cluster of that ensemble is left out if `tolerance` of it or more is suspect, and an update in
     no cluster if it is suspect itself. The rest are clipped to the median norm of all and averaged.
     The holdout gives only the inputs' shape and range. The paper's last round, which makes a model
@@ -69,7 +74,7 @@ class DeepSight(Rule):
     def _output_ratios(
         self, updates: Tensor, holdout: Holdout, rng: np.random.Generator
     ) -> np.ndarray:
-        """The paper's DDifs, by draw, update and class."""
+        """The paper's DDifs: each model's outputs over the global one's, by draw, update, class."""
         inputs = [_random_inputs(holdout.samples.x, self.samples, rng) for _ in range(DRAWS)]
 
         @torch.no_grad()
@@ -88,7 +93,7 @@ class DeepSight(Rule):
     def _output_layer(
         self, updates: Tensor, context: DefenseContext, classes: int
     ) -> tuple[Tensor, Tensor]:
-        """Its weights' changes by update, class and input, and its biases' by update and class."""
+        """The output layer's changes: weights by (update, class, input), and biases."""
         shapes = context.shapes.items()
         names = [name for name, shape in shapes if len(shape) > 1 and shape[0] == classes]
         if not names:
@@ -104,7 +109,7 @@ class DeepSight(Rule):
     def _ensemble(
         self, energies: np.ndarray, ratios: np.ndarray, distances: np.ndarray
     ) -> np.ndarray:
-        """Each update's cluster, or -1."""
+        """Each update's cluster in the ensemble of the three clusterings, or -1 for none."""
         from sklearn.cluster import HDBSCAN
 
         def labels(points: np.ndarray, **options: object) -> np.ndarray:
@@ -120,7 +125,7 @@ class DeepSight(Rule):
 
 
 def class_energies(matrices: Tensor, biases: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """The paper's NEUPs, and its threshold exceedings: how many are near the update's largest."""
+    """Each update's e and count, which the paper calls NEUPs and threshold exceedings."""
     squares = (matrices.abs().sum(dim=2, dtype=torch.float64).cpu() + biases.abs()).numpy() ** 2
     totals = squares.sum(axis=1, keepdims=True)
     energies = squares / np.where(totals > 0, totals, 1)
@@ -129,7 +134,7 @@ def class_energies(matrices: Tensor, biases: Tensor) -> tuple[np.ndarray, np.nda
 
 
 def _random_inputs(like: Tensor, count: int, rng: np.random.Generator) -> Tensor:
-    """Uniform over the range of these samples; for a table, over each column's."""
+    """Inputs drawn uniformly from the range of these samples; for a table, of each column."""
     shape = (count, *like.shape[1:])
     if not like.is_floating_point():
         return torch.from_numpy(rng.integers(int(like.min()), int(like.max()) + 1, shape))

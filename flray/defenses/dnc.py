@@ -1,3 +1,5 @@
+"""Divide and conquer (DnC), a spectral filter on random subsets of the coordinates."""
+
 import numpy as np
 import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
@@ -13,9 +15,11 @@ from flray.defenses.context import DefenseContext
 class DivideAndConquer(Rule):
     """Drops the updates farthest out along the top singular vector of a sample of coordinates.
 
-    An update's score is its squared projection on that vector, after centring. The result is the
-    plain mean of the updates that every iteration kept. An iteration looks along one direction
-    only, so attackers who spread over several can slip through.
+        score_i = <u_i - mean, v>^2, where v is the centred updates' top singular vector
+        result = mean of the updates that are never among the floor(filtering x f) highest scores
+
+    Each iteration computes the scores on a new sample of the coordinates. It looks along one
+    direction only, so attackers who spread over several can slip through.
     """
 
     name = "dnc"

@@ -1,3 +1,5 @@
+"""FLAME, a defence against backdoors by clustering, clipping and noise."""
+
 from typing import Literal
 
 import numpy as np
@@ -16,6 +18,9 @@ from flray.errors import InputError
 
 class Flame(MatrixRule):
     """Averages the majority cluster by cosine, clipped to the median norm, and adds noise.
+
+        kept = the cluster of more than n / 2 members, by the distance 1 - cosine
+        result = mean over kept of u_i min(1, S / |u_i|) + N(0, (noise x S)^2), S the median norm
 
     The cluster is HDBSCAN's with the paper's settings (at least n / 2 + 1 members, min_samples 1),
     which admit little more than half of the clients, also without an attack. The median norm is
@@ -37,24 +42,25 @@ class Flame(MatrixRule):
     def minimum_updates(self) -> int:
         return 2
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
-        rows, origin = rows.formed(), None  # cosines of models lie close: they need every digit
+    def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        # Cosines between models are all close to 1, so they need the general path's precision.
+        updates, origin = updates.materialized(), None
         if self.compare == "models":
             if context.model is None:
                 raise InputError(
                     "`models` needs a run's global model. Use flray.run, or `updates`.", "compare"
                 )
             origin = -context.model
-        kept = majority_cluster(1 - kernels.cosines_from(rows.gram(origin)).numpy())
-        lengths = rows.norms()
+        kept = majority_cluster(1 - kernels.cosines_from(updates.gram(origin)).numpy())
+        lengths = updates.norms()
         bound = float(lengths.quantile(0.5))
         weights = kernels.shares(kept) * kernels.clip_factors(lengths, bound)
-        noisy = kernels.add_noise(rows.mixed(weights).vector(), self.noise * bound, context.rng)
+        noisy = kernels.add_noise(updates.mixed(weights).vector(), self.noise * bound, context.rng)
         return LazyAggregate(UpdateMatrix(noisy[None]), weights)
 
 
 def majority_cluster(distances: np.ndarray) -> Tensor:
-    """The first group to hold more than half of the points as ever longer links join them.
+    """A mask of the first single-linkage cluster that holds more than half of the points.
 
     That is what HDBSCAN finds with FLAME's settings, and here ties do not depend on the order.
     """

@@ -1,3 +1,5 @@
+"""FLDetector, which expels clients whose updates are inconsistent from round to round."""
+
 from math import log, sqrt
 from typing import Annotated, Literal
 
@@ -20,12 +22,13 @@ FEWEST_JUDGED = 4
 class FlDetector(Rule):
     """Expels the clients whose updates keep straying from what their earlier ones predict.
 
-    A client's next update is predicted from its last, plus an L-BFGS estimate of the Hessian times
-    the model's change since. Its score is its share of the round's errors, averaged over its last
-    `window` rounds. If the gap statistic finds more than one cluster of scores, the higher of two
-    clusters is expelled. The paper then trains again from the start; flray goes on from the model
-    as it is. The prediction is made for one full-batch gradient a round from every client. It keeps
-    one vector for every client that it has seen.
+        error_i = |u_i - (client i's last update + H x the model's change since then)|
+        score_i = mean over the last `window` rounds of error_i / sum of the round's errors
+
+    H is an L-BFGS estimate of the Hessian. If the gap statistic finds more than one cluster of
+    scores, the higher of two clusters is expelled. The paper then trains again from the start;
+    flray goes on from the model as it is. The prediction is made for one full-batch gradient a
+    round from every client. It keeps one vector for every client that it has seen.
     """
 
     name = "fldetector"
@@ -35,7 +38,7 @@ class FlDetector(Rule):
     needs_model = True
 
     window: int = Field(10, ge=1, le=1000)
-    """The paper's N: the rounds behind the Hessian, and those behind a score."""
+    """The paper's N: how many past rounds the Hessian and each score are computed from."""
     start: PositiveInt = 50
     """The first round in which anybody can be expelled. Scores take `window` + 2 rounds."""
     rule: Annotated[Literal["median", "mean"], BeforeValidator(canonical)] = "median"
@@ -101,7 +104,7 @@ class FlDetector(Rule):
 
 
 def hessian_times(pairs: list[tuple[Tensor, Tensor]], vector: Tensor) -> Tensor:
-    """L-BFGS in compact form (Byrd, Nocedal and Schnabel 1994), from changes of (model, result)."""
+    """H x `vector` by compact L-BFGS (Byrd et al. 1994), from changes of (model, result)."""
     count, (steps, changes) = len(pairs), zip(*pairs, strict=True)
     stacked = torch.stack([*steps, *changes, vector])
     products = kernels.gram(stacked).numpy()
@@ -116,7 +119,7 @@ def hessian_times(pairs: list[tuple[Tensor, Tensor]], vector: Tensor) -> Tensor:
 
 
 def two_means(values: np.ndarray) -> tuple[float, float]:
-    """The best split in two: the least value of the higher part, and the squares left within."""
+    """2-means on a line: the higher cluster's least value, and the within-cluster squares."""
     ordered = np.sort(values)
     centred, below = ordered - ordered.mean(), np.arange(1, len(values))
     between = centred.cumsum()[:-1] ** 2 * len(values) / (below * (len(values) - below))

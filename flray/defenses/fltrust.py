@@ -1,3 +1,5 @@
+"""FLTrust, which weighs the updates by their agreement with the server's own."""
+
 import torch
 
 from flray.arithmetic.kernels import norms, shares
@@ -11,6 +13,9 @@ from flray.errors import InputError
 class FLTrust(MatrixRule):
     """The mean weighted by max(0, cosine with the server's own update), at that update's length.
 
+        trust_i = max(0, cos(u_i, g)), where g is the server's update
+        result = sum of trust_i u_i |g| / |u_i|, over the sum of trust_i
+
     The server trains on the holdout, which is the paper's root data set. Each update is rescaled
     to the length of the server's before the mean. If no cosine is positive, nobody is used.
     Once the model fits a small holdout, the server's update and so every step becomes short.
@@ -23,12 +28,12 @@ class FLTrust(MatrixRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+    def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
         if context.holdout is None:
             raise InputError("must be above 0 for fltrust, which trains on it.", "data.holdout")
         root = context.holdout.train(context.rng)
-        lengths, root_length = rows.norms(), norms(root[None])
-        # A zero update has no cosine, and neither has any under a diverged model.
-        trust = (rows.dots(root) / (lengths * root_length)).nan_to_num(0, 0, 0).clamp(min=0)
+        lengths, root_length = updates.norms(), norms(root[None])
+        # The cosine is undefined for a zero update, and for all once the model has diverged.
+        trust = (updates.dots(root) / (lengths * root_length)).nan_to_num(0, 0, 0).clamp(min=0)
         factors = torch.where(trust > 0, shares(trust) * root_length / lengths, 0.0)
-        return LazyAggregate(rows.mixed(factors), trust)
+        return LazyAggregate(updates.mixed(factors), trust)

@@ -1,3 +1,5 @@
+"""FoolsGold, which gives less weight to clients whose updates resemble each other's."""
+
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor
@@ -11,8 +13,14 @@ from flray.defenses.context import DefenseContext
 class FoolsGold(Rule):
     """Weights each client down by how much the sum of its updates so far resembles another's.
 
-    With pardoning and the logit, on all parameters (no weighting by feature importance), among
-    the clients of the round. The paper sums weighted gradients; flray takes the weighted mean, so
+        c_ij = cos(h_i, h_j), where h_i is the sum of client i's updates so far
+        v_i = the largest c_ij over j != i
+        a_i = 1 - the largest c_ij min(1, v_i / v_j) over j != i
+        weight_i = confidence (logit(a_i / max a) + 0.5), clipped to [0, 1]
+
+    The factor v_i / v_j is the paper's pardoning. It compares the clients of the round, on all
+    parameters, with no weighting by feature importance.
+    The paper sums weighted gradients; flray takes the weighted mean, so
     that a step is as long as FedAvg's. It stops sybils, and does nothing against a lone attacker.
     It keeps one vector for every client that it has seen.
     """

@@ -1,3 +1,5 @@
+"""The geometric median, also known as robust federated aggregation (RFA)."""
+
 from typing import Literal
 
 import numpy as np
@@ -16,8 +18,11 @@ from flray.defenses.counts import WeighsBySamples
 class GeometricMedian(WeighsBySamples, MatrixRule):
     """The point with the least sum of distances to the updates.
 
-    Smoothed Weiszfeld from the mean. Every iterate is a mix of the updates, so the
-    iteration runs on their n coefficients and a Gram matrix, and can afford to converge.
+        result = the z with the least sum of a_i |z - u_i|, where a_i is client i's weight
+        b_i = a_i / max(smoothing, |z - u_i|);  z <- sum of b_i u_i / sum of b_i
+
+    The second line is the smoothed Weiszfeld iteration. Each z is a weighted mean of the updates,
+    so the iteration runs on its n weights and the Gram matrix, and can afford to converge.
     """
 
     name = "geometric_median"
@@ -35,29 +40,34 @@ class GeometricMedian(WeighsBySamples, MatrixRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need(PAIRWISE * sizes.pairs)
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
-        lengths, masses = rows.norms(), shares(self.masses(context)).numpy()
-        # Around a row of typical length, close updates do not cancel and huge ones stay apart.
-        products = rows.gram_around(int(lengths.median(dim=0).indices)).numpy()
-        mix, done = masses, 0
-        if self.start == "zero":
-            pull = masses / np.maximum(lengths.numpy(), self.smoothing)
-            mix, done = pull / pull.sum(), 1
+    def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        lengths, a = updates.norms(), shares(self.client_weights(context)).numpy()
+        # Centred on an update of typical norm, close updates do not cancel, nor huge ones swamp.
+        gram = updates.gram_around(int(lengths.median(dim=0).indices)).numpy()
+        mix, done = a, 0
+        if self.start == "zero":  # zero is no weighted mean, so its iteration is taken here
+            b = a / np.maximum(lengths.numpy(), self.smoothing)
+            mix, done = b / b.sum(), 1
         with one_blas_thread():
-            mix, iterations = self._weiszfeld(products, masses, mix, done)
+            mix, iterations = self._weiszfeld(gram, a, mix, done)
         context.log("iterations", iterations)
         weights = torch.from_numpy(mix)
-        return LazyAggregate(rows.mixed(weights), weights)
+        return LazyAggregate(updates.mixed(weights), weights)
 
     def _weiszfeld(
-        self, products: np.ndarray, masses: np.ndarray, mix: np.ndarray, done: int
+        self, gram: np.ndarray, a: np.ndarray, mix: np.ndarray, done: int
     ) -> tuple[np.ndarray, int]:
+        """Iterates on z = `mix @ updates`. Returns the last mix and the number of iterations."""
         for iteration in range(done + 1, self.max_iterations + 1):
-            pulled = products @ mix
-            distances = np.sqrt(np.maximum(mix @ pulled - 2 * pulled + products.diagonal(), 0))
-            pull = masses / np.maximum(distances, self.smoothing)
-            # A short move proves nothing: next to any update, every move is short.
-            gradient, mix = pull.sum() * mix - pull, pull / pull.sum()
-            if gradient @ products @ gradient <= self.tolerance**2:
+            b = a / np.maximum(_distances_to(mix, gram), self.smoothing)
+            # The test is on the gradient, since z moves very little whenever it is near an update.
+            gradient, mix = b.sum() * mix - b, b / b.sum()
+            if gradient @ gram @ gradient <= self.tolerance**2:
                 return mix, iteration
         return mix, self.max_iterations
+
+
+def _distances_to(mix: np.ndarray, gram: np.ndarray) -> np.ndarray:
+    """|z - u_i| for each update, where z = `mix @ updates`."""
+    products = gram @ mix
+    return np.sqrt(np.maximum(mix @ products - 2 * products + gram.diagonal(), 0))

@@ -1,26 +1,29 @@
+"""Krum and Multi-Krum, which choose the updates that lie closest to their neighbours."""
+
 from typing import Literal
 
-import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
+from flray.arithmetic import float32_distances
 from flray.arithmetic.kernels import PAIRWISE
 from flray.arithmetic.matrix import UpdateMatrix
-from flray.arithmetic.rough import distance_bounds, suits_rough_distances
-from flray.arithmetic.stripes import Matrix, are_equal
 from flray.component import Need, Sizes
 from flray.defenses.base import LazyAggregate, MatrixRule
 from flray.defenses.context import DefenseContext
 
 
 def krum_scores(distances: Tensor, f: int) -> Tensor:
-    """Each update's sum of squared distances to its n - f - 2 nearest others, at least one."""
+    """Each update's sum of `distances` to its n - f - 2 nearest others, and at least one."""
     neighbours = max(len(distances) - f - 2, 1)
     return distances.sort(dim=1).values[:, 1 : neighbours + 1].sum(dim=1)
 
 
 class Krum(MatrixRule):
     """The update with the least sum of squared distances to its n - f - 2 nearest; n >= 2f + 3.
+
+        score(i) = sum of |u_i - u_j|^2 over the n - f - 2 updates u_j nearest to u_i
+        result = the u_i with the lowest score
 
     A tie goes to the earlier update.
     """
@@ -40,37 +43,26 @@ class Krum(MatrixRule):
     def minimum_updates(self) -> int:
         return 2 * self.f + 3
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
-        best = self._least_scored(rows, 1)
-        return LazyAggregate(rows.row(int(best.nonzero())), best)
+    def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        best = self._lowest_scored(updates, 1)
+        return LazyAggregate(updates.row(int(best.nonzero())), best)
 
-    def _least_scored(self, rows: UpdateMatrix, keep: int) -> Tensor:
-        """Which `keep` rows have the least scores."""
-        if suits_rough_distances(rows) and (kept := self._roughly(rows.stored(), keep)) is not None:
-            return kept
-        return self._scores(rows.squared_distances()).argsort(stable=True).argsort() < keep
+    def _lowest_scored(self, updates: UpdateMatrix, count: int) -> Tensor:
+        """A mask of the `count` updates with the lowest scores."""
+        if (fast := float32_distances.lowest_scored(updates, self._scores, count)) is not None:
+            return fast
+        ranks = self._scores(updates.squared_distances()).argsort(stable=True).argsort()
+        return ranks < count
 
     def _scores(self, squares: Tensor) -> Tensor:
         raised = squares if self.power == 2 else squares.clamp(min=0) ** (self.power / 2)
         return krum_scores(raised, self.f)
 
-    def _roughly(self, updates: Matrix, keep: int) -> Tensor | None:
-        """The same from float32 products, or None where their errors could change the choice."""
-        lower, upper = map(self._scores, distance_bounds(updates))
-        if not upper.isfinite().all():
-            return None
-        kept = upper.argsort(stable=True).argsort() < keep
-        if kept.all() or upper[kept].max() < lower[~kept].min():
-            return kept
-        is_open = torch.where(kept, upper >= lower[~kept].min(), lower <= upper[kept].max())
-        first, *others = is_open.nonzero().flatten().tolist()
-        if not are_equal(updates, [(first, other) for other in others]).all():
-            return None
-        return torch.where(is_open, is_open.cumsum(0) <= (kept & is_open).sum(), kept)
-
 
 class MultiKrum(Krum):
     """The plain mean of the `keep` updates with the best Krum scores; n >= 2f + 3.
+
+        result = mean of the `keep` updates u_i with the lowest score(i)
 
     The scores are computed once, not again after each pick. A tie goes to the earlier update.
     """
@@ -83,6 +75,6 @@ class MultiKrum(Krum):
     def minimum_updates(self) -> int:
         return max(super().minimum_updates(), self.keep or 0)
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
-        kept = self._least_scored(rows, self.keep or len(rows) - self.f)
-        return LazyAggregate(rows.mean(kept), kept)
+    def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        kept = self._lowest_scored(updates, self.keep or len(updates) - self.f)
+        return LazyAggregate(updates.mean(kept), kept)

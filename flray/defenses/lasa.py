@@ -1,3 +1,5 @@
+"""LASA, layer-adaptive sparsified aggregation."""
+
 import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
@@ -11,6 +13,9 @@ from flray.defenses.context import DefenseContext
 
 class Lasa(Rule):
     """Sparsifies each update, and in each layer averages those of usual length and usual signs.
+
+        s_i = u_i with the share `sparsity` of its weights, the smallest, set to zero
+        result in a layer = mean of the s_i whose norm and share of positive values there are usual
 
     As in the authors' code, updates are first clipped to the median norm, and biases and other
     vectors are not sparsified. A layer of an update is kept if its norm, and the share of positive

@@ -11,7 +11,10 @@ from flray.defenses.context import DefenseContext
 
 
 class NormClip(MatrixRule):
-    """The plain mean of u / max(1, |u| / bound)."""
+    """The plain mean of the updates, each clipped to the norm `bound`.
+
+    result = mean of u_i / max(1, |u_i| / bound)
+    """
 
     name = "norm_clip"
     source = "Sun et al. 2019"
@@ -22,14 +25,16 @@ class NormClip(MatrixRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
-        lengths = rows.norms()
-        weights = clip_factors(lengths, self.bound or lengths.quantile(0.5)) / len(rows)
-        return LazyAggregate(rows.mixed(weights), weights)
+    def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        lengths = updates.norms()
+        weights = clip_factors(lengths, self.bound or lengths.quantile(0.5)) / len(updates)
+        return LazyAggregate(updates.mixed(weights), weights)
 
 
 class FedEqual(MatrixRule):
     """The plain mean of the updates, each rescaled to the median norm.
+
+        result = mean of u_i M / |u_i|, where M is the median of the norms
 
     This is flray's interpretation of equalising the updates' weight, not the paper's exact rule.
     """
@@ -40,7 +45,7 @@ class FedEqual(MatrixRule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()
 
-    def on_matrix(self, rows: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
-        lengths = rows.norms()
+    def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        lengths = updates.norms()
         factors = torch.where(lengths > 0, lengths.quantile(0.5) / lengths, 0.0)
-        return LazyAggregate(rows.mixed(factors / len(rows)), lengths > 0)
+        return LazyAggregate(updates.mixed(factors / len(updates)), lengths > 0)

@@ -1,3 +1,5 @@
+"""PPBRFL, which selects clients by their reports alone, and so works under encryption."""
+
 from collections import defaultdict
 from math import ceil, exp
 from typing import Annotated, Self
@@ -20,6 +22,10 @@ COUNTER_BYTES = 200  # a client's credit and strikes, as Python holds them
 class Ppbrfl(Selector):
     """Three random groups, ranked by reported cosine; one band of ranks from each is averaged.
 
+        group g = 1, 2, 3 of m clients gives the ranks r, from 0 and by falling cosine, with
+            ceil(alpha_g m / 100) <= r < ceil(alpha_(g+1) m / 100)
+        result = mean of the updates of those ranks
+
     The top ranks are left out as free riders, the bottom ones as poisoners. `credit` and `audit`
     are flray's own; `credit: false` is the paper's bare rule.
     """
@@ -32,7 +38,8 @@ class Ppbrfl(Selector):
     credit: bool = True
     """Only clients whose report is plausible, and has been of late, enter the groups."""
     audit: bool = False
-    """Discard a step that is longer than the reported norms allow, and strike its senders."""
+    """Discard a step that is longer than the reported norms allow. Its senders get a strike, which
+    makes them less likely to be chosen."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

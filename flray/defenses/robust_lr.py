@@ -1,3 +1,5 @@
+"""The robust learning rate, which reverses coordinates on whose sign too few clients agree."""
+
 import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
@@ -11,6 +13,8 @@ from flray.defenses.counts import WeighsBySamples
 
 class RobustLearningRate(WeighsBySamples, Rule):
     """The mean, reversed in each coordinate where |sum of the updates' signs| is below a threshold.
+
+        result_k = mean_k if |sum of sign(u_ik)| >= threshold, or else -mean_k
 
     It is meant for backdoors and bounds no length: put the step `clipping` before it for that.
     """
@@ -33,5 +37,5 @@ class RobustLearningRate(WeighsBySamples, Rule):
     def aggregate(self, updates: Tensor, context: DefenseContext) -> Tensor:
         agreed = sign_sums(updates).abs() >= (self.threshold or self.f + 1)
         context.log("reversed_share", int((~agreed).sum()) / len(agreed))
-        mean = weighted_mean(updates, self.masses(context))
+        mean = weighted_mean(updates, self.client_weights(context))
         return torch.where(agreed, mean, -mean)

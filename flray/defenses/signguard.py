@@ -1,3 +1,5 @@
+"""SignGuard, which filters updates by their norms and their signs."""
+
 import warnings
 from math import ceil
 from typing import Literal, Self
@@ -19,7 +21,10 @@ LEAST_BANDWIDTH = 1e-5
 class SignGuard(Rule):
     """Averages the updates of usual length and usual signs, each clipped to the median norm.
 
-    The plain variant, with no similarity feature; n >= 4. Usual signs are those of the largest
+        kept = {i: lower M <= |u_i| <= upper M, and u_i has usual signs}, M the median norm
+        result = mean over kept of u_i min(1, M / |u_i|)
+
+    This is the variant with no similarity feature; n >= 4. Usual signs are those of the largest
     mean-shift cluster of the shares of positive, zero and negative values. As in the authors'
     code, each share is divided by its largest value, the bandwidth is estimated at the quantile
     0.5, and an update farther than that from every mode is in no cluster.
@@ -38,7 +43,7 @@ class SignGuard(Rule):
     """The paper draws those coordinates one by one, and the authors' code takes one run of them."""
 
     @model_validator(mode="after")
-    def _admits_a_length(self) -> Self:
+    def _lower_is_below_upper(self) -> Self:
         if self.lower >= self.upper:
             raise ValueError("`lower` must be below `upper`.")
         return self

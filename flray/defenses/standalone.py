@@ -27,7 +27,7 @@ def aggregate(name: str, updates: ArrayT, weights: Any = None, **params: Any) ->
     `context.layers` names one layer, `all`.
     """
     rule = _stateless_rule(name, params)
-    if weights is not None and isinstance(rule, WeighsBySamples):  # they are the caller's own word
+    if weights is not None and isinstance(rule, WeighsBySamples):  # the caller is trusted
         rule = rule.model_copy(update={"trust_counts": params.get("trust_counts", True)})
     matrix = _matrix(updates)
     samples = _samples(weights, len(matrix))
@@ -57,7 +57,8 @@ def _stateless_rule(name: str, params: dict[str, Any]) -> Rule:
     parts: tuple[Any, ...] = (rule, *rule.steps) if isinstance(rule, Rule) else ()
     if not parts or rule.needs_model or any(p.stateful or p.needs_holdout for p in parts):
         raise InputError(
-            f"{rule.title} needs a run's state, reports, model or holdout. Use flray.run."
+            f"{rule.title} needs earlier rounds, the clients' reports, the model or the holdout, "
+            "which only a run has. Use flray.run."
         )
     return rule
 

@@ -1,4 +1,4 @@
-"""Optimisers that move along m / (sqrt(v) + tau). m and v start at zero, uncorrected."""
+"""Adaptive server optimisers. The moments m and v start at zero, with no bias correction."""
 
 from abc import abstractmethod
 
@@ -28,7 +28,7 @@ class AdaptiveOptimizer(ServerOptimizer):
     def direction(self, gradient: Tensor, context: ServerContext) -> Tensor:
         state = self.state
         state["m"] = self.beta1 * state.get("m", 0.0) + (1 - self.beta1) * gradient
-        # In float64, or one huge update would leave v infinite, and the model still, for good.
+        # In float32, one huge update would make v infinite and freeze the model for good.
         state["v"] = self._next_v(state.get("v", 0.0), gradient.double().square())
         return state["m"] / (state["v"].sqrt() + self.tau)
 
@@ -42,7 +42,7 @@ class Adam(AdaptiveOptimizer):
     name = "adam"
 
     beta2: float = Field(0.99, ge=0, lt=1)
-    """How much of v lasts a round."""
+    """The decay rate of the second moment v."""
 
     def _next_v(self, v: Tensor | float, square: Tensor) -> Tensor:
         return self.beta2 * v + (1 - self.beta2) * square

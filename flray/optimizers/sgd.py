@@ -1,3 +1,5 @@
+"""Server SGD, plain and with momentum."""
+
 from pydantic import Field
 from torch import Tensor
 
@@ -25,7 +27,7 @@ class Momentum(ServerOptimizer):
     source = "Hsu, Qi and Brown 2019"
 
     beta: float = Field(0.9, ge=0, lt=1)
-    """How much of v lasts a round."""
+    """The momentum: the factor by which v decays in each round."""
 
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need(kept=sizes.vector)

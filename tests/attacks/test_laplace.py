@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from flray.attacks import laplace, laplace_dense, laplace_probes
 from flray.errors import InputError
 from tests.attacks.helpers import attack, client_context, samples, seeded
+from tests.spies import spy
 
 
 def dense():
@@ -197,13 +198,15 @@ def test_with_room_for_all_patches_the_input_factor_is_exact():
 
 @pytest.mark.parametrize(("count", "probes"), [(1, 1), (6, 1), (12, 3)])
 @pytest.mark.parametrize("widths", [(), (9,), (20, 5, 7)], ids=str)
-def test_a_dense_stack_gets_the_loss_and_gradient_of_autograd(widths, count, probes):
+def test_a_dense_stack_gets_the_loss_and_gradient_of_autograd(widths, count, probes, monkeypatch):
     model, x, y = in_float64(lambda: stack(*widths), count)
     wrapped = nn.Sequential(model)
-    assert laplace_dense.parameters_of(model, x)
-    assert not laplace_dense.parameters_of(wrapped, x)
+    by_hand = spy(monkeypatch, laplace_dense, "loss")
     lml = attack("lml", layers="all", probes=probes, occam=3, prior_precision=0.5)
-    ours, theirs = (lml.loss(module, x, y, client_context()) for module in (model, wrapped))
+    ours = lml.loss(model, x, y, client_context())
+    assert len(by_hand) == 1
+    theirs = lml.loss(wrapped, x, y, client_context())
+    assert len(by_hand) == 1
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(flat_gradient(2 * ours, model), flat_gradient(2 * theirs, model))
 

@@ -8,9 +8,12 @@ import torch
 
 import flray
 from flray.adversary.simulated_server import SimulatedServer
+from flray.arithmetic.span import Span
 from flray.attacks.alie import Alie
 from flray.attacks.line import most_distant, simulated_line
+from flray.defenses.base import Rule
 from tests.local import EXAMPLES, PLUGINS, pretending, simulate
+from tests.spies import spy
 
 CLIENTS = {"count": 9, "attackers": 2, "dropout": 0.1}
 STEPS = {"steps": [{"name": "clipping", "bound": 0.3}, "nnm"]}
@@ -64,9 +67,13 @@ class ComparesLines(flray.Attack):
 
 
 @pytest.mark.parametrize("defense", DEFENSES.values(), ids=DEFENSES)
-def test_a_try_on_coefficients_is_the_try_on_all_the_updates(defense):
+def test_a_try_on_coefficients_is_the_try_on_all_the_updates(defense, monkeypatch):
+    calls = spy(monkeypatch, Rule, "apply_to_matrix")
     run = simulate(attack=ComparesLines(), defense=defense, clients=CLIENTS, rounds=2)
     assert run.series("attack/compared") == [1, 1]
+    # In each round, the four tries that stay far from float32's limit. FedAvg reads no updates.
+    on_coefficients = sum(isinstance(updates, Span) for _, updates, _ in calls)
+    assert on_coefficients == (0 if defense == "fedavg" else 8)
 
 
 @pytest.mark.parametrize("rule", ["trimmed_mean", "krum", "geometric_median"])

@@ -19,6 +19,7 @@ from flray.transports.held import HeldUpdates
 from flray.transports.shared import SharedUpdates
 from flray.transports.shared_matrix import Parties, ServersInProcess
 from flray.workers import InProcess
+from tests.spies import spy
 
 SCHEME = TwoServer()
 STEP = 1 / SCHEME.for_parameters.scale
@@ -44,6 +45,15 @@ def test_beavers_shares_add_up_to_the_products_in_pythons_integers(words):
     found = sum(shares.share_of_products(side, masked, triples[side]) for side in (0, 1))
     exact = words.astype(object)
     assert found.tolist() == (exact @ exact.T % 2**64).tolist()
+
+
+@pytest.mark.parametrize(("weights", "rows_read"), [([0, 3, 0, 0, 0], 1), ([1, 3, 0, 2, 0], 5)])
+def test_a_sum_of_few_shares_reads_only_those(weights, rows_read, monkeypatch):
+    server, address = ShareServer(), Address("round", 0, ("parameters", 0))
+    server.receive(address, words := np.arange(20, dtype=np.uint64).reshape(5, 4))
+    sums, weights = spy(monkeypatch, np, "einsum"), np.array(weights, np.uint64)
+    assert server.combine(address, weights).tolist() == (weights @ words).tolist()
+    assert [len(rows) for _, _, rows in sums] == [rows_read]
 
 
 def test_a_case_worked_by_hand():

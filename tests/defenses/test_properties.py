@@ -135,7 +135,7 @@ def test_the_thread_count_changes_no_bit(case, monkeypatch):
 @every_case
 def test_the_code_for_gpus_gives_the_same_on_the_cpu(case, monkeypatch):
     wanted = two_rounds(case)
-    for module in ("blocks", "ranks", "span", "rough"):
+    for module in ("blocks", "ranks", "span", "float32_distances"):
         monkeypatch.setattr(f"flray.arithmetic.{module}.uses_numpy", lambda updates: False)
     monkeypatch.setattr(blocks, "GPU_BLOCK_VALUES", 1)
     assert_close(two_rounds(case), wanted)

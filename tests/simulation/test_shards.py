@@ -3,7 +3,7 @@
 import pytest
 
 from flray import registry
-from flray.arithmetic import ranks, rough, stripes
+from flray.arithmetic import float32_distances, ranks, stripes
 from flray.config.job import load_job
 from flray.config.schema import Resources
 from flray.errors import InputError, WorkerLost
@@ -82,9 +82,9 @@ def test_shards_work_with_the_other_features(values):
 @pytest.mark.parametrize("defense", ["krum", "median", {"name": "trimmed_mean", "steps": ["nnm"]}])
 def test_the_fast_paths_of_large_matrices_run_on_shards(defense, monkeypatch):
     monkeypatch.setattr(ranks, "WORTH_COMPILING", 0)
-    monkeypatch.setattr(rough, "LEAST_ROWS", 0)
-    monkeypatch.setattr(rough, "LEAST_VALUES", 0)
-    monkeypatch.setattr(rough, "SAMPLED_COLUMNS", 64)
+    monkeypatch.setattr(float32_distances, "LEAST_ROWS", 0)
+    monkeypatch.setattr(float32_distances, "LEAST_VALUES", 0)
+    monkeypatch.setattr(float32_distances, "SAMPLED_COLUMNS", 64)
     check((3,), defense=defense)
 
 

@@ -1,3 +1,5 @@
+"""Adaptive robust clipping (ARC)."""
+
 from pydantic import NonNegativeInt
 from torch import Tensor
 
@@ -10,6 +12,8 @@ from flray.defenses.steps.base import MatrixStep
 
 class AdaptiveRobustClipping(MatrixStep):
     """Clips the floor(2f (n - f) / n) longest updates to the length of the next longest; n > 2f.
+
+        u_i <- u_i min(1, C / |u_i|), where C is the (floor(2f (n - f) / n) + 1)-th largest norm
 
     The paper puts it first, as in `steps: [arc, nnm]`. It has no bound to choose.
     """
@@ -28,8 +32,8 @@ class AdaptiveRobustClipping(MatrixStep):
         return max(outputs, 2 * self.f + 1)
 
     def on_matrix(
-        self, rows: UpdateMatrix, context: DefenseContext
+        self, updates: UpdateMatrix, context: DefenseContext
     ) -> tuple[UpdateMatrix, Tensor | None]:
-        lengths, count = rows.norms(), len(rows)
+        lengths, count = updates.norms(), len(updates)
         bound = lengths.sort(descending=True).values[2 * self.f * (count - self.f) // count]
-        return rows.scaled(clip_factors(lengths, bound)), None
+        return updates.scaled(clip_factors(lengths, bound)), None

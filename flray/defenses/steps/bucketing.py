@@ -1,3 +1,5 @@
+"""Bucketing, which averages random groups of updates to reduce their heterogeneity."""
+
 from typing import Self, cast
 
 import torch
@@ -14,6 +16,8 @@ from flray.defenses.steps.base import MatrixStep
 class Bucketing(MatrixStep):
     """Shuffles the updates into ceil(n / size) buckets and passes on each bucket's plain mean.
 
+        output_b = mean of the updates at places b x size to (b + 1) x size - 1 of a random order
+
     The last bucket may be smaller. f attackers can spoil f buckets, so the rule's f stays as it is.
     """
 
@@ -28,7 +32,7 @@ class Bucketing(MatrixStep):
     """A last bucket with fewer updates joins the one before it. Under a cipher the default is 2."""
 
     @model_validator(mode="after")
-    def _can_be_filled(self) -> Self:
+    def _smallest_fits_size(self) -> Self:
         if self.smallest > self.size:
             raise ValueError(f"`smallest` ({self.smallest}) is above `size` ({self.size}).")
         return self
@@ -40,15 +44,15 @@ class Bucketing(MatrixStep):
         return (outputs - 1) * self.size + self.smallest
 
     def on_matrix(
-        self, rows: UpdateMatrix, context: DefenseContext
+        self, updates: UpdateMatrix, context: DefenseContext
     ) -> tuple[UpdateMatrix, Tensor | None]:
-        buckets = list(torch.from_numpy(context.rng.permutation(len(rows))).split(self.size))
+        buckets = list(torch.from_numpy(context.rng.permutation(len(updates))).split(self.size))
         if len(buckets[-1]) < self.smallest:
             buckets[-2:] = [torch.cat(buckets[-2:])]
-        mixing = torch.zeros(len(buckets), len(rows), dtype=torch.float64)
+        mixing = torch.zeros(len(buckets), len(updates), dtype=torch.float64)
         for row, members in zip(mixing, buckets, strict=True):
             row[members] = 1 / len(members)
-        return rows.mixed(mixing), mixing
+        return updates.mixed(mixing), mixing
 
 
 def first_buckets(defense: Defense) -> Bucketing | None:

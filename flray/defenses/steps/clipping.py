@@ -1,3 +1,5 @@
+"""Norm clipping as a step, with optional noise on the result."""
+
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
@@ -10,7 +12,10 @@ from flray.defenses.steps.base import MatrixStep
 
 
 class Clipping(MatrixStep):
-    """Replaces each update by u / max(1, |u| / bound), and can add noise to the rule's result.
+    """Clips each update to the norm `bound`, and can add noise to the rule's result.
+
+        u_i <- u_i / max(1, |u_i| / bound)
+        result <- result + N(0, noise^2)
 
     With noise this is the paper's weak differential privacy, which guarantees no privacy.
     """
@@ -29,10 +34,10 @@ class Clipping(MatrixStep):
         return Need(sizes.matrix)
 
     def on_matrix(
-        self, rows: UpdateMatrix, context: DefenseContext
+        self, updates: UpdateMatrix, context: DefenseContext
     ) -> tuple[UpdateMatrix, Tensor | None]:
-        lengths = rows.norms()
-        return rows.scaled(clip_factors(lengths, self.bound or lengths.quantile(0.5))), None
+        lengths = updates.norms()
+        return updates.scaled(clip_factors(lengths, self.bound or lengths.quantile(0.5))), None
 
     def finish(self, update: Tensor, context: DefenseContext) -> Tensor:
         return add_noise(update, self.noise, context.rng)

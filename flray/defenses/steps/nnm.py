@@ -1,3 +1,5 @@
+"""Nearest neighbour mixing (NNM)."""
+
 import torch
 from pydantic import NonNegativeInt
 from torch import Tensor
@@ -10,7 +12,10 @@ from flray.defenses.steps.base import MatrixStep
 
 
 class NearestNeighbourMixing(MatrixStep):
-    """Replaces each update by the mean of its n - f nearest, itself included; n > 2f."""
+    """Replaces each update by the mean of its n - f nearest, itself included; n > 2f.
+
+    u_i <- mean of the n - f updates u_j with the least |u_i - u_j|
+    """
 
     name = "nnm"
     source = "Allouah et al. 2023"
@@ -25,10 +30,10 @@ class NearestNeighbourMixing(MatrixStep):
         return max(outputs, 2 * self.f + 1)
 
     def on_matrix(
-        self, rows: UpdateMatrix, context: DefenseContext
+        self, updates: UpdateMatrix, context: DefenseContext
     ) -> tuple[UpdateMatrix, Tensor | None]:
-        count = len(rows) - self.f
-        distances = rows.squared_distances().fill_diagonal_(-1)  # itself before its copies
+        count = len(updates) - self.f
+        distances = updates.squared_distances().fill_diagonal_(-1)  # itself before its copies
         nearest = distances.argsort(dim=1, stable=True)[:, :count]
         mixing = torch.zeros_like(distances).scatter_(1, nearest, 1 / count)
-        return rows.mixed(mixing), mixing
+        return updates.mixed(mixing), mixing
