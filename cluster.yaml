@@ -57,8 +57,9 @@ available_node_types:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 256, VolumeType: gp3}
 
-# Only flray's dependencies are installed: each job brings flray itself.
+# Only flray's dependencies are installed: each job brings flray itself. This copy serves MLflow.
 file_mounts:
+  ~/flray-setup/flray: ./flray
   ~/flray-setup/pyproject.toml: ./pyproject.toml
   ~/flray-setup/constraints.txt: ./constraints.txt
   ~/flray-setup/attach_store.py: ./deploy/aws/attach_store.py
@@ -73,15 +74,17 @@ setup_commands:
   - grep -q 'env/bin:' ~/.bashrc || echo 'export PATH="$HOME/env/bin:$PATH"' >> ~/.bashrc
 
 head_setup_commands:
+  # It admits those who have the cluster's token. Its output is a link with a secret, so no log.
   - |
     sudo tee /etc/systemd/system/mlflow.service > /dev/null << END
     [Service]
     User=ubuntu
-    WorkingDirectory=/home/ubuntu/mlflow
-    Environment=MLFLOW_DISABLE_TELEMETRY=true MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false
-    Environment=MLFLOW_BACKEND_STORE_URI=sqlite:////home/ubuntu/mlflow/mlflow.db
+    WorkingDirectory=/home/ubuntu/flray-setup
+    Environment=MLFLOW_TRACKING_URI=sqlite:////home/ubuntu/mlflow/mlflow.db
     Environment=MLFLOW_ARTIFACTS_DESTINATION=/home/ubuntu/mlflow/artifacts
-    ExecStart=/home/ubuntu/env/bin/mlflow server --host=127.0.0.1 --port=5000 --workers=2
+    ExecStart=/home/ubuntu/env/bin/python -m flray ui --port=5000
+    StandardOutput=null
+    StandardError=journal
     Restart=always
     END
 
@@ -102,7 +105,9 @@ head_start_ray_commands:
       sudo chown ubuntu ~/mlflow
     fi
   - sudo systemctl daemon-reload && sudo systemctl restart mlflow
-  - curl --silent --fail --retry 60 --retry-delay 2 --retry-connrefused http://127.0.0.1:5000/health
+  - >-
+    curl --silent --fail --retry 60 --retry-delay 2 --retry-connrefused http://127.0.0.1:5000/health
+    || { sudo journalctl --unit mlflow --lines 20 --no-pager; false; }
   - ray stop
   # Jobs inherit these settings. Only a job's driver talks to MLflow, and it runs on the head.
   - >-

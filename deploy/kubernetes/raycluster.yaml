@@ -38,14 +38,17 @@ spec:
             resources:
               requests: &head {cpu: "3", memory: 28Gi}
               limits: *head
-          # It has no login, so it listens on the pod's loopback only.
+          # It listens on the pod's loopback, and admits those who have the cluster's token. Its
+          # output is a link with a secret, which is not for the pod's log.
           - name: mlflow
             image: *image
-            command: [mlflow, server, --host=127.0.0.1, --port=5000, --workers=2]
+            command: [sh, -c, "exec flray ui --port=5000 > /dev/null"]
             env:
-              - {name: MLFLOW_BACKEND_STORE_URI, value: "sqlite:////store/mlflow.db"}
+              - {name: MLFLOW_TRACKING_URI, value: "sqlite:////store/mlflow.db"}
               - {name: MLFLOW_ARTIFACTS_DESTINATION, value: /store/artifacts}
-              - {name: MLFLOW_SERVER_ENABLE_JOB_EXECUTION, value: "false"}
+              # KubeRay makes this secret, under the cluster's name.
+              - name: RAY_AUTH_TOKEN
+                valueFrom: {secretKeyRef: {name: flray, key: auth_token}}
             resources:
               requests: &mlflow {cpu: "1", memory: 2Gi}
               limits: *mlflow

@@ -55,7 +55,8 @@ def print_table(console: Console, head: Sequence[str], *rows: Sequence[str]) -> 
 
 def _where() -> str:
     from flray.home import flray_home
-    from flray.tracking.store import is_server, tracking_uri, without_password
+    from flray.tracking.addresses import is_server, without_password
+    from flray.tracking.store import tracking_uri
 
     uri = tracking_uri(flray_home())
     return f"at {without_password(uri)}" if is_server(uri) else "with: flray ui"

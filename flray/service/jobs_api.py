@@ -12,7 +12,7 @@ import requests
 from flray.environment import environment
 from flray.errors import InputError, ServiceError
 from flray.service.record import Service
-from flray.tracking.store import is_server
+from flray.tracking.addresses import is_server
 
 if TYPE_CHECKING:
     from ray.job_submission import JobSubmissionClient

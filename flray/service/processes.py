@@ -1,6 +1,7 @@
 """Starts Ray and MLflow as child processes, which end with the command that started them."""
 
 import ctypes
+import os
 import signal
 import socket
 import subprocess
@@ -15,8 +16,8 @@ import psutil
 import requests
 
 from flray.errors import InputError, ServiceError
+from flray.tracking.login import LOOPBACK
 
-LOOPBACK = "127.0.0.1"
 START_SECONDS = 300
 STOP_SECONDS = 15
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -30,23 +31,29 @@ def reserved_port(wanted: int = 0, option: str = "port") -> Iterator[int]:
     Linux gives a port that is bound to no connection and to nobody who asks for any, though nothing
     listens on it. One that was found free and released may be taken the next moment.
     """
-    with bound(wanted, option) as holder:
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        with _unless_taken(wanted, option):
+            holder.bind((LOOPBACK, wanted))
         yield holder.getsockname()[1]
 
 
-def bound(port: int, option: str) -> socket.socket:
-    holder = socket.socket()
+def listening(port: int = 0, option: str = "port") -> socket.socket:
+    """For a server that can be handed its socket."""
+    with _unless_taken(port, option):
+        return socket.create_server((LOOPBACK, port))
+
+
+@contextmanager
+def _unless_taken(port: int, option: str) -> Iterator[None]:
     try:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind((LOOPBACK, port))
+        yield
     except OSError as error:
-        holder.close()
         raise InputError(
-            f"cannot listen on port {port}: {error.strerror}. Stop what uses it (another "
-            "`flray ui` or `flray serve`?), or choose another port; 0 takes any free one.",
+            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}. Stop what uses it "
+            "(another `flray ui` or `flray serve`?), or choose another port; 0 takes any free one.",
             option,
         ) from None
-    return holder
 
 
 def answers(url: str, headers: Mapping[str, str] | None = None) -> bool:
@@ -57,7 +64,9 @@ def answers(url: str, headers: Mapping[str, str] | None = None) -> bool:
 
 
 class Daemon:
-    def __init__(self, name: str, command: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(
+        self, name: str, command: Sequence[str], env: Mapping[str, str], sockets: Sequence[int] = ()
+    ) -> None:
         self.name = name
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         # In a session of its own: Ctrl-C must reach flray alone, which stops things in order.
@@ -67,6 +76,7 @@ class Daemon:
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=subprocess.STDOUT,
+            pass_fds=sockets,
             start_new_session=True,
             preexec_fn=_end_with_parent,
         )

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flray.actors import machine
-from flray.actors.startup import private_environment, token_file, users_token
+from flray.actors.startup import private_environment, users_token
 from flray.service.jobs_api import ADDRESS_VARIABLES, JOB_ENVIRONMENT
 from flray.service.processes import LOOPBACK, Daemon
+from flray.tracking.login import ray_token
 
 
 class Ports(NamedTuple):
@@ -54,5 +55,4 @@ def _python_without_spaces(folder: Path) -> Path:
 
 def token_header() -> dict[str, str]:
     """After `ensure_token`."""
-    token = os.environ.get("RAY_AUTH_TOKEN") or token_file().read_text()
-    return {"Authorization": f"Bearer {token.strip()}"}
+    return {"Authorization": f"Bearer {ray_token()}"}

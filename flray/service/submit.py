@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 import typer
 
@@ -21,7 +20,10 @@ from flray.models.transformer import Transformers
 from flray.service import jobs_api
 from flray.service.bundle import CONFIG, Bundle, paths_of
 from flray.service.record import Service, running_service
-from flray.tracking.store import ARTIFACT_ROOT, without_password
+from flray.tracking.addresses import is_file, without_password
+from flray.tracking.login import with_secret
+from flray.tracking.sealing import sealed
+from flray.tracking.store import ARTIFACT_ROOT
 from flray.tracking.views import WATCH
 
 if TYPE_CHECKING:
@@ -85,16 +87,14 @@ def _tracking(service: Service | None) -> dict[str, str]:
     uri = os.environ.get("MLFLOW_TRACKING_URI", "").rstrip("/")
     if not uri or (service and without_password(uri) == service.store):
         return {}
-    if urlsplit(uri).scheme in ("", "file", "sqlite") and not uri.startswith("databricks"):
+    if is_file(uri):
         raise InputError(
             f"{uri} is a file on this machine, which a job cannot share. Name an MLflow server "
             "that the cluster can reach, or unset it to use the cluster's own.",
             "MLFLOW_TRACKING_URI",
         )
     places = (ARTIFACT_ROOT, "MLFLOW_S3_ENDPOINT_URL")
-    return {"MLFLOW_TRACKING_URI": uri} | {
-        key: os.environ[key] for key in places if key in os.environ
-    }
+    return sealed(uri) | {key: os.environ[key] for key in places if key in os.environ}
 
 
 def _attend(client: "JobSubmissionClient", job_id: str, wait: bool) -> int:
@@ -133,6 +133,8 @@ async def _follow(client: "JobSubmissionClient", job_id: str, wait: bool) -> boo
     async for text in client.tail_job_logs(job_id):
         *lines, unfinished = (unfinished + text).split("\n")
         for line in lines:
+            if line.startswith(f"{WATCH}: "):  # the job keeps the secret out of its log
+                line = f"{WATCH}: {with_secret(line.removeprefix(f'{WATCH}: '))}"
             typer.echo(line, err=not line.startswith(WATCH))
             if line.startswith(WATCH) and not wait:
                 return True

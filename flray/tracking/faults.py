@@ -8,7 +8,8 @@ from enum import Enum, auto
 import requests
 
 from flray.errors import InputError, StorageError
-from flray.tracking.store import Store, is_server, without_password
+from flray.tracking.addresses import is_server, without_password
+from flray.tracking.store import Store
 
 
 class Fault(Enum):

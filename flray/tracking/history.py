@@ -20,8 +20,9 @@ from flray.report.merging import merge
 from flray.report.records import CellRecord, History
 from flray.results import is_score
 from flray.tracking import schema, settings
+from flray.tracking.addresses import without_password
 from flray.tracking.schema import REPORT, SUMMARY
-from flray.tracking.store import Store, without_password
+from flray.tracking.store import Store
 from flray.tracking.summary import totals_of
 
 log = logging.getLogger(__name__)

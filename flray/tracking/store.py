@@ -18,7 +18,14 @@ from filelock import FileLock
 from flray.environment import HOME_LOCK, environment
 from flray.errors import InputError, StorageError
 from flray.home import is_shared, make_private
-from flray.tracking import blank_store, database, moving, upgrading
+from flray.tracking import blank_store, database, login, moving, upgrading
+from flray.tracking.addresses import (
+    hiding_password,
+    is_database_server,
+    is_server,
+    without_password,
+)
+from flray.tracking.sealing import named_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -56,7 +63,7 @@ def embedded_uri(home: Path) -> str:
 
 
 def tracking_uri(home: Path) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI", "").rstrip("/") or embedded_uri(home)
+    return named_uri() or embedded_uri(home)
 
 
 def has_store(home: Path) -> bool:
@@ -70,23 +77,10 @@ def with_credentials(uri: str, home: Path) -> AbstractContextManager[object]:
     return nullcontext() if is_local else HOME_LOCK
 
 
-def is_server(uri: str) -> bool:
-    return urlsplit(uri).scheme in ("http", "https")
-
-
-def is_database_server(uri: str) -> bool:
-    return urlsplit(uri).scheme.partition("+")[0] in ("postgresql", "mysql", "mssql")
-
-
 def artifact_root(home: Path) -> str:
     """For a new experiment in a store that has no server to say."""
     root = os.environ.get(ARTIFACT_ROOT) or str(home / moving.ARTIFACTS)
     return root if urlsplit(root).scheme else Path(root).expanduser().absolute().as_uri()
-
-
-def without_password(uri: str) -> str:
-    parts = urlsplit(uri)
-    return uri.replace(parts.netloc, parts.netloc.rpartition("@")[2])
 
 
 @dataclass(frozen=True)
@@ -158,10 +152,12 @@ class Store:
     def how_to_restore(self, experiment: Any) -> str:
         """MLflow's command would otherwise look for the store in the current folder."""
         shown = without_password(self.uri)
-        is_set = self.uri == os.environ.get("MLFLOW_TRACKING_URI", "").rstrip("/")
+        is_set = self.uri == named_uri()
         setting = (
             "" if is_set and shown != self.uri else f"MLFLOW_TRACKING_URI={shlex.quote(shown)} "
         )
+        if os.environ.get(login.AUTH) == login.PROVIDER and is_server(self.uri):
+            setting += f"{login.AUTH}={login.PROVIDER} "
         return (
             f"the experiment '{experiment.name}' is in MLflow's bin. Restore it with "
             f"`{setting}{upgrading.PYTHON} -m mlflow experiments restore -x "
@@ -215,7 +211,8 @@ class Store:
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
         from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri as with_profile
 
-        return get_artifact_repository(with_profile(self._address(run_id), self.uri), self.uri)
+        uri = login.for_client(self.uri)
+        return get_artifact_repository(with_profile(self._address(run_id), uri), uri)
 
     def artifacts(self, run_id: str, folder: str | None = None) -> set[str]:
         """The paths of what lies directly in the folder."""
@@ -305,7 +302,7 @@ def _connect(store: Store) -> "MlflowClient":
                 upgrading.check_tables(uri, without_password(uri), file if is_own else None)
             if not is_server(uri) and artifact_root(home).startswith("s3:"):
                 import_module("boto3")  # MLflow would miss it only at the first file
-            client = MlflowClient(uri)
+            client = MlflowClient(login.for_client(uri))
             client.search_experiments(max_results=1)
             if file:
                 moving.follow(file)
@@ -320,8 +317,9 @@ def _connect(store: Store) -> "MlflowClient":
             cause = deeper  # type: ignore[assignment]
         if uri == embedded_uri(home):
             raise StorageError(f"cannot open the store in {home}: {cause}") from error
+        said = hiding_password(str(cause), uri)
         raise InputError(
-            f"cannot reach MLflow at {without_password(uri)} from this machine ({cause}). Start "
+            f"cannot reach MLflow at {without_password(uri)} from this machine ({said}). Start "
             "it, check the credentials, or set MLFLOW_TRACKING_URI to an address that can be "
             "reached from here."
         ) from None

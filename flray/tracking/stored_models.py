@@ -12,8 +12,9 @@ from flray.errors import InputError
 from flray.home import flray_home
 from flray.migrations import upgraded_params
 from flray.tracking import schema
+from flray.tracking.addresses import without_password
 from flray.tracking.spool import write_atomically, writing
-from flray.tracking.store import Store, existing_store, quiet_mlflow, without_password
+from flray.tracking.store import Store, existing_store, quiet_mlflow
 
 STATE_DICT, EXPORTED = "model/state_dict.safetensors", "model/data/model.pt2"
 EXPORTED_FLOAT32 = 7  # in torch's archives

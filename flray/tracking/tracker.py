@@ -16,6 +16,7 @@ from flray.grid.cells import Cell, Grid
 from flray.grid.identity import short_hash
 from flray.results import Result, Results
 from flray.tracking import schema, stored_runs, views
+from flray.tracking.addresses import is_server
 from flray.tracking.continuation import Continuation
 from flray.tracking.faults import explained, is_outage
 from flray.tracking.history import log_report
@@ -24,7 +25,7 @@ from flray.tracking.loading import with_curves
 from flray.tracking.locks import Locks
 from flray.tracking.reuse import Reuse
 from flray.tracking.spool import Spool, updates_name, writing
-from flray.tracking.store import Store, is_server
+from flray.tracking.store import Store
 from flray.tracking.upload import TOO_LARGE, Destination, Upload, restore_mirror
 from flray.tracking.uploader import Uploader
 
@@ -73,7 +74,7 @@ class Tracker:
         self._to = Destination(store, self._experiment_id, grid.job.name, self.parent_id, lines)
         views.install(store, experiment, self.parent_id, (line.name for line in lines.values()))
         if is_server(store.uri):
-            log.info("%s: %s", views.WATCH, views.link(store.uri, self._experiment_id))
+            log.info("%s: %s", views.WATCH, views.logged_link(store.uri, self._experiment_id))
         else:
             log.info("%s with `flray ui` on %s.", views.WATCH, platform.node())
         # Now, while MLflow is known to be up.

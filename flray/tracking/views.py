@@ -1,14 +1,16 @@
 """The chart views that flray saves with each experiment, and the links that open them."""
 
 import json
+import sys
 import time
 from collections.abc import Iterable
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
-from flray.tracking import schema
-from flray.tracking.store import Store, without_password
+from flray.tracking import login, schema
+from flray.tracking.addresses import without_password
+from flray.tracking.store import Store
 
 if TYPE_CHECKING:
     from mlflow.entities import Experiment
@@ -35,6 +37,12 @@ def link(base_url: str, experiment_id: str, key: str = KEY) -> str:
     """The address of an experiment's accuracy curves. It holds no password."""
     query = urlencode({"viewStateShareKey": key, "compareRunsMode": "CHART"} | SIDEBAR)
     return f"{without_password(base_url).rstrip('/')}/#/experiments/{experiment_id}/runs?{query}"
+
+
+def logged_link(base_url: str, experiment_id: str) -> str:
+    """On a terminal it logs the browser in. A log that others may read gets no secret."""
+    plain = link(base_url, experiment_id)
+    return login.with_secret(plain) if sys.stderr.isatty() else plain
 
 
 def run_link(experiment_id: str, run_id: str, tab: str) -> str:

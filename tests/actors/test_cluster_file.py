@@ -60,13 +60,13 @@ def test_the_kubernetes_cluster_has_the_same_groups(config):
 def test_nothing_is_open_but_ssh(config):
     assert "security_group" not in config["provider"]
     assert config["auth_mode"] == "token"
-    assert re.findall(r"host[= ](\S+)", "\n".join(commands(config))) == ["127.0.0.1"] * 2
+    assert re.findall(r"host[= ](\S+)", "\n".join(commands(config))) == ["127.0.0.1"]
 
 
 def test_versions_are_pinned(config):
     installs = [line for line in commands(config) if "pip install" in line]
     assert installs and all("==" in line and ".whl" not in line for line in installs)
-    assert all((ROOT / source).is_file() for source in config["file_mounts"].values())
+    assert all((ROOT / source).exists() for source in config["file_mounts"].values())
     pinned = re.findall(r"^(\w+)==", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
     assert {"ray", "mlflow", "torch"} <= set(pinned)
 

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -20,6 +21,8 @@ import requests
 from flray.actors.startup import USER_HOME, private_environment
 from flray.config.job import load_job
 from flray.grid.cells import prepare
+from flray.service.processes import answers
+from flray.tracking.sealing import SEALED
 from flray.tracking.store import open_store, quiet_mlflow
 from tests.local import SMALL, simulate
 
@@ -71,6 +74,7 @@ class User:
         """Yields what it prints. Once stopped, none of its processes may be left."""
         command = [self.project / ".venv" / "bin" / "python", "-m", "flray", *arguments]
         with psutil.Popen(command, env=self.env, cwd=self.home, stdout=subprocess.PIPE) as process:
+            self.process = process
             try:
                 banner = ""
                 while "Ctrl-C" not in banner:
@@ -109,12 +113,28 @@ def listening(processes):
     return {host.removeprefix("::ffff:") for host in hosts}
 
 
+def open_to_strangers(service):
+    """Its ports that answer a request for runs, jobs or metrics which has no token."""
+    found = []
+    for process in service.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            ports = {c.laddr.port for c in process.net_connections() if c.status == "LISTEN"}
+            paths = ("metrics", "api/jobs/", "logs/", "version")
+            urls = (f"http://127.0.0.1:{port}/{path}" for port in ports for path in paths)
+            found += filter(answers, urls)
+    return found
+
+
 def after(label, text):
     return re.search(rf"{label}: (\S+)", text)[1]
 
 
-def artifact(server, run, name):
-    reply = requests.get(f"{server}/get-artifact", {"run_id": run.info.run_id, "path": name})
+def artifact(link, run, name):
+    server, secret = link.split("/?token=")
+    wanted = {"run_id": run.info.run_id, "path": name}
+    reply = requests.get(
+        f"{server}/get-artifact", wanted, headers={"Authorization": f"Bearer {secret}"}
+    )
     reply.raise_for_status()
     return reply.text
 
@@ -129,16 +149,26 @@ def test_a_job_with_a_plugin_gives_the_local_cell(tmp_path):
     with user.serve() as banner:
         ray, mlflow = after("Ray", banner), after("MLflow", banner)
         assert requests.get(f"{ray}/api/jobs/").status_code == 401
-        output = user.run("flray", "submit", "job.json", *overrides).stdout
+        # The server has no use for this password, but the job must not show it.
+        password = uuid.uuid4().hex
+        uri = mlflow.partition("/?")[0].replace("//", f"//me:{password}@")
+        done = user.run("flray", "submit", "job.json", *overrides, MLFLOW_TRACKING_URI=uri)
+        output = done.stdout
         token = (user.home / ".ray" / "auth_token").read_text().strip()
         headers = {"Authorization": f"Bearer {token}"}
-        job = requests.get(f"{ray}/api/jobs/{after('Job', output)}", headers=headers).json()
+        record = f"{ray}/api/jobs/{after('Job', output)}"
+        job, log = (requests.get(record + end, headers=headers).json() for end in ("", "/logs"))
+        commands = [each.info for each in psutil.process_iter(["cmdline"])]
         (run,) = user.runs(NAME)
         assert "BySamples" in artifact(mlflow, run, "config.yaml")
 
     assert job["status"] == "SUCCEEDED"
     assert job["entrypoint"] == "python -m flray run job/submitted.yaml"
-    assert f"{mlflow}/#/experiments/{run.info.experiment_id}/" in output
+    assert "Watch it" in log["logs"] and SEALED in job["runtime_env"]["env_vars"]
+    shown = f"{job} {log} {commands} {done.stderr} {run}"
+    assert not [each for each in (mlflow.partition("=")[2], token, password) if each in shown]
+    assert not (user.home / ".ray" / "auth_token").stat().st_mode & 0o077
+    assert f"{mlflow}#/experiments/{run.info.experiment_id}/" in output
     assert run.data.tags["flray.cell_id"] == prepare(load_job(user.config, overrides)).cells[0].id
     assert run.data.tags["flray.model_sha256"] == simulate(defense=defense).sha
     assert run.data.metrics["defense/at_home"] == 1
@@ -155,6 +185,7 @@ def test_rays_own_commands_and_stopping(tmp_path):
             time.sleep(0.5)
 
     with user.serve(stop=signal.SIGINT) as banner:
+        assert open_to_strangers(user.process) == []
         at = f"--address={after('Ray', banner)}"
         job_id = after("Job", user.run(*endless, "name=stopped").stdout)
         training("stopped")
@@ -179,7 +210,7 @@ def test_rays_own_commands_and_stopping(tmp_path):
     )
     with user.server("ui", "--port=0") as banner:
         runs = user.runs("plain")
-        assert f"/#/experiments/{runs[0].info.experiment_id}/" in after("plain", banner)
+        assert f"#/experiments/{runs[0].info.experiment_id}/" in after("plain", banner)
         configs = [artifact(after("MLflow", banner), run, "config.yaml") for run in runs]
     assert [after("seed", config) for config in configs] == ["1", "0"]
 
@@ -196,7 +227,7 @@ def test_from_a_wheel_with_data_and_with_what_the_cluster_cannot_reach(tmp_path)
     np.savez(user.project / "set.npz", x=np.eye(80), y=np.arange(80) % 2)
     submit = ["python", "-m", "flray", "submit", "job.json"]
 
-    with user.serve(), socket.socket() as silent:
+    with user.serve() as banner, socket.socket() as silent:
         data = "data={name: npz, path: set.npz}"
         user.run(*submit, data, "--upload-data", PYTHONPATH=str(site))
         (run,) = user.runs("job")
@@ -216,3 +247,13 @@ def test_from_a_wheel_with_data_and_with_what_the_cluster_cannot_reach(tmp_path)
 
         failed = user.run(*submit, status=2, RAY_AUTH_TOKEN="another")
         assert "did not accept this machine's token" in failed.stderr
+
+        # MLflow's own client finds its way in by the wheel's entry point.
+        served = {"MLFLOW_TRACKING_URI": after("MLflow", banner).partition("/?")[0]}
+        search = ["mlflow", "experiments", "search"]
+        assert (
+            "MLFLOW_TRACKING_AUTH=flray"
+            in user.run(*search, status=1, MLFLOW_TRACKING_AUTH="", **served).stderr
+        )
+        found = user.run(*search, PYTHONPATH=str(site), MLFLOW_TRACKING_AUTH="flray", **served)
+        assert "job" in found.stdout

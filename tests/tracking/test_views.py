@@ -6,7 +6,7 @@ import pandas
 import pytest
 
 from flray.service.mlflow_server import mlflow_server
-from flray.service.processes import reserved_port
+from flray.service.processes import listening
 from flray.tracking import views
 from flray.tracking.lines import lines_of
 from flray.tracking.pictures import selection_figure
@@ -54,8 +54,8 @@ def test_a_lines_name_keeps_only_what_tells_it_apart():
 def test_the_printed_link_opens_on_the_newest_grids_mean_curves(tmp_path, caplog):
     clients = {"count": 6, "malicious": 0.4}
     axes = {"attack": ["none", "model_flip"], "seed": [0, 1]}
-    with reserved_port() as port, quiet_mlflow(), mlflow_server(tmp_path, port):
-        url = f"http://127.0.0.1:{port}"
+    with quiet_mlflow(), mlflow_server(tmp_path, listening()) as server:
+        url = server.url
         store = open_store(tmp_path, url)
         track(store, grid_of("curves", training={"lr": 1e-6}))  # the same labels, but no learning
         with caplog.at_level(logging.INFO, "flray"):
@@ -64,7 +64,7 @@ def test_the_printed_link_opens_on_the_newest_grids_mean_curves(tmp_path, caplog
             f.path for f in store.client.list_artifacts(parent, "report")
         ]
         with chromium() as browser:
-            browser.open(re.findall(r"Watch it in MLflow: (\S+)", caplog.text)[-1])
+            browser.open(server.link(re.findall(r"Watch it in MLflow: (\S+)", caplog.text)[-1]))
             browser.wait_for(f"new Map({LINES}).size >= 2")
             lines = dict(browser.evaluate(LINES))
 
