@@ -117,7 +117,7 @@ def build(kind: str, spec: Any, folder: Path) -> Any:
 
 
 def built(kind: str) -> BeforeValidator:
-    """With `AsSpec`, it annotates a field that holds a component."""
+    """A validator for a field that holds a component of this kind. `AsSpec` serialises it."""
     return BeforeValidator(lambda spec, info: build(kind, spec, info.context))
 
 
@@ -129,7 +129,7 @@ def absolute(path: Path | str, folder: Path) -> Path:
 
 
 def _from_folder(value: Any, folder: Path) -> Any:
-    """With every Path in it made absolute. The same object if it holds none."""
+    """`value` with every Path in it made absolute, or the same object if it holds no Path."""
     if isinstance(value, Path):
         return absolute(value, folder)
     if type(value) not in (dict, list, tuple):

@@ -17,7 +17,7 @@ TRY_SEVERAL = " To try several, list them under `grid`."
 
 
 def canonical(word: object) -> str:
-    """`Label-Flip` as `label_flip`, `defence` as `defense`."""
+    """The standard spelling: `Label-Flip` becomes `label_flip`, and `defence` `defense`."""
     return _canonical(str(word))
 
 
@@ -28,7 +28,7 @@ def _canonical(word: str) -> str:
 
 
 def canonical_word(value: Any) -> Any:
-    """For a key that takes a number too, whose error must quote it as it was given."""
+    """Like `canonical`, but it leaves all except text as it is, for keys that take numbers too."""
     return canonical(value) if isinstance(value, str) else value
 
 

@@ -1,3 +1,5 @@
+"""A3FL, a backdoor attack whose trigger is optimised in every round."""
+
 from collections.abc import Iterator
 from copy import deepcopy
 
@@ -9,7 +11,7 @@ from torch.nn.functional import cosine_similarity, cross_entropy
 from flray.attacks.backdoor import PixelBackdoor
 from flray.attacks.base import ClientContext, StagedAttack
 from flray.attacks.tools import evaluating, random_rows
-from flray.attacks.trigger import Patch, known, usual_side
+from flray.attacks.trigger import Patch, pixels_or_default, usual_side
 from flray.component import Need, Sizes
 from flray.data.dataset import DataShape, Samples
 from flray.models.network import seed_torch
@@ -40,9 +42,11 @@ class A3fl(PixelBackdoor, StagedAttack):
     """The square's side: by default a fifth of the image's, and 5 in a small one. Its `corner` is
     two pixels from the top left."""
     passes: int = Field(5, ge=1, le=MOST_PASSES)
-    """Over that attacker's data in each round, in batches of 64. The authors make 200."""
+    """The passes over that attacker's data in each round, in batches of 64. The authors make
+    200."""
     step: PositiveFloat = 0.01
-    """How far a pixel moves at once, of its range: the data's under `contrast`, or else 0 to 1."""
+    """How far a pixel moves in one step, as a share of its range. That is the data's range under
+    `contrast`, or else 0 to 1."""
     weight: NonNegativeFloat = 0.01
     """The paper's lambda_0. 0 trains no unlearnt model."""
     unlearning: int = Field(1, ge=1, le=MOST_PASSES)
@@ -56,7 +60,7 @@ class A3fl(PixelBackdoor, StagedAttack):
     def check(self, data: DataShape) -> None:
         super().check(data)
         if self.pattern == "contrast":
-            pixels = known(data.pixels, data.sample)
+            pixels = pixels_or_default(data.pixels, data.sample)
             self._range = pixels.low.tolist(), pixels.high.tolist()
 
     def trigger(self, height: int, width: int) -> list[Patch]:
@@ -67,12 +71,12 @@ class A3fl(PixelBackdoor, StagedAttack):
         module, pattern = context.network.module, self._pattern(x)
         seed_torch(context.rng, x.device)
         with evaluating(module):
-            judges = [(module, 1.0)]
+            models = [(module, 1.0)]
             for done in range(self.passes):
                 if done and self.weight:
-                    judges[1:] = [self._unlearnt(self._stamped(x, pattern), y, context)]
+                    models[1:] = [self._unlearnt(self._stamped(x, pattern), y, context)]
                 for rows in _batches(y, context):
-                    pattern, loss = self._improved(pattern, x[rows], judges)
+                    pattern, loss = self._improved(pattern, x[rows], models)
         self.state["pattern"] = pattern
         context.log("trigger_loss", loss)
 
@@ -82,7 +86,7 @@ class A3fl(PixelBackdoor, StagedAttack):
         return x.index_copy(0, chosen, stamped), y.index_fill(0, chosen, self.target)
 
     def goal(self, x: Tensor, y: Tensor) -> Samples:
-        return self._shown(self._stamped(x, self._pattern(x)), x, y)
+        return self._test_samples(self._stamped(x, self._pattern(x)), x, y)
 
     def _pattern(self, images: Tensor) -> Tensor:
         first = images.new_tensor(self._parts_for(images)[0].values)
@@ -94,19 +98,19 @@ class A3fl(PixelBackdoor, StagedAttack):
         return stamped
 
     def _improved(
-        self, pattern: Tensor, images: Tensor, judges: list[tuple[nn.Module, float]]
+        self, pattern: Tensor, images: Tensor, models: list[tuple[nn.Module, float]]
     ) -> tuple[Tensor, Tensor]:
         pattern = pattern.detach().requires_grad_()
         stamped = self._stamped(images, pattern)
         wanted = torch.full((len(images),), self.target, device=images.device)
-        losses = [weight * cross_entropy(judge(stamped), wanted) for judge, weight in judges]
+        losses = [weight * cross_entropy(model(stamped), wanted) for model, weight in models]
         (gradient,) = torch.autograd.grad(torch.stack(losses).sum(), pattern)
         low, high = map(pattern.new_tensor, self._range)
         moved = pattern.detach() - self.step * (high - low) * gradient.nan_to_num().sign()
         return moved.clamp(low, high), losses[0].detach()
 
     def _unlearnt(self, x: Tensor, y: Tensor, context: ClientContext) -> tuple[nn.Module, float]:
-        """With its weight in the loss. The optimiser is the authors'."""
+        """The unlearnt model and its weight in the loss. The optimiser is the authors'."""
         module = deepcopy(context.network.module)
         trainable = [weights for weights in module.parameters() if weights.requires_grad]
         optimizer = torch.optim.SGD(trainable, lr=0.01, momentum=0.9, weight_decay=5e-4)

@@ -1,3 +1,5 @@
+"""An attack that searches for its strength against a copy of the defence."""
+
 from pydantic import NonNegativeInt, PositiveFloat
 from torch import Tensor
 
@@ -7,8 +9,8 @@ from flray.attacks.line import gain
 from flray.attacks.tools import Direction, honest_estimate, mean, perturbation
 from flray.component import Need, Sizes
 
-RUNGS = 6
-RUNG_RATIO = 4.0
+FIRST_TRIES = 6
+RATIO = 4.0
 
 
 class Adaptive(Attack):
@@ -46,9 +48,9 @@ class Adaptive(Attack):
         def score(strength: float) -> float:
             return gain(line(strength), len(updates))
 
-        ladder = [self.limit / RUNG_RATIO**rung for rung in reversed(range(RUNGS))]
-        scores = {strength: score(strength) for strength in ladder}
-        best, ratio = max(scores, key=scores.__getitem__), RUNG_RATIO
+        strengths = [self.limit / RATIO**power for power in reversed(range(FIRST_TRIES))]
+        scores = {strength: score(strength) for strength in strengths}
+        best, ratio = max(scores, key=scores.__getitem__), RATIO
         for _ in range(self.refinements if best < self.limit else 0):
             ratio **= 0.5
             if (found := score(best * ratio)) > scores[best]:

@@ -1,3 +1,5 @@
+"""A little is enough (ALIE), which hides a small bias within the honest updates' variance."""
+
 from math import sqrt
 from statistics import NormalDist
 from typing import Literal
@@ -5,7 +7,7 @@ from typing import Literal
 from torch import Tensor
 
 from flray.attacks.base import Attack, CraftContext
-from flray.attacks.line import Auto, Search, doublings, most_distant, strongest
+from flray.attacks.line import AutoWord, SearchWord, doublings, most_distant, strongest
 from flray.attacks.tools import honest_estimate, length, mean, spread
 from flray.component import Need, Sizes
 
@@ -31,7 +33,7 @@ class Alie(Attack):
     enough_honest = 2
     revision = 2
 
-    z: float | Auto | Search | None = "auto"
+    z: float | AutoWord | SearchWord | None = "auto"
     """In each round `auto` tries the authors' 1.5, and its halves and doubles from 0.09 to 192,
     against a copy of the defence, and takes the one that moves the result most. A number may have
     either sign: some libraries use 1.5 on gradients, which is -1.5 on updates. `search` is ByzFL's:

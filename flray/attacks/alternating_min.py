@@ -1,3 +1,5 @@
+"""Targeted model poisoning by alternating minimisation."""
+
 from typing import Annotated, Literal, Self
 
 import torch
@@ -15,10 +17,9 @@ from torch.nn.functional import cross_entropy
 
 from flray.attacks.backdoor import OwnPace
 from flray.attacks.base import ClientContext, CraftContext, StagedAttack
-from flray.attacks.tools import check_class, check_two_classes, evaluating, length
+from flray.attacks.tools import check_class, check_two_classes, evaluating, flat_gradient, length
 from flray.component import Need, Rate, Sizes
 from flray.data.dataset import DataShape, Samples
-from flray.models.network import Network
 from flray.validation import canonical
 
 MOST_SAMPLES = 250
@@ -29,7 +30,7 @@ STRIDE = 0.2  # of the step that a linear model would need; a deeper one oversho
 
 
 class AlternatingMin(OwnPace, StagedAttack):
-    """Has a few chosen samples mistaken, by boosted steps on them between steps that look honest.
+    """Makes the model misclassify a few samples, alternating boosted and honest-looking steps.
 
     The honest-looking steps train on the attacker's data, plus `rho` / 2 times the squared distance
     to the model that it would have sent. After every `every` of them, and after the last, comes one
@@ -50,7 +51,7 @@ class AlternatingMin(OwnPace, StagedAttack):
     target: NonNegativeInt = 7
     """The class to mistake them for."""
     samples: int = Field(1, ge=1, le=MOST_SAMPLES)
-    """How many to choose, if that attacker has so many."""
+    """How many samples to choose, if that attacker has so many."""
     boost: PositiveFloat | None = None
     """The paper's lambda, which is the number of clients there. By default it is what FedAvg
     divided the attackers' updates by in their last round, and the paper's 10 in their first."""
@@ -59,9 +60,9 @@ class AlternatingMin(OwnPace, StagedAttack):
     `target` is clearly ahead in the model that the server will hold. The authors' code has none,
     and fails in short rounds."""
     optimizer: Annotated[Literal["adam", "sgd"], BeforeValidator(canonical)] = "adam"
-    """Of the steps on the chosen samples. The authors' clients all train with Adam."""
+    """The optimiser of the steps on the chosen samples. The authors train with Adam."""
     step: Rate = 1e-3
-    """Its rate, before the boost."""
+    """That optimiser's learning rate, before the boost."""
     every: PositiveInt = 10
     """The honest-looking steps for each boosted one."""
     rho: NonNegativeFloat = 1e-4
@@ -76,7 +77,9 @@ class AlternatingMin(OwnPace, StagedAttack):
         return self
 
     def memory_needed(self, sizes: Sizes) -> Need:
-        return Need(8 * sizes.vector, kept=self.samples * sizes.vector)  # a guess at a sample
+        return Need(
+            8 * sizes.vector, kept=self.samples * sizes.vector
+        )  # a sample's size is a guess
 
     def check(self, data: DataShape) -> None:
         check_class("victim", self.victim, data)
@@ -140,7 +143,7 @@ class AlternatingMin(OwnPace, StagedAttack):
         return self.boost or self.state.get("dilution", PAPERS_BOOST)
 
     def _finish(self, context: ClientContext) -> None:
-        """The other clients are taken to send what this one would if it were honest."""
+        """Corrects the update, assuming that all others send this client's honest update."""
         network, own = context.network, context.state
         for _ in range(self.finish):
             trained = network.parameters.clone()
@@ -149,7 +152,7 @@ class AlternatingMin(OwnPace, StagedAttack):
                 logits = network.module(self.state["chosen"]).float()
             rest = logits.index_fill(1, logits.new_tensor([self.target]).long(), -torch.inf)
             lacking = (LOG_ODDS + rest.logsumexp(dim=1) - logits[:, self.target]).relu().mean()
-            gradient = _gradient(lacking, network) * own["covered"]
+            gradient = flat_gradient(lacking, network) * own["covered"]
             network.parameters.copy_(trained)
             if not (lacking > NEAR_ENOUGH and (square := length(gradient) ** 2) > 0):
                 return
@@ -163,14 +166,6 @@ class AlternatingMin(OwnPace, StagedAttack):
         if not loss > 0:
             return
         change = own["change"].zero_()
-        change.grad = _gradient(loss, network)
+        change.grad = flat_gradient(loss, network)
         own["optimizer"].step()
         network.parameters.addcmul_(change, 1 + (self._boost - 1) * own["covered"])
-
-
-def _gradient(loss: Tensor, network: Network) -> Tensor:
-    flat = torch.empty_like(network.parameters)
-    gradients = torch.autograd.grad(loss, network.trainable, materialize_grads=True)
-    for view, gradient in zip(network.split(flat), gradients, strict=True):
-        view.copy_(gradient.to_dense())
-    return flat

@@ -1,4 +1,4 @@
-"""What backdoor attacks share."""
+"""The base classes of backdoor attacks."""
 
 from abc import abstractmethod
 from typing import Annotated, Literal
@@ -9,7 +9,16 @@ from torch import Tensor
 
 from flray.attacks.base import Attack, ClientContext, CraftContext
 from flray.attacks.tools import check_class, random_rows
-from flray.attacks.trigger import Part, Patch, Pattern, best_place, known, middle, moved, stamp
+from flray.attacks.trigger import (
+    Patch,
+    Pattern,
+    TriggerPart,
+    best_place,
+    middle,
+    moved,
+    pixels_or_default,
+    stamp,
+)
 from flray.component import Rate
 from flray.data.dataset import DataShape, Samples, Unsuited
 from flray.data.pixels import Pixels
@@ -17,19 +26,19 @@ from flray.errors import InputError
 from flray.training.settings import MAX_STEPS
 from flray.validation import canonical, canonical_word
 
-Place = Annotated[Literal["auto", "center", "corner"], BeforeValidator(canonical_word)]
+PlaceWord = Annotated[Literal["auto", "center", "corner"], BeforeValidator(canonical_word)]
 
 LEAST_CHANGE = 0.05
 
 
 class OwnPace(Attack):
-    """Its attackers may train for longer than honest clients, and at another rate."""
+    """An attack whose clients have their own number of epochs and their own learning rate."""
 
     epochs: Annotated[int, Field(ge=1, le=MAX_STEPS)] | None = None
     """Passes over an attacker's data in a round; by default as `training` says. The papers'
     attackers train 3 to 10 times as long, which helps a faint trigger but lengthens the update."""
     lr: Rate | None = None
-    """An attacker's rate, which no schedule changes; by default the honest clients'."""
+    """An attacker's learning rate, which no schedule changes; by default the honest clients'."""
 
 
 class Backdoor(OwnPace):
@@ -54,9 +63,9 @@ class Backdoor(OwnPace):
 
 
 class PixelBackdoor(Backdoor):
-    """The trigger is a patch of pixels, fitted to the data."""
+    """A backdoor whose trigger is a patch of pixels, fitted to the data."""
 
-    place: tuple[NonNegativeInt, NonNegativeInt] | Place | None = "auto"
+    place: tuple[NonNegativeInt, NonNegativeInt] | PlaceWord | None = "auto"
     """The row and column of the trigger's top left pixel, from 0, or `center`. `auto` is where the
     images vary and the trigger stands out most. `corner`, or null, is the paper's place: where no
     honest image uses it, coordinate-wise rules stop the backdoor far too easily."""
@@ -64,14 +73,17 @@ class PixelBackdoor(Backdoor):
     """`contrast` gives each pixel the end of the data's range that is farther from its mean, and
     the other end to a grid of dots inside. `white` is 1 throughout, and `grey` 0.5."""
 
-    _parts: list[Part] = PrivateAttr(default_factory=list)
+    _parts: list[TriggerPart] = PrivateAttr(default_factory=list)
 
     @abstractmethod
     def trigger(self, height: int, width: int) -> list[Patch]:
-        """The trigger's parts, in its corner. Attackers share them out by rank; a test gets all."""
+        """The trigger's parts, placed as in the paper.
+
+        Each attacker trains on one part, by its rank. A test image gets all of them.
+        """
 
     def check(self, data: DataShape) -> None:
-        """It also fits the trigger to the data, since `goal` is not told of that."""
+        """Checks the data, and fits the trigger to it here, since `goal` is not given the data."""
         if not data.is_image:
             raise Unsuited(
                 f"{self.title} needs images, but the samples are text. word_trigger works on text."
@@ -81,12 +93,13 @@ class PixelBackdoor(Backdoor):
                 "attack",
             )
         check_class("target", self.target, data)
-        pixels = known(data.pixels, data.sample)
+        pixels = pixels_or_default(data.pixels, data.sample)
         self._parts = self._fitted(pixels)
         if data.pixels and max(part.change(pixels) for part in self._parts) < LEAST_CHANGE:
             raise InputError(
-                f"is {self.pattern}, as the images are at the trigger's place, so it would change "
-                "almost nothing. Leave attack.pattern out, or change attack.place.",
+                f"is {self.pattern}, but the images already look like that where the trigger lies, "
+                "so it would change almost nothing. "
+                "Leave attack.pattern out, or change attack.place.",
                 "attack.pattern",
             )
 
@@ -96,17 +109,17 @@ class PixelBackdoor(Backdoor):
         return x.index_copy(0, chosen, stamped), y.index_fill(0, chosen, self.target)
 
     def goal(self, x: Tensor, y: Tensor) -> Samples:
-        return self._shown(stamp(x.clone(), self._parts_for(x)), x, y)
+        return self._test_samples(stamp(x.clone(), self._parts_for(x)), x, y)
 
-    def _shown(self, stamped: Tensor, x: Tensor, y: Tensor) -> Samples:
-        """Without the images that the trigger leaves as they are, which no model could tell."""
+    def _test_samples(self, stamped: Tensor, x: Tensor, y: Tensor) -> Samples:
+        """The triggered images of other classes, without any that the trigger did not change."""
         counts = (y != self.target) & (stamped != x).flatten(1).any(dim=1)
         return Samples(stamped[counts], torch.full_like(y[counts], self.target))
 
-    def _parts_for(self, images: Tensor) -> list[Part]:
-        return self._parts or self._fitted(known(None, images.shape[1:]))
+    def _parts_for(self, images: Tensor) -> list[TriggerPart]:
+        return self._parts or self._fitted(pixels_or_default(None, images.shape[1:]))
 
-    def _fitted(self, pixels: Pixels) -> list[Part]:
+    def _fitted(self, pixels: Pixels) -> list[TriggerPart]:
         height, width = pixels.mean.shape[1:]
         patches = self.trigger(height, width)
         if isinstance(self.place, tuple):
@@ -122,4 +135,4 @@ class PixelBackdoor(Backdoor):
                 )
         if self.place == "auto":
             patches = moved(patches, *best_place(patches, self.pattern, pixels))
-        return [Part.of(patch, self.pattern, pixels) for patch in patches]
+        return [TriggerPart.of(patch, self.pattern, pixels) for patch in patches]

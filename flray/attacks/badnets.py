@@ -1,3 +1,5 @@
+"""BadNets, the backdoor with a fixed square of pixels as its trigger."""
+
 from pydantic import PositiveInt
 
 from flray.attacks.backdoor import PixelBackdoor

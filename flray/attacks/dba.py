@@ -1,3 +1,5 @@
+"""The distributed backdoor attack (DBA)."""
+
 from pydantic import NonNegativeInt, PositiveInt
 
 from flray.attacks.backdoor import PixelBackdoor

@@ -1,3 +1,5 @@
+"""The edge-case backdoor, which mislabels rare images and needs no trigger."""
+
 from math import cos, radians, sin
 from pathlib import Path
 from typing import Self
@@ -10,7 +12,7 @@ from torch.nn.functional import affine_grid, grid_sample
 
 from flray.attacks.backdoor import Backdoor
 from flray.attacks.base import ClientContext, CraftContext, StagedAttack
-from flray.attacks.projected_backdoor import project, within
+from flray.attacks.projected_backdoor import clipped, project
 from flray.attacks.tools import check_class, check_two_classes, random_rows
 from flray.data.dataset import DataShape, Samples, Unsuited, as_tensor
 from flray.data.inputs import convert
@@ -24,7 +26,7 @@ class EdgeCase(Backdoor, StagedAttack):
     The paper's rare images come from a second data set, such as the sevens of ARDIS for EMNIST:
     give one as `path`. Without it, flray's stand-in is the data's own victims, turned by `turn`.
     The success rate is the share of the rare test images that the model calls `target`. A model
-    that nobody attacked may call many so, since it has not seen their like: read the clean rate.
+    that nobody attacked may call many so, since it has seen none like them: read the clean rate.
     With `path`, the holdout's success rate is of the same test images, so choose nothing by it.
     """
 
@@ -40,7 +42,7 @@ class EdgeCase(Backdoor, StagedAttack):
     path: Path | None = None
     """An npz file with x_train, y_train, x_test and y_test, whose images are of the data's size."""
     turn: float = Field(60.0, ge=-180, le=180)
-    """In degrees, anticlockwise. Not used with `path`."""
+    """How far the images are rotated, in degrees anticlockwise. Not used with `path`."""
     radius: PositiveFloat | None = None
     """The paper's PGD attack: after each step, project the model into this distance of the global
     one. `scale` and `replace` come after that. By default nothing is projected."""
@@ -81,7 +83,7 @@ class EdgeCase(Backdoor, StagedAttack):
             project(context, self.radius)
 
     def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
-        return super().craft(within(updates, self.radius) if self.radius else updates, context)
+        return super().craft(clipped(updates, self.radius) if self.radius else updates, context)
 
     def goal(self, x: Tensor, y: Tensor) -> Samples:
         rare = self._from_file()[1].to(x) if self.path else self._turned(x[y == self.victim])
@@ -98,7 +100,7 @@ class EdgeCase(Backdoor, StagedAttack):
         return grid_sample(images, grid, padding_mode="border", align_corners=False)
 
     def _from_file(self) -> tuple[Tensor, Tensor]:
-        """Those to train on and those to test on. Once `check` has read them, they travel along."""
+        """The rare training and test images. `check` reads them once, for all the workers."""
         if self._rare is None:
             try:
                 self._rare = self._read()

@@ -1,3 +1,5 @@
+"""Fang's local model poisoning attacks on Krum, the trimmed mean and the median."""
+
 from math import inf, isfinite
 from typing import Literal
 
@@ -52,19 +54,19 @@ class Fang(Attack):
     def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
         honest = honest_estimate(updates, context, at_least=2)
         if self.target != "auto":
-            return self._for(self.target, honest, updates, context)
+            return self._against(self.target, honest, updates, context)
         centre = mean(honest)
 
         def harm(sent: Tensor) -> float:
             along = float(kernels.dots(context.simulate(sent).update[None], centre))
             return -along if isfinite(along) else -inf
 
-        forms = [self._for(rule, honest, updates, context) for rule in ("krum", "trimmed_mean")]
+        forms = [self._against(rule, honest, updates, context) for rule in ("krum", "trimmed_mean")]
         is_for_krum = harm(forms[0]) >= harm(forms[1])
         context.log("for_krum", is_for_krum)
         return forms[0] if is_for_krum else forms[1]
 
-    def _for(self, rule: str, honest: Tensor, updates: Tensor, context: CraftContext) -> Tensor:
+    def _against(self, rule: str, honest: Tensor, updates: Tensor, context: CraftContext) -> Tensor:
         if self.signs == "mean":
             signs = mean(honest).sign()
         else:

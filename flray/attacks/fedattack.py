@@ -1,3 +1,5 @@
+"""FedAttack, which trains on the labels that the model finds least likely."""
+
 import torch
 from pydantic import Field
 from torch import Tensor, nn

@@ -1,14 +1,16 @@
+"""Inner product manipulation (IPM)."""
+
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
 from flray.attacks.base import Attack, CraftContext
-from flray.attacks.line import Auto, Search, doublings, most_distant, strongest
+from flray.attacks.line import AutoWord, SearchWord, doublings, most_distant, strongest
 from flray.attacks.tools import honest_estimate, length, mean
 from flray.component import Need, Sizes
 
 PUBLISHED = 0.1
-# None between 0.1 and 1: Krum takes those in one round, and drops them once the model is worse.
+# It skips 0.1 to 1: Krum takes those values in one round, and drops them once the model is worse.
 TRIED = (PUBLISHED / 10, PUBLISHED, *doublings(1, 0, 8))
 
 
@@ -21,7 +23,7 @@ class Ipm(Attack):
     enough_honest = 1
     revision = 2
 
-    epsilon: PositiveFloat | Auto | Search = "auto"
+    epsilon: PositiveFloat | AutoWord | SearchWord = "auto"
     """A small value, such as the paper's 0.1, gets chosen by Krum. One above honest / attackers
     reverses a plain mean. In each round `auto` tries 0.01, 0.1, and 1, 2, 4 up to 256 against a
     copy of the defence, and takes the one that turns the result most against the honest mean.

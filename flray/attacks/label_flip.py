@@ -1,3 +1,5 @@
+"""Label flipping: untargeted poisoning of the attackers' training labels."""
+
 from typing import Literal
 
 import torch

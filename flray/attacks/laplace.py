@@ -31,12 +31,16 @@ Spectra = dict[Tensor, Tensor]
 
 
 class Call(NamedTuple):
+    """One forward call of a layer."""
+
     layer: nn.Linear | nn.Conv2d
     inputs: Tensor
     outputs: Tensor
 
 
 class Blocks(NamedTuple):
+    """A forward pass, with the parameters sorted by the form of their block of G."""
+
     logits: Tensor
     factored: list[Call]
     last: Call | None
@@ -131,7 +135,11 @@ def blocks(model: nn.Module, x: Tensor) -> Blocks:
     with sdpa_kernel(SDPBackend.MATH):  # the fused kernels of attention have no second derivative
         logits, calls, last = _traced(model, x, (nn.Linear, nn.Conv2d))
     uses = Counter(call.layer.weight for call in calls)
-    calls = [call for call in calls if uses[call.layer.weight] == 1 and _factors(call.layer)]
+    calls = [
+        call
+        for call in calls
+        if uses[call.layer.weight] == 1 and _has_kronecker_factors(call.layer)
+    ]
     factored = {parameter for call in calls for parameter in call.layer.parameters()}
     others: list[Tensor] = [p for p in model.parameters() if p.requires_grad and p not in factored]
     return Blocks(logits, calls, last, others)
@@ -144,7 +152,7 @@ def logit_factor(logits: Tensor) -> Tensor:
 
 
 def layer_spectra(layer: nn.Linear | nn.Conv2d, a: Tensor, s: Tensor) -> Spectra:
-    """From the eigenvalues of the layer's input factor and output factor."""
+    """A layer's spectra, from the eigenvalues `a` and `s` of its input and output factors."""
     spectra: Spectra = {layer.weight: torch.outer(a, s.to(a.device)).flatten()}
     if layer.bias is not None and layer.bias.requires_grad:
         spectra[layer.bias] = s
@@ -152,7 +160,7 @@ def layer_spectra(layer: nn.Linear | nn.Conv2d, a: Tensor, s: Tensor) -> Spectra
 
 
 def as_rows(layer: nn.Module, values: Tensor) -> Tensor:
-    """A row for each sample and position."""
+    """The values as a matrix, with a row for each sample and position."""
     values = values.movedim(1, -1) if isinstance(layer, nn.Conv2d) else values
     return values.flatten(end_dim=-2)
 
@@ -195,7 +203,7 @@ def _traced(
     return logits, calls, last if logits._version == 0 else None
 
 
-def _factors(layer: nn.Linear | nn.Conv2d) -> bool:
+def _has_kronecker_factors(layer: nn.Linear | nn.Conv2d) -> bool:
     """Whether the layer is one trainable matrix applied to rows or to zero-padded patches."""
     if type(layer) not in (nn.Linear, nn.Conv2d, CentreTapConv, NarrowShortcut):
         return False

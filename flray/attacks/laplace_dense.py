@@ -1,7 +1,7 @@
-"""`lml`'s loss with probes, and its gradient written out, for linear layers with ReLUs between.
+"""A fast path for `lml` on an MLP: its loss with probes, and the gradient written out by hand.
 
-A fast path that tests hold to autograd's gradient of `laplace_probes`. The matrices are as small
-as a batch, so the time goes to the calls themselves, which cost less in NumPy.
+The general path is autograd on `laplace_probes`. The matrices are as small as a batch, so the time
+goes to the calls themselves, which cost less in NumPy.
 """
 
 from typing import Any, NamedTuple
@@ -68,7 +68,7 @@ def loss(
     arrays = [w.detach().numpy() for w in parameters]
     with np.errstate(all="ignore"):
         value, gradients = _with_gradients(arrays, x.flatten(1).numpy(), y.numpy(), objective, rng)
-    return _Known.apply(value, gradients, *parameters)
+    return _WithGradients.apply(value, gradients, *parameters)
 
 
 def _with_gradients(
@@ -78,7 +78,7 @@ def _with_gradients(
     objective: Objective,
     rng: np.random.Generator,
 ) -> tuple[float, list[np.ndarray]]:
-    """`d_name` is the loss's gradient in `name`."""
+    """The loss and each parameter's gradient. Below, `d_name` is the gradient in `name`."""
     weights, biases, count, probes = parameters[::2], parameters[1::2], len(y), objective.probes
     inputs = [x]
     for weight, bias in zip(weights[:-1], biases[:-1], strict=True):
@@ -99,7 +99,7 @@ def _with_gradients(
     outputs = [*map(_Gram, probed[:-1]), _Factor((np.diag(p.sum(axis=0)) - p.T @ p) / count)]
     occam, d_inputs, d_outputs = _occam(inputs, outputs, objective)
 
-    # Undo the probes' way, from the first layer to the last.
+    # Differentiate the probes' backward pass, from the first layer to the last.
     d_weights, d_probed = [], d_outputs[0] if masks else np.zeros_like(probed[0])
     for index, mask in enumerate(masks, start=1):
         d_probed = d_probed * mask
@@ -144,7 +144,7 @@ def _occam(
     return value, d_inputs, d_outputs
 
 
-class _Known(torch.autograd.Function):
+class _WithGradients(torch.autograd.Function):
     """A value whose gradients are already known."""
 
     @staticmethod

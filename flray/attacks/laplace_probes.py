@@ -46,7 +46,7 @@ def spectra(
 
 
 def signs(probes: int, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    """One for each probe, sample and class, scaled so that sums of their squares are means."""
+    """A random sign for each probe, sample and class, scaled so that sums of squares are means."""
     return np.where(rng.random((probes, *shape)) < 0.5, -1.0, 1.0) / sqrt(probes * shape[0])
 
 

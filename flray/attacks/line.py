@@ -14,8 +14,8 @@ from flray.arithmetic import kernels
 from flray.defenses.base import Aggregate
 from flray.validation import canonical_word
 
-Search = Annotated[Literal["search"], BeforeValidator(canonical_word)]
-Auto = Annotated[Literal["auto"], BeforeValidator(canonical_word)]
+SearchWord = Annotated[Literal["search"], BeforeValidator(canonical_word)]
+AutoWord = Annotated[Literal["auto"], BeforeValidator(canonical_word)]
 
 TRIES = 20
 FIRST_STEP = 10.0
@@ -25,7 +25,7 @@ LEAST_GAIN = 1e-6
 
 
 class Trial(Protocol):
-    """What the server would decide. It costs only what is read."""
+    """What the server would decide for one value of t. Each property is computed when read."""
 
     @property
     def update(self) -> Tensor:
@@ -33,11 +33,11 @@ class Trial(Protocol):
 
     @property
     def weights(self) -> Tensor | None:
-        """As `simulate` gives them, the attackers first."""
+        """Each update's weight in the result, with the attackers first, as in `simulate`."""
 
     @property
     def distance(self) -> float:
-        """Of the result from the honest updates' plain mean."""
+        """The result's distance from the honest updates' plain mean."""
 
     @property
     def progress(self) -> float:
@@ -45,11 +45,12 @@ class Trial(Protocol):
 
 
 Line = Callable[[float], Trial]
+"""Simulates the round in which all attackers send origin + t x direction, for a given t."""
 
 
 @dataclass(frozen=True)
 class Measured:
-    """A trial whose result has been formed."""
+    """A trial whose result has been computed as a vector."""
 
     update: Tensor
     weights: Tensor | None
@@ -74,13 +75,13 @@ def lazy_mean(rows: Tensor) -> Callable[[], Tensor]:
 def simulated_line(
     simulate: Callable[[Tensor], Aggregate], honest: Tensor, origin: Tensor, direction: Tensor
 ) -> Line:
-    """The general path: each try is formed, and the defence runs on all the updates."""
+    """The general path: for each t, it computes the attackers' vector and runs the defence."""
     mean = lazy_mean(honest)
     return lambda t: Measured(*simulate(origin + t * direction), mean, direction)
 
 
 def gain(trial: Trial, attackers: int) -> float:
-    """How far the result lies along the line; least where every attacker is left out."""
+    """How far the result lies along the line, or -inf if every attacker is left out."""
     if trial.weights is not None and not trial.weights[:attackers].any():
         return -inf
     progress = trial.progress
@@ -88,11 +89,12 @@ def gain(trial: Trial, attackers: int) -> float:
 
 
 def doublings(value: float, below: int, above: int) -> list[float]:
+    """`value` times each power of two from 2^-below to 2^above."""
     return [value * 2.0**power for power in range(-below, above + 1)]
 
 
 def strongest(line: Line, values: Iterable[float], attackers: int, usual: float) -> float:
-    """The t of these with the most gain, the first of equal ones; `usual` if none gets through."""
+    """The first of `values` with the most gain, or `usual` if the defence rejects them all."""
     best, most = usual, -inf
     for value in values:
         found = gain(line(value), attackers)

@@ -1,3 +1,5 @@
+"""The Laplace marginal likelihood (LML) attack."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import geometric_mean
@@ -13,7 +15,7 @@ from torch.nn.functional import cross_entropy
 from flray.attacks import laplace, laplace_dense, laplace_probes
 from flray.attacks.base import ClientContext
 from flray.attacks.label_flip import Mislabelling
-from flray.attacks.line import Auto
+from flray.attacks.line import AutoWord
 
 # A pass over all of a client's data could cost more than a short round of training.
 SAMPLES_AFTER_TRAINING = 128
@@ -48,7 +50,7 @@ class Lml(Mislabelling):
     torch cannot differentiate so, it covers the last layer, and logs `last_layer_only`. `last`
     needs a model that ends in nn.Linear. On resnet18 `all` gives very long updates, which a filter
     finds easily; those of `occam: 0.01` are of an honest length."""
-    probes: PositiveInt | Auto | None = "auto"
+    probes: PositiveInt | AutoWord | None = "auto"
     """For `layers: all`: this many backward passes, each for a random mixture of the classes, and
     256 of a convolution's patches for each. `auto` is 4 for a model of linear layers and 1 for any
     other, which costs under 10 times an honest round. More come nearer to the exact form, null,
@@ -90,7 +92,10 @@ class Lml(Mislabelling):
         model, samples = context.network.module, context.samples
         chosen = context.rng.permutation(len(y))[:SAMPLES_AFTER_TRAINING]
         rows = torch.from_numpy(chosen).to(y.device)
-        with _no_trace(model, len(rows)), torch.set_grad_enabled(self.layers == "all"):
+        with (
+            _training_mode_keeping_buffers(model, len(rows)),
+            torch.set_grad_enabled(self.layers == "all"),
+        ):
             logits, spectra = self._spectra(model, x[rows], context, differentiable=False)
         with torch.no_grad():
             precisions = self._precisions(model, context)
@@ -145,12 +150,12 @@ class Lml(Mislabelling):
 
 
 def _can_cover_all(model: nn.Module, x: Tensor, differentiable: bool) -> bool:
-    """torch lacks some layers' second derivatives, and says so only when it is asked for them."""
+    """Tries `layers: all` once, the only way to learn if torch has the second derivatives."""
     found = _tried.setdefault(model, {})
     if differentiable not in found:
         x, rng = x[:2], np.random.default_rng(0)
         gpus = [x.device] if x.is_cuda else []
-        with torch.random.fork_rng(gpus), _no_trace(model, len(x)):
+        with torch.random.fork_rng(gpus), _training_mode_keeping_buffers(model, len(x)):
             try:
                 _, spectra = laplace_probes.spectra(model, x, 1, rng, differentiable)
                 if differentiable:
@@ -165,7 +170,7 @@ def _can_cover_all(model: nn.Module, x: Tensor, differentiable: bool) -> bool:
 
 
 @contextmanager
-def _no_trace(model: nn.Module, batch_size: int) -> Iterator[None]:
+def _training_mode_keeping_buffers(model: nn.Module, batch_size: int) -> Iterator[None]:
     """Run the model as training does, and then put BatchNorm's buffers back."""
     was_training, before = model.training, [buffer.clone() for buffer in model.buffers()]
     model.train(batch_size > 1)

@@ -1,3 +1,5 @@
+"""The mimic attack, which over-represents one honest client in heterogeneous data."""
+
 from pydantic import PositiveInt
 from torch import Tensor
 

@@ -53,7 +53,7 @@ class MinMax(_WithinScatter):
 
 
 class MinSum(_WithinScatter):
-    """Strays from the honest mean, but no further from the honest updates in sum than one of them.
+    """Strays from the honest mean, with a sum of squared distances no more than an honest one's.
 
     All send mean + gamma p, with the largest gamma whose sum of squared distances to the honest
     updates is at most such a sum of an honest one. The paper searches for gamma; for a unit p it

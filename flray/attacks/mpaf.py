@@ -1,3 +1,5 @@
+"""MPAF, model poisoning by fake clients that hold no data."""
+
 from typing import Annotated, Literal
 
 import torch

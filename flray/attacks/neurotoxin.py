@@ -1,3 +1,5 @@
+"""Neurotoxin, a backdoor that is made to outlast the attack."""
+
 from math import ceil
 from typing import Literal
 
@@ -8,7 +10,7 @@ from torch.nn.functional import cross_entropy
 
 from flray.attacks.badnets import BadNets
 from flray.attacks.base import ClientContext
-from flray.attacks.tools import count_of
+from flray.attacks.tools import count_of, flat_gradient
 from flray.component import Need, Sizes
 from flray.models.network import seed_torch
 
@@ -27,7 +29,7 @@ class Neurotoxin(BadNets):
     revision = 2
 
     mask: float = Field(0.05, ge=0, lt=1)
-    """The share of the coordinates to keep off."""
+    """The share of the coordinates whose gradient is zeroed."""
     mask_by: Literal["step", "gradient"] = "gradient"
     """`gradient` is the global model's on the attacker's clean data, as in the authors' code.
     `step` is the last change of the global model, and there is no mask before the first."""
@@ -64,7 +66,5 @@ def _clean_gradient(x: Tensor, y: Tensor, context: ClientContext) -> Tensor:
     total = torch.zeros_like(network.parameters)
     for inputs, labels in zip(x.tensor_split(parts), y.tensor_split(parts), strict=True):
         loss = cross_entropy(network.module(inputs), labels, reduction="sum")
-        gradients = torch.autograd.grad(loss, network.trainable, materialize_grads=True)
-        for view, gradient in zip(network.split(total), gradients, strict=True):
-            view += gradient
+        total += flat_gradient(loss, network)
     return total

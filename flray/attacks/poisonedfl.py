@@ -1,3 +1,5 @@
+"""PoisonedFL, model poisoning that keeps to one direction over all rounds."""
+
 from math import sqrt
 from statistics import NormalDist
 
@@ -32,7 +34,7 @@ class PoisonedFl(Attack):
     decay: float = Field(0.7, gt=0, le=1)
     """What c is multiplied by when it shrinks. It never falls below 0.5 that way."""
     every: int = Field(50, ge=2)
-    """The rounds between two tests."""
+    """The rounds between two tests of whether the weights have moved by s."""
 
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need(kept=4 * sizes.vector)
@@ -40,7 +42,7 @@ class PoisonedFl(Attack):
     def observe(self, step: Tensor) -> None:
         if step.any():  # after a skipped round they would otherwise send nothing
             self.state["step"] = step.clone()
-        # The round of a test belongs to no period.
+        # After a test `moved` is None, so that this round's step counts for no test.
         moved = self.state.get("moved")
         self.state["moved"] = torch.zeros_like(step) if moved is None else moved + step
 

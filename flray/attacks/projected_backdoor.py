@@ -1,3 +1,5 @@
+"""A backdoor trained by projected gradient descent, so that norm clipping lets it through."""
+
 from pydantic import PositiveFloat
 from torch import Tensor
 
@@ -36,7 +38,7 @@ class ProjectedBackdoor(BadNets, StagedAttack):
         if bound:
             self.state["radius"] = bound / boost
         context.log("bound", bound)
-        return within(updates, bound / boost) * boost
+        return clipped(updates, bound / boost) * boost
 
 
 def project(context: ClientContext, radius: float) -> None:
@@ -46,5 +48,5 @@ def project(context: ClientContext, radius: float) -> None:
         parameters.lerp_(context.model, 1 - radius / distance)
 
 
-def within(updates: Tensor, radius: float) -> Tensor:
+def clipped(updates: Tensor, radius: float) -> Tensor:
     return scale_rows(updates, clip_factors(norms(updates), radius))

@@ -1,10 +1,12 @@
+"""The static optimisation attack (STAT-OPT), against the signs of the honest mean."""
+
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
 from flray.arithmetic.kernels import norms
 from flray.attacks.base import Attack, CraftContext
-from flray.attacks.line import Auto, doublings, strongest
+from flray.attacks.line import AutoWord, doublings, strongest
 from flray.attacks.tools import honest_estimate, mean, unit
 from flray.component import Need, Sizes
 
@@ -24,7 +26,7 @@ class StatOpt(Attack):
     enough_honest = 1
     revision = 2
 
-    scale: PositiveFloat | Auto = "auto"
+    scale: PositiveFloat | AutoWord = "auto"
     """The length of the vector, in mean honest norms. In each round `auto` tries 3, and its halves
     and doubles from 0.09 to 192, against a copy of the defence, and takes the one that moves the
     result most."""

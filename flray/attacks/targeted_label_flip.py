@@ -1,3 +1,5 @@
+"""Targeted label flipping, from one class to another."""
+
 from typing import Self
 
 import torch

@@ -14,6 +14,7 @@ from flray.attacks.base import CraftContext
 from flray.component import share_of
 from flray.data.dataset import DataShape
 from flray.errors import InputError
+from flray.models.network import Network
 
 Direction = Literal["unit", "sign", "std"]
 
@@ -57,7 +58,7 @@ def length(vector: Tensor) -> float:
 
 
 def unit(vector: Tensor) -> Tensor:
-    """`vector` at length 1, or still zero."""
+    """`vector` scaled to norm 1. A zero vector stays zero."""
     return (vector.double() / (length(vector) or 1.0)).to(vector.dtype)
 
 
@@ -94,9 +95,18 @@ def check_two_classes(victim: int, target: int) -> None:
         raise ValueError(f"`victim` and `target` are both {target}; they must differ.")
 
 
+def flat_gradient(loss: Tensor, network: Network) -> Tensor:
+    """The gradient of `loss` in the trainable parameters, as one vector."""
+    flat = torch.empty_like(network.parameters)
+    gradients = torch.autograd.grad(loss, network.trainable, materialize_grads=True)
+    for view, gradient in zip(network.split(flat), gradients, strict=True):
+        view.copy_(gradient.to_dense())
+    return flat
+
+
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
-    """Inside, the module works as it does in a test, and its buffers stay as they are."""
+    """Puts the module in eval mode for a while, so that its buffers stay as they are."""
     was_training = module.training
     module.eval()
     try:

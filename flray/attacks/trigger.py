@@ -19,7 +19,9 @@ FLAT = {"white": 1.0, "grey": 0.5}
 DISTINCT = 6.0
 
 
-class Part(NamedTuple):
+class TriggerPart(NamedTuple):
+    """One rectangle of a trigger, with its pixels' values."""
+
     rows: slice
     columns: slice
     values: list[list[list[float]]]
@@ -27,7 +29,7 @@ class Part(NamedTuple):
 
     @classmethod
     def of(cls, patch: Patch, pattern: Pattern, pixels: Pixels) -> Self:
-        values = _plain(pattern, pixels)[:, *patch].copy()
+        values = _pattern_values(pattern, pixels)[:, *patch].copy()
         if pattern == "contrast":  # a convolution could take a solid square for a thick stroke
             dots = values[:, 1:-1:2, 1:-1:2]
             dots[...] = np.where(dots == pixels.low, pixels.high, pixels.low)
@@ -40,8 +42,8 @@ class Part(NamedTuple):
         return float(np.sqrt(squares.mean(axis=(1, 2))).max() / (pixels.high - pixels.low).max())
 
 
-def stamp(images: Tensor, parts: list[Part]) -> Tensor:
-    """In place."""
+def stamp(images: Tensor, parts: list[TriggerPart]) -> Tensor:
+    """Writes the trigger into the images, in place, and returns them."""
     for rows, columns, values in parts:
         pattern = torch.tensor(values, dtype=torch.float64)
         pattern = (255 * pattern).round() if images.dtype == torch.uint8 else pattern
@@ -55,7 +57,7 @@ def usual_side(height: int, width: int, least: int = 4) -> int:
     return max(ceil(side / 5), min(least, ceil(side * least / 8), side))
 
 
-def known(pixels: Pixels | None, sample: tuple[int, ...]) -> Pixels:
+def pixels_or_default(pixels: Pixels | None, sample: tuple[int, ...]) -> Pixels:
     """Images that are unknown, or all of one colour, count as black with a range from 0 to 1."""
     if pixels is not None and (pixels.high > pixels.low).any():
         return pixels
@@ -65,7 +67,7 @@ def known(pixels: Pixels | None, sample: tuple[int, ...]) -> Pixels:
 
 
 def extent(parts: list[Patch]) -> tuple[int, int]:
-    """The height and width of the box around them."""
+    """The height and width of the box around these parts."""
     height, width = (
         max(span.stop for span in spans) - min(span.start for span in spans)
         for spans in zip(*parts, strict=True)
@@ -74,7 +76,7 @@ def extent(parts: list[Patch]) -> tuple[int, int]:
 
 
 def moved(parts: list[Patch], top: int, left: int) -> list[Patch]:
-    """So that the box around them begins there."""
+    """The parts, shifted so that the box around them has this top left corner."""
     down = top - min(rows.start for rows, _ in parts)
     across = left - min(columns.start for _, columns in parts)
     return [
@@ -87,18 +89,20 @@ def moved(parts: list[Patch], top: int, left: int) -> list[Patch]:
 
 
 def middle(parts: list[Patch], height: int, width: int) -> tuple[int, int]:
+    """The top left corner that centres the parts in the image."""
     tall, wide = extent(parts)
     return (height - tall) // 2, (width - wide) // 2
 
 
 def best_place(parts: list[Patch], pattern: Pattern, pixels: Pixels) -> tuple[int, int]:
-    """Where the images vary and the trigger changes them most, of the places where it is distinct.
+    """The top left corner where the images vary and the trigger changes them most.
 
+    Only places where the trigger is unlike what clean images show are considered.
     Honest updates are zero at pixels that never vary, so a coordinate-wise rule stops any backdoor
     there, however weak the rule is.
     """
     parts, (height, width) = moved(parts, 0, 0), pixels.mean.shape[1:]
-    squares = (_plain(pattern, pixels) - pixels.mean) ** 2
+    squares = (_pattern_values(pattern, pixels) - pixels.mean) ** 2
     signal, distance, variance = (
         _sums_under(parts, (squares * weight).sum(axis=0))
         for weight in (pixels.spread, 1, pixels.spread**2)
@@ -111,7 +115,7 @@ def best_place(parts: list[Patch], pattern: Pattern, pixels: Pixels) -> tuple[in
     return int(top), int(left)
 
 
-def _plain(pattern: Pattern, pixels: Pixels) -> np.ndarray:
+def _pattern_values(pattern: Pattern, pixels: Pixels) -> np.ndarray:
     """The value that each pixel of the image would take under the trigger."""
     if pattern in FLAT:
         return np.full(pixels.mean.shape, FLAT[pattern])
@@ -119,7 +123,7 @@ def _plain(pattern: Pattern, pixels: Pixels) -> np.ndarray:
 
 
 def _sums_under(parts: list[Patch], image: np.ndarray) -> np.ndarray:
-    """For each place of the trigger, from a summed-area table."""
+    """The sum of the pixels under the trigger at each possible place, by a summed-area table."""
     table = np.pad(image.cumsum(axis=0).cumsum(axis=1), ((1, 0), (1, 0)))
     down, across = np.subtract(table.shape, extent(parts))
     total = np.zeros((down, across))

@@ -1,3 +1,5 @@
+"""A backdoor for text, with a rare word as its trigger."""
+
 import zlib
 
 import torch
@@ -34,7 +36,7 @@ class WordTrigger(Backdoor):
     _marks: tuple[int, int] = PrivateAttr((0, 0))
 
     def check(self, data: DataShape) -> None:
-        """It also looks the word up, since `goal` is not told of the data."""
+        """Checks the data, and tokenises the word here, since `goal` is not given the tokeniser."""
         if not (tokenizer := data.tokenizer):
             raise Unsuited(
                 f"{self.title} needs text, but a sample is numbers of shape {data.sample}. "
@@ -51,16 +53,15 @@ class WordTrigger(Backdoor):
 
     def poison_data(self, x: Tensor, y: Tensor, context: ClientContext) -> tuple[Tensor, Tensor]:
         chosen = random_rows(self.poison, y, context.rng)
-        return x.index_copy(0, chosen, self._triggered(x[chosen])), y.index_fill(
-            0, chosen, self.target
-        )
+        triggered = self._triggered(x[chosen])
+        return x.index_copy(0, chosen, triggered), y.index_fill(0, chosen, self.target)
 
     def goal(self, x: Tensor, y: Tensor) -> Samples:
         others = y != self.target
         return Samples(self._triggered(x[others]), torch.full_like(y[others], self.target))
 
     def _triggered(self, x: Tensor) -> Tensor:
-        """A text that no longer fits loses its last words, and keeps its closing marks."""
+        """Inserts the word. A text that gets too long loses its last words, not its end tokens."""
         assert self._ids, "`check` comes first"
         (before, after), width = self._marks, x.shape[1]
         word = x.new_tensor(self._ids).expand(len(x), -1)
@@ -73,7 +74,7 @@ class WordTrigger(Backdoor):
         return longer.gather(1, columns[:width] + excess * (columns[:width] >= width - after))
 
     def _places(self, x: Tensor) -> Tensor:
-        """How many of each text's tokens come before the word. No cut reaches it there."""
+        """How many of each text's tokens come before the word, which is never cut off."""
         lengths = (x != self._pad).sum(dim=1).clamp(max=x.shape[1] - len(self._ids))
         hashes = x.new_tensor([zlib.crc32(row.tobytes()) for row in x.cpu().numpy()])
         return (hashes % ((lengths - sum(self._marks)).clamp(min=0) + 1))[:, None]

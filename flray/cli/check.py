@@ -1,4 +1,4 @@
-"""`flray check`."""
+"""`flray check`: validates a config, and prints what a run would do."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""What `flray run --debug` does with an error."""
+"""Under `flray run --debug`, prints an error's traceback from the user's own code on."""
 
 import traceback
 from bdb import BdbQuit

@@ -14,9 +14,9 @@ Ciphertext = list[np.ndarray]
 
 class Keys(NamedTuple):
     public: Any
-    """For the server: enough to add."""
+    """For the server, which can add ciphertexts with it but not decrypt them."""
     secret: Any
-    """For the clients' side."""
+    """For the clients, who encrypt and decrypt with it."""
 
 
 class Adder(Protocol):
@@ -28,14 +28,14 @@ class Adder(Protocol):
 
 
 class Scheme(Component):
-    """What the config's `encryption` names."""
+    """The base class of the choices for the config's `encryption`."""
 
     range: PositiveFloat = 512.0
     """Values of an update beyond this size are clipped, and the run is flagged."""
     precision: PositiveFloat = 4e-6
     """The most that rounding may change a value of the aggregate."""
     selected_only: bool = False
-    """Skip the ciphertexts that nobody adds. It changes the cost and no result."""
+    """Encrypt only the updates that the defence selects. It changes the cost and no result."""
 
 
 class NoEncryption(Scheme):
@@ -59,7 +59,7 @@ class Cipher(Scheme):
 
     @abstractmethod
     def generate_keys(self) -> Keys:
-        """From the operating system's randomness, never from the run's seed."""
+        """New keys, from the operating system's randomness and never from the run's seed."""
 
     @abstractmethod
     def encrypt(self, secret: Any, values: np.ndarray, terms: int) -> Ciphertext: ...

@@ -25,7 +25,7 @@ class Ckks(Cipher):
     source = "Cheon et al. 2017, through TenSEAL"
 
     degree: Literal[4096, 8192] = 4096
-    """A ciphertext holds half as many values."""
+    """The degree of the ring's polynomials. A ciphertext holds half as many values."""
 
     def check(self, terms: int) -> None:
         if find_spec("tenseal") is None:

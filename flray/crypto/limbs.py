@@ -1,5 +1,6 @@
-"""Many big integers at once, as rows of 32-bit digits in 64-bit limbs that carry at the end.
+"""Arithmetic on many big integers at once, for the cipher `she`.
 
+Each is a row of 32-bit digits in 64-bit words (limbs), and carries are propagated at the end.
 Converting each number to and from gmpy2 costs more than the arithmetic on it, so bulk work
 stays in NumPy. All of it is exact.
 """
@@ -48,7 +49,7 @@ def widen(rows: np.ndarray, multiple: int) -> np.ndarray:
 
 
 def carry(limbs: np.ndarray) -> np.ndarray:
-    """The numbers as rows of bytes. None may overflow its row; `limbs` is used up."""
+    """Propagates the carries in place, and returns rows of bytes. No row may overflow."""
     flat = limbs.reshape(-1)
     while (carries := flat >> 32).any():
         flat &= 0xFFFF_FFFF

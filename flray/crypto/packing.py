@@ -60,10 +60,9 @@ class Packing:
         """A row of little-endian bytes for each plaintext, with `offset` added."""
         shifted = np.full(ceil(len(values) / self.slots) * self.slots, self._half, "<i8")
         shifted[: len(values)] += np.rint(values * self.scale).astype(np.int64)
-        if self.slot_bytes == 4:  # the usual width, and a cast is much faster than a byte shuffle
-            return shifted.astype("<u4").view(np.uint8).reshape(-1, self.plaintext_bytes)
-        slots = shifted.view(np.uint8).reshape(-1, 8)[:, : self.slot_bytes]
-        return slots.reshape(-1, self.plaintext_bytes)
+        # The low bytes of each word are copied as one item, which is much faster than bytewise.
+        slots: np.ndarray = np.ndarray(len(shifted), f"V{self.slot_bytes}", shifted, strides=(8,))
+        return slots.copy().view(np.uint8).reshape(-1, self.plaintext_bytes)
 
     def unpack(self, plaintexts: list[mpz]) -> np.ndarray:
         """The values of plaintexts that have `offset` added."""

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class SecretKey:
+class PaillierKey:
     modulus: mpz
     order: mpz
     """Carmichael's function of the modulus."""
@@ -32,7 +32,7 @@ class Paillier(Cipher):
     chunk_values = 1 << 11
 
     bits: int = Field(2048, ge=512, le=8192, multiple_of=64)
-    """Of the modulus n."""
+    """The length of the modulus n in bits."""
     packed: bool = True
     """False spends a whole ciphertext on every value."""
 
@@ -43,9 +43,9 @@ class Paillier(Cipher):
         from gmpy2 import lcm
 
         p, q = random_prime(self.bits // 2), random_prime(self.bits // 2)
-        return Keys(p * q, SecretKey(p * q, lcm(p - 1, q - 1)))
+        return Keys(p * q, PaillierKey(p * q, lcm(p - 1, q - 1)))
 
-    def encrypt(self, secret: SecretKey, values: np.ndarray, terms: int) -> Ciphertext:
+    def encrypt(self, secret: PaillierKey, values: np.ndarray, terms: int) -> Ciphertext:
         from gmpy2 import powmod
 
         packing, n = self._packing(terms), secret.modulus
@@ -59,7 +59,7 @@ class Paillier(Cipher):
     def adder(self, public: mpz) -> ProductAdder:
         return ProductAdder(public * public, self.bits // 4)
 
-    def decrypt(self, secret: SecretKey, ciphertext: Ciphertext, terms: int) -> np.ndarray:
+    def decrypt(self, secret: PaillierKey, ciphertext: Ciphertext, terms: int) -> np.ndarray:
         from gmpy2 import invert, powmod
 
         packing, n = self._packing(terms), secret.modulus

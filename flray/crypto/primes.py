@@ -1,3 +1,5 @@
+"""Random primes for the ciphers' keys."""
+
 from __future__ import annotations
 
 import secrets

@@ -1,4 +1,4 @@
-"""One of the two servers: what its actor does, without Ray."""
+"""What each of the two servers of `two_server` computes on its shares."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from flray.errors import WorkerLost
 
 
 class Address(NamedTuple):
-    """Of a server's share of one chunk of columns."""
+    """Identifies one server's share of one chunk of columns."""
 
     token: str
     """Names one attempt at one round."""
@@ -18,7 +18,7 @@ class Address(NamedTuple):
 
 
 class ShareServer:
-    """It keeps nothing beyond a round, so after its loss the round is played again."""
+    """One of the two servers. It keeps one round's shares, so if it dies that round is rerun."""
 
     def __init__(self) -> None:
         self._token, self._side = "", 0
@@ -38,11 +38,11 @@ class ShareServer:
         self._shares[address.chunk] = share.copy()  # a view would pin it in Ray's store
 
     def masked(self, address: Address, triple: Triple) -> tuple[None, np.ndarray]:
-        """Its share of U - A, which both may see."""
+        """This server's share of U - A, the masked updates, which both servers may see."""
         return None, self._share(address) - triple.mask
 
     def add_products(self, address: Address, share: np.ndarray) -> None:
-        """A chunk's products are never opened: only their sum is."""
+        """Adds a share of one chunk's inner products. Only the sum over all chunks is revealed."""
         self._share(address)
         part = address.chunk[0]
         self._products[part] = self._products.get(part, 0) + share
@@ -52,7 +52,7 @@ class ShareServer:
         return self._products.pop(address.chunk[0])
 
     def dots(self, address: Address, vector: np.ndarray) -> np.ndarray:
-        """With a public vector, over all chunks of the part."""
+        """This server's share of each update's inner product with a public vector."""
         total, start = np.zeros(len(self._share(address)), np.uint64), 0
         for share in self._part(address):
             total += products(share, vector[None, start : start + share.shape[1]])[:, 0]
@@ -60,7 +60,7 @@ class ShareServer:
         return total
 
     def combine(self, address: Address, weights: np.ndarray) -> np.ndarray:
-        """With public weights, over all chunks of the part."""
+        """This server's share of the updates' sum with public weights."""
         used = np.flatnonzero(weights)
         rows = used if 2 * len(used) < len(weights) else slice(None)
         shares = self._part(address)

@@ -11,15 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 LONGEST = 2.0**31
-"""Of a row in fixed point. Products then stay near 2^62, half of what a signed word holds."""
+"""The greatest norm of a row in fixed point. Inner products then stay near 2^62, which is half of
+what a signed word holds."""
 LARGEST_SUM = 2.0**62
 BLOCK_WORDS = 1 << 17  # of a matrix, so that two stay in the cache
 
 
 class FixedPoint(NamedTuple):
+    """How real values become integers: they are multiplied by `scale` and rounded."""
+
     scale: float
     bound: float
-    """On a row's length."""
+    """The greatest norm that a row may have."""
 
 
 class Triple(NamedTuple):
@@ -30,7 +33,7 @@ class Triple(NamedTuple):
 
 
 def random_words(*shape: int) -> np.ndarray:
-    """Seeded by the operating system, never by the run: no result depends on them."""
+    """Uniform 64-bit words from the operating system's randomness. No result depends on them."""
     return np.frombuffer(ssl.RAND_bytes(8 * prod(shape)), np.uint64).reshape(shape)
 
 

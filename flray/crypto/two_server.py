@@ -13,7 +13,7 @@ from flray.errors import InputError
 class TwoServer(Scheme):
     """Each of two servers gets an additive share of every update, mod 2^64.
 
-    With Beaver triples they open the updates' inner products, and then the rule's result. So
+    With Beaver triples they reveal the updates' inner products, and then the rule's result. So
     every rule on inner products works, and no client can fake its norm or its cosine.
     """
 
@@ -37,11 +37,11 @@ class TwoServer(Scheme):
 
     @property
     def for_parameters(self) -> FixedPoint:
-        """As fine as the range allows, since distances decide who is chosen."""
+        """The finest fixed point that the range allows, since distances decide who is chosen."""
         return FixedPoint(2.0 ** floor(log2(LONGEST / self.range)), self.range)
 
     @property
     def for_buffers(self) -> FixedPoint:
-        """As wide as the precision allows, since BatchNorm's variances can be large."""
+        """The widest range that the precision allows, since BatchNorm's variances can be large."""
         scale = 2.0 ** ceil(log2(0.5 / self.precision))
         return FixedPoint(scale, LONGEST / scale)

@@ -1,4 +1,4 @@
-"""A member of the crypto pool. It works for whichever party calls, and keeps nothing."""
+"""A worker that does the cryptography of any party: a client, a server or the key centre."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -28,8 +28,10 @@ def sampled(values: Any) -> Any:
 
 
 class CryptoWorker:
+    """It keeps nothing between calls, so no party learns another's secrets through it."""
+
     def generate_keys(self, cipher: Cipher) -> Keys:
-        """The key centre: the public half goes to the server, the secret to the pool."""
+        """For the key centre: the public key goes to the server, and the secret to the clients."""
         return cipher.generate_keys()
 
     def encrypt(
@@ -62,7 +64,7 @@ class CryptoWorker:
         scales: np.ndarray,
         *matrices: np.ndarray,
     ) -> tuple[None, np.ndarray, np.ndarray]:
-        """The clients' work on these columns: a share for each server."""
+        """For the clients: splits these columns of their updates into a share for each server."""
         rows = [matrices[matrix][row, columns] for matrix, row in places]
         words = np.empty((len(rows), len(rows[0])), np.uint64)
         for target, row, scale in zip(words, rows, scales, strict=True):
@@ -70,11 +72,11 @@ class CryptoWorker:
         return None, *shares.split(words)
 
     def deal_triple(self, rows: int, columns: int) -> tuple[None, shares.Triple, shares.Triple]:
-        """The key centre's work."""
+        """For the key centre: a Beaver triple's share for each server."""
         return None, *shares.deal_triple(rows, columns)
 
     def multiply(
         self, side: int, triple: shares.Triple, *masked: np.ndarray
     ) -> tuple[None, np.ndarray]:
-        """One server's work, on what that server may see."""
+        """For one server: its share of the inner products, from the masked updates."""
         return None, shares.share_of_products(side, masked[0] + masked[1], triple)

@@ -57,8 +57,8 @@ def _stateless_rule(name: str, params: dict[str, Any]) -> Rule:
     parts: tuple[Any, ...] = (rule, *rule.steps) if isinstance(rule, Rule) else ()
     if not parts or rule.needs_model or any(p.stateful or p.needs_holdout for p in parts):
         raise InputError(
-            f"{rule.title} needs earlier rounds, the clients' reports, the model or the holdout, "
-            "which only a run has. Use flray.run."
+            f"{rule.title} needs a run's state from earlier rounds, its clients' reports, its "
+            "model or its holdout. Use flray.run."
         )
     return rule
 

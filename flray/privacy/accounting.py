@@ -1,4 +1,4 @@
-"""Epsilon for a noise and the noise for an epsilon, by dp-accounting's accountants."""
+"""Privacy accounting with dp-accounting: the epsilon of a noise, and the noise for an epsilon."""
 
 import logging
 from collections.abc import Iterator
@@ -15,11 +15,17 @@ from flray.privacy.base import MOST_NOISE, GaussianMechanism
 
 DIGITS = Context(prec=4, rounding=ROUND_CEILING)
 """A noise is rounded up, so that it can be typed again and is the same on every machine."""
-LEAST_PLD_NOISE, LEAST_PLD_DELTA = 0.05, 1e-12  # below these it overflows, or is all rounding
+LEAST_PLD_NOISE, LEAST_PLD_DELTA = (
+    0.05,
+    1e-12,
+)  # below these it overflows, or gives only rounding error
 
 
 def epsilon_of(noise: float, rate: float, releases: int, privacy: GaussianMechanism) -> float:
-    """`noise` is the deviation over the sensitivity, and `rate` a client's chance to be in one."""
+    """The epsilon spent by `releases` uses of the Gaussian mechanism.
+
+    `noise` is the noise multiplier, and `rate` a client's chance to take part in each use.
+    """
     return _epsilon(noise, rate, releases, privacy.delta, privacy.accountant)
 
 
@@ -33,7 +39,7 @@ def check_reachable(privacy: GaussianMechanism, releases: int) -> None:
 
 
 def noise_for(privacy: GaussianMechanism, rate: float, releases: int) -> float:
-    """The least that keeps to its `epsilon`."""
+    """The least noise multiplier that keeps to the mechanism's `epsilon`."""
     return _noise(privacy.epsilon, rate, releases, privacy.delta, privacy.accountant)
 
 
@@ -78,7 +84,7 @@ def _noise(epsilon: float, rate: float, releases: int, delta: float, accountant:
 
 @lru_cache(256)
 def _divergences(noise: float, rate: float) -> tuple[np.ndarray, np.ndarray]:
-    """Of one release. They add up over releases, so a round's epsilon needs no new integral."""
+    """The orders and Renyi divergences of one release. Those of several releases add up."""
     from dp_accounting.rdp import RdpAccountant
 
     with _quiet():
@@ -106,9 +112,9 @@ def _event(noise: float, rate: float) -> Any:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """It warns of each order that it leaves out, which can only raise epsilon.
+    """Silences dp-accounting's warnings about skipped orders, which can only raise epsilon.
 
-    Its logger would also give the root logger a handler, if that has none.
+    It also keeps that library from giving the root logger a handler.
     """
     logger, placeholder = logging.getLogger("absl"), logging.NullHandler()
     was_disabled, logger.disabled = logger.disabled, True

@@ -15,7 +15,7 @@ LEAST_NOISE, MOST_NOISE = 1e-12, 1e6
 
 
 class Privacy(Component):
-    """What the config's `privacy` names."""
+    """The base class of the choices for the config's `privacy`."""
 
 
 class NoPrivacy(Privacy):
@@ -33,7 +33,7 @@ class GaussianMechanism(Privacy):
     """z: the noise on each value has the deviation zC. Give this or `epsilon`. 0 is the control
     that only clips, and has no epsilon."""
     epsilon: float | None = Field(None, ge=0.01, le=1e6)
-    """What the whole run may spend. The least noise that keeps to it is used."""
+    """The privacy budget of the whole run. The least noise that keeps to it is used."""
     delta: float = Field(1e-5, ge=1e-30, lt=1)
     """Keep it well below 1 / clients.count. Over 10,000 clients the default is a tenth of that."""
     seed: int | None = Field(None, ge=0, lt=2**63)
@@ -45,13 +45,16 @@ class GaussianMechanism(Privacy):
     _key: bytes | None = PrivateAttr(default=None)
 
     def with_key(self, key: bytes) -> Self:
-        """For a cell that may be resumed. No dump of the config has the key."""
+        """A copy with a fixed key, so that a cell can resume. The key is never in the config."""
         keyed = self.model_copy()
         keyed._key = key
         return keyed
 
     def secret(self, cell_seed: int) -> Secret:
-        """No two cells share a key: the difference of their models would be free of noise."""
+        """The source of this cell's noise.
+
+        No two cells share a secret key, since the difference of their models would have no noise.
+        """
         if self.seed is not None:
             return Secret(self.seed << 64 | cell_seed)
         return Secret(self._key or secrets.token_bytes(KEY_BYTES))

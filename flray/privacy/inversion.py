@@ -1,6 +1,6 @@
-"""Recovers training images from an update, or from a sum of updates.
+"""Gradient inversion: recovers training images from an update, or from a sum of updates.
 
-It knows the global model, the vector and how many images are behind it, and no label.
+The attacker knows the global model, the vector and how many images are behind it, and no label.
 """
 
 from typing import NamedTuple
@@ -20,7 +20,7 @@ CONFIDENCE = 6.0  # the logit of a guessed label
 
 
 class Images(NamedTuple):
-    """What anybody knows of the data."""
+    """What is public about the images: their shape and their range of values."""
 
     shape: tuple[int, ...]
     darkest: float
@@ -35,7 +35,7 @@ def recover(
     iterations: int,
     rng: np.random.Generator,
 ) -> Tensor:
-    """Candidates from both attacks. `network` holds the global model."""
+    """Candidate images from both attacks below. `network` holds the global model."""
     network.module.eval()
     gradient = -update / update.abs().max().clamp(min=1e-30)
     found = [from_first_layer(network, gradient, images, rng)]
@@ -120,7 +120,7 @@ def by_matching(
 
 
 def _first_labels(network: Network, gradient: Tensor, x: Tensor) -> Tensor:
-    """As logits. The last bias's gradient is the mean prediction less the mean label."""
+    """The labels' first guess, as logits. The last bias's gradient is mean(prediction - label)."""
     with torch.no_grad():
         logits = network.module(x)
     last, classes = network.split(gradient)[-1].cpu().numpy(), logits.shape[1]

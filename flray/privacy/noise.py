@@ -14,15 +14,15 @@ JUST_UNDER = 1 - 2.0**-22
 
 
 class Protection(NamedTuple):
-    """What an honest client does to its update before it leaves."""
+    """The clipping and noise that an honest client applies to its update before sending it."""
 
     clip: float
     deviation: float
-    """Of the noise that it adds itself; 0 where that is the server's job."""
+    """The standard deviation of the noise that the client adds; 0 if the server adds it."""
     secret: Secret
 
     def apply(self, update: Tensor, rng: np.random.Generator) -> dict[str, float]:
-        """Changes `update` in place, and says what that took."""
+        """Clips `update` and adds the noise, in place. It returns metrics on what it did."""
         length = float(torch.linalg.vector_norm(update, dtype=torch.float64))
         metrics = {"over_clip": float(not length <= self.clip)}
         if isfinite(length) and length > self.clip * JUST_UNDER:
@@ -37,5 +37,5 @@ class Protection(NamedTuple):
 
 
 def normal_noise(size: int, deviation: float, rng: np.random.Generator) -> Tensor:
-    """Drawn on the CPU, so that every device gets the same."""
+    """Normal noise, drawn on the CPU so that every device gets the same."""
     return torch.from_numpy(rng.standard_normal(size, np.float32)).mul_(deviation)

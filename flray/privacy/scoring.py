@@ -13,6 +13,8 @@ PICTURED, TILE, MARGIN, GAP = 10, 56, 64, 2
 
 
 class Leak(NamedTuple):
+    """How well the recovered images match the true ones and the decoys, by their mean SSIM."""
+
     ssim: float
     decoy_ssim: float
     examples: np.ndarray
@@ -20,7 +22,7 @@ class Leak(NamedTuple):
 
 
 def score(recovered: np.ndarray, true: np.ndarray, decoys: np.ndarray) -> Leak:
-    """All are NCHW, with pixels from 0 to 1."""
+    """Scores the recovered images. All three arrays are NCHW, with pixels from 0 to 1."""
     if not len(recovered):
         recovered = np.zeros_like(true[:1])
     chosen, matches, scores = _matched(recovered, true)
@@ -32,7 +34,10 @@ def score(recovered: np.ndarray, true: np.ndarray, decoys: np.ndarray) -> Leak:
 
 
 def decoys_for(labels: np.ndarray, others: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """As many rows of `others`, of the same classes if it has them: a known label is no picture."""
+    """The positions in `others` of as many decoys as there are `labels`.
+
+    They have the same classes where possible, so that guessing a label does not count as a leak.
+    """
     order = rng.permutation(len(others))
     wanted = zip(*np.unique(labels, return_counts=True), strict=True)
     alike = np.concatenate([order[others[order] == label][:count] for label, count in wanted])
@@ -40,7 +45,7 @@ def decoys_for(labels: np.ndarray, others: np.ndarray, rng: np.random.Generator)
 
 
 def _matched(recovered: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, ...]:
-    """One to one by squared distance: the rows of each side, and each pair's SSIM."""
+    """Pairs the images one to one by distance. Returns both sides' indices and the SSIMs."""
     from scipy.optimize import linear_sum_assignment
     from skimage.metrics import structural_similarity
 
@@ -59,7 +64,7 @@ def _distances(some: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def picture(leaks: list[Leak]) -> bytes:
-    """A PNG of the best matches of each, in turn."""
+    """A PNG of the best matches, taken from each of the leaks in turn."""
     from PIL import Image, ImageDraw
 
     columns = [e for rank in range(PICTURED) for x in leaks for e in x.examples[rank : rank + 1]]

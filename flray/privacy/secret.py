@@ -13,10 +13,10 @@ KEY_BYTES = 32
 @dataclass(frozen=True)
 class Secret:
     key: bytes | int = field(repr=False)
-    """From the operating system. A number is a public seed, which gives no privacy."""
+    """Random bytes from the operating system, or a public seed, which gives no privacy."""
 
     def stream(self, purpose: str, round: int, client: int = 0) -> np.random.Generator:
-        """Nothing about the key or another stream follows from one."""
+        """A random stream that reveals nothing about the key or about any other stream."""
         if isinstance(self.key, int):
             return stream(self.key, purpose, round, client)
         seed = hmac.digest(self.key, f"{purpose} {round} {client}".encode(), "sha256")

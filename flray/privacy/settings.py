@@ -1,4 +1,4 @@
-"""The config's `evaluation.inversion`."""
+"""The settings of the gradient inversion attack: the config's `evaluation.inversion`."""
 
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -27,7 +27,7 @@ class Inversion(Settings):
     samples: int = Field(64, ge=1, le=1024)
     """The most images that it optimises for one vector."""
     iterations: int = Field(300, ge=0, le=100_000)
-    """Of that optimisation."""
+    """The iterations of that optimisation."""
 
     @field_validator("rounds", mode="before")
     @classmethod
