@@ -23,7 +23,7 @@ from flray.tracking import schema, settings
 from flray.tracking.addresses import without_password
 from flray.tracking.schema import REPORT, SUMMARY
 from flray.tracking.store import Store
-from flray.tracking.summary import totals_of
+from flray.tracking.summary import late_mean
 
 log = logging.getLogger(__name__)
 
@@ -165,7 +165,7 @@ def _manifest(store: Store, parent: Any) -> dict[str, Any]:
     manifest = json.loads(store.read(parent.info.run_id, schema.MANIFEST))
     if manifest["format"] > int(schema.FORMAT):
         raise InputError(f"'{manifest['name']}' was run by a newer flray. Upgrade flray.")
-    return manifest
+    return migrations.upgraded_manifest(manifest)
 
 
 def _by_cell(newest_first: list[Any]) -> dict[str, Any]:
@@ -183,19 +183,19 @@ def _grid(manifest: dict[str, Any], parent: Any, stored: dict[str, Any]) -> Hist
         runs=list({tuple(run.labels.values()): run for run in runs}.values()),
         started=float(parent.data.tags[schema.STARTED]),
         run_id=parent.info.run_id,
-        case_keys=tuple(manifest.get("case_keys", ())),
+        case_keys=tuple(manifest["case_keys"]),
     )
 
 
 def _run(experiment: str, entry: dict[str, Any], stored: Any) -> CellRecord:
     planned = CellRecord(
         labels={axis: value_label(value) for axis, value in entry["cell"].items()},
-        names=entry.get("names", {}),
+        names=entry["names"],
         experiment=experiment,
         **{k: entry[k] for k in ("id", "cell", "attack", "defense", "seed", "rounds", "goals")},
-        knowledge=entry.get("knowledge", ""),
-        tuned=tuple(entry.get("tuned", ())),
-        private=entry.get("private", ""),
+        knowledge=entry["knowledge"],
+        tuned=tuple(entry["tuned"]),
+        private=entry["private"],
     )
     if not stored:
         return planned
@@ -228,7 +228,11 @@ def _with_series(store: Store, history: History) -> History:
     found = store.many_series((str(r.run_id), name) for r in history.runs for name in _curves(r))
     for run in history.runs:
         curves = {name: found[str(run.run_id), name] for name in _curves(run)}
-        summary = totals_of(run, partial(store.series, str(run.run_id)))
+        series, total_of = (
+            partial(store.series, str(run.run_id)),
+            partial(late_mean, rounds=run.rounds),
+        )
+        summary = migrations.upgraded_totals(run.summary, run.metrics, series, total_of)
         runs.append(replace(run, curves=curves, summary=summary))
     notes = history.notes + migrations.note_on([run.settings for run in runs])
     return replace(history, runs=runs, notes=notes)

@@ -1,7 +1,6 @@
 """Follows a store that was moved or copied: MLflow keeps the absolute address of every artifact."""
 
 import sqlite3
-from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -48,29 +47,6 @@ def follow(path: Path) -> None:
                 tables.execute(
                     f"UPDATE {table} SET {column} = moved({column}) WHERE {column} IS NOT NULL"
                 )
-
-
-def gather(path: Path) -> None:
-    """Unescaped, a `%` or `?` sent MLflow to another file, and only most points came to this one.
-
-    That file's tables are copied here, once, if it has this home's experiments.
-    """
-    stray = Path(unquote(str(path).partition("?")[0]))
-    if stray == path or not (path.is_file() and stray.is_file()):
-        return
-    query = "SELECT 1 FROM experiments WHERE instr(artifact_location, ?) = 1"
-    with suppress(sqlite3.DatabaseError), database.connect(path) as own:  # it may be any file
-        has_tables = database.has_table(own, "runs")
-        if has_tables and own.execute("SELECT 1 FROM runs LIMIT 1").fetchall():
-            return
-        with database.connect(stray) as theirs, closing(sqlite3.connect("")) as whole:
-            if theirs.execute(query, [(path.parent / ARTIFACTS).as_uri()]).fetchall():
-                theirs.backup(whole)
-                if has_tables:
-                    whole.execute("ATTACH ? AS own", [str(path)])
-                    whole.execute("INSERT OR IGNORE INTO metrics SELECT * FROM own.metrics")
-                    whole.commit()
-                whole.backup(own)
 
 
 def local_folder(address: str) -> Path | None:

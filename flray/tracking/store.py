@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
+from flray import migrations
 from flray.environment import HOME_LOCK, environment
 from flray.errors import InputError, StorageError
 from flray.home import is_shared, make_private
@@ -97,7 +98,7 @@ class Store:
     @cached_property
     def file(self) -> Path | None:
         if self.uri == embedded_uri(self.home):
-            moving.gather(self.home / EMBEDDED)
+            migrations.recover_database(self.home / EMBEDDED)
         return database.path_of(self.uri)
 
     @property

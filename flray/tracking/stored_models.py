@@ -2,22 +2,15 @@
 
 import json
 import tempfile
-import zipfile
 from pathlib import Path
 
-import numpy as np
-import safetensors.numpy
-
+from flray import migrations
 from flray.errors import InputError
 from flray.home import flray_home
-from flray.migrations import upgraded_params
 from flray.tracking import schema
 from flray.tracking.addresses import without_password
 from flray.tracking.spool import write_atomically, writing
 from flray.tracking.store import Store, existing_store, quiet_mlflow
-
-STATE_DICT, EXPORTED = "model/state_dict.safetensors", "model/data/model.pt2"
-EXPORTED_FLOAT32 = 7  # in torch's archives
 
 
 def weights_of_run(run_id: str) -> Path:
@@ -26,7 +19,7 @@ def weights_of_run(run_id: str) -> Path:
     if not (params := path.with_suffix(".json")).exists() or not path.exists():
         with quiet_mlflow(), tempfile.TemporaryDirectory() as scratch:
             content = _download(store := existing_store(flray_home()), run_id, scratch)
-            logged = upgraded_params(store.client.get_run(run_id).data.params)
+            logged = migrations.upgraded_params(store.client.get_run(run_id).data.params)
         with writing(path.parent):
             path.parent.mkdir(exist_ok=True)
             write_atomically(path, content)
@@ -50,25 +43,14 @@ def _download(store: Store, run_id: str, scratch: str) -> bytes:
     if tags.get(schema.STATUS) != "finished" or schema.COMPLETE not in tags:
         raise InputError(f"{run_id} is no finished cell of flray's, so it has no final model.")
     kept = set().union(*(store.artifacts(run_id, path) for path in (None, "model", "model/data")))
-    for name in (schema.WEIGHTS, STATE_DICT, EXPORTED):
-        if name in kept:
-            path = Path(store.files(run_id).download_artifacts(name, scratch))
-            return _weights_in(path) if name == EXPORTED else path.read_bytes()
+
+    def download(name: str) -> Path:
+        return Path(store.files(run_id).download_artifacts(name, scratch))
+
+    if schema.WEIGHTS in kept:
+        return download(schema.WEIGHTS).read_bytes()
+    if weights := migrations.final_weights(kept, download):
+        return weights
     raise InputError(
         f"{run_id} kept no model. Run its cell with tracking.save_model=true and --fresh."
     )
-
-
-def _weights_in(exported: Path) -> bytes:
-    """Of a run that has only torch's archive, which torch itself would unpickle parts of."""
-    weights = {}
-    with zipfile.ZipFile(exported) as archive:
-        index = next(n for n in archive.namelist() if n.endswith("/model_weights_config.json"))
-        for name, entry in json.loads(archive.read(index))["config"].items():
-            meta = entry["tensor_meta"]
-            if meta and meta["dtype"] == EXPORTED_FLOAT32 and not entry["use_pickle"]:
-                # flray made each tensor contiguous, and gave it a memory of its own.
-                content = archive.read(f"{index.rpartition('/')[0]}/{entry['path_name']}")
-                shape = [size["as_int"] for size in meta["sizes"]]
-                weights[name] = np.frombuffer(content, np.float32).reshape(shape)
-    return safetensors.numpy.save(weights)

@@ -1,22 +1,62 @@
 """What a starting grid does with the MLflow runs that its experiment already holds."""
 
+import logging
+from pathlib import Path
 from typing import Any
 
+from flray import migrations
 from flray.grid.cells import Cell, Grid
 from flray.results import Result, is_score
+from flray.simulation import loop
 from flray.tracking import description, overview, schema
 from flray.tracking.locks import Locks
 from flray.tracking.store import Store
 
+log = logging.getLogger(__name__)
+
 
 def mark_orphans(store: Store, runs: list[Any], locks: Locks) -> None:
-    """A run that shows RUNNING, was started from this home, and whose lock is free, died."""
+    """Marks as KILLED the runs that show RUNNING, but whose process in this home has died."""
     for run in runs:
-        name = run.data.tags.get(schema.CELL_ID) or run.data.tags.get(schema.GRID_ID)
+        name = _lock_of(run)
         if run.info.status == "RUNNING" and locks.was_ever_held(name) and locks.acquire(name):
-            if store.client.get_run(run.info.run_id).info.status == "RUNNING":
-                store.client.set_terminated(run.info.run_id, "KILLED")
+            _mark_killed(store, run)
             locks.release(name)
+
+
+def close_unresumable(store: Store, runs: list[Any], locks: Locks, spools: Path) -> None:
+    """Ends the unfinished cells that no grid will ever take up again, and says once why."""
+    by_id = {run.info.run_id: run for run in runs}
+    for run in runs:
+        tags = run.data.tags
+        if schema.CELL_ID not in tags or tags.keys() & {schema.COMPLETE, schema.NOT_RESUMED}:
+            continue
+        why = migrations.why_not_resumed(run.data.params, loop.REVISION)
+        if not (why and locks.acquire(cell_id := tags[schema.CELL_ID])):
+            continue
+        with store.unless_deleted(run.info.run_id):
+            _mark_killed(store, run)
+            store.client.set_tag(run.info.run_id, schema.NOT_RESUMED, why)
+        locks.release(cell_id)
+        if (parent := by_id.get(tags.get(schema.PARENT))) and locks.acquire(_lock_of(parent)):
+            _mark_killed(store, parent)
+            locks.release(_lock_of(parent))
+        spool = spools / cell_id
+        kept = f" Its checkpoint is still in {spool}, which you may delete." * spool.is_dir()
+        log.warning(
+            "%s: cannot resume, and starts again from round 1 if this grid has it: %s.%s",
+            *(tags[schema.RUN_NAME], why, kept),
+        )
+
+
+def _lock_of(run: Any) -> str:
+    return run.data.tags.get(schema.CELL_ID) or run.data.tags.get(schema.GRID_ID)
+
+
+def _mark_killed(store: Store, run: Any) -> None:
+    """Asks for the status again, since the run may have ended after it was listed."""
+    if store.client.get_run(run.info.run_id).info.status == "RUNNING":
+        store.client.set_terminated(run.info.run_id, "KILLED")
 
 
 def supersede(store: Store, run: Any) -> None:

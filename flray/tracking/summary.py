@@ -1,12 +1,11 @@
 """Reduces a finished cell's rounds to its final scores, totals and flags."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from flray.report.records import CellRecord
 from flray.results import Result, is_evaluated, is_score
 from flray.tracking.schema import ROUND_SECONDS
 
@@ -93,23 +92,6 @@ def is_still_rising(accuracy: Mapping[int, float]) -> bool:
         return False
     gain = accuracy[last] - max(accuracy[round] for round in early)
     return gain * (last / 4) / (last - max(early)) > STEEP
-
-
-def totals_of(run: CellRecord, series: Callable[[str], dict[int, float]]) -> dict[str, float]:
-    """A stored run's summary by today's rules: an earlier flray had fewer scores, and counted
-    skipped rounds as rejections."""
-    if not run.summary:
-        return {}
-    lacking = (name for name in run.metrics if name not in run.summary)
-    totals = run.summary | {name: late_mean(name, series(name), run.rounds) for name in lacking}
-    if totals.get("skipped_rounds") and "honest_rejected" in totals:
-        names = ["skipped", *(f"{s}/{count}" for s in SIDES for count in ("present", "accepted"))]
-        logged, sums = {name: series(name) for name in names}, Counter[str]()
-        for round in logged["skipped"]:
-            sums.update(verdicts({n: each[round] for n, each in logged.items() if round in each}))
-        totals = {k: v for k, v in totals.items() if not k.endswith("_rejected")}
-        totals |= rejected_shares(sums)
-    return totals
 
 
 def late_mean(score: str, by_round: Mapping[int, float], rounds: int) -> float:

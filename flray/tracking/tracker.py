@@ -59,6 +59,7 @@ class Tracker:
         with store.alone():
             runs = store.every_run(self._experiment_id)[::-1]
             stored_runs.mark_orphans(store, runs, self._locks)
+            stored_runs.close_unresumable(store, runs, self._locks, self._folder)
             self._stored = Reuse(store, runs)
             self._supersede(grid.cells if fresh else list(filter(self._is_outdated, grid.cells)))
             self._continuation = Continuation(

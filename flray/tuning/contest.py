@@ -16,7 +16,7 @@ from flray.data.base import holdout_size
 from flray.errors import InputError
 from flray.grid.cells import Cell, Grid
 from flray.tuning.search import ParameterSearch, check_installed
-from flray.tuning.trials import TuningTrial, HoldoutScores, RunJob, Trials
+from flray.tuning.trials import HoldoutScores, RunJob, Trials, TuningTrial
 from flray.validation import validate
 
 log = logging.getLogger(__name__)

@@ -16,9 +16,7 @@ from flray.cli import app
 from flray.config.job import load_job
 from flray.environment import environment
 from flray.grid.cells import prepare
-from flray.report.records import CellRecord
 from flray.tracking import schema, stored_models
-from flray.tracking.summary import totals_of
 from tests.end_to_end.support import LIGHT, store_of
 
 STUDY = LIGHT | {
@@ -114,20 +112,6 @@ def test_the_parent_says_what_the_grid_is(study):
         False,
     )
     assert f"{parent.info.run_id}/artifacts/report/report.html" in parent.data.tags[schema.NOTE]
-
-
-def test_a_stored_summary_is_read_by_todays_rules():
-    series = {
-        "holdout_accuracy": {8: 0.1, 9: 0.5, 10: 0.7},
-        "skipped": {1: 1, 2: 0},
-        "honest/present": {1: 4, 2: 4},
-        "honest/accepted": {1: 0, 2: 3},
-    }
-    summary = {"skipped_rounds": 1, "honest_rejected": 5 / 8}
-    planned = {"labels": {}, "attack": "none", "defense": "x", "seed": 0, "rounds": 10}
-    old = CellRecord(**planned, summary=summary, metrics={"holdout_accuracy": 0.7})
-    totals = totals_of(old, lambda name: series.get(name, {}))
-    assert (totals["holdout_accuracy"], totals["honest_rejected"]) == (0.6, 0.25)
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from contextlib import closing
 from importlib.metadata import version
+from unittest.mock import patch
 
 import pytest
 from mlflow.exceptions import MlflowException
@@ -36,7 +37,11 @@ def test_inserted_points_read_back_as_those_that_mlflow_logs(tmp_path, monkeypat
     with quiet_mlflow():
         store = open_store(tmp_path)
     ours, theirs = (store.client.create_run("0").info.run_id for _ in range(2))
-    assert list(points.send_rounds(store, ours, records[:7]))[-1] == 7
+    with patch.object(points, "log_points", wraps=points.log_points) as through_client:
+        assert list(points.send_rounds(store, ours, records[:7]))[-1] == 7
+    # Of each batch, the client gets only the last loss. The others were inserted.
+    sent = [point for call in through_client.call_args_list for point in call.args[2]]
+    assert [point.step for point in sent if point.key == "loss"] == [5, 7]
     assert list(points.send_rounds(store, ours, records[3:]))[-1] == 20
     for record in records:
         logged = points.points_of(record["metrics"], record["time"], record["round"])

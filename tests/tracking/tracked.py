@@ -23,6 +23,26 @@ def released_home(home):
     return home
 
 
+def stored_home(sample, home):
+    """Another sample, whose `rows.sql` fills the same tables."""
+    released_home(home)
+    shutil.rmtree(home / "artifacts")
+    shutil.copytree(sample, home, dirs_exist_ok=True)
+    rows = (sample / "rows.sql").read_text().replace("{HOME}", str(home))
+    tables = (
+        "experiments",
+        "experiment_tags",
+        "runs",
+        "params",
+        "tags",
+        "metrics",
+        "latest_metrics",
+    )
+    with closing(sqlite3.connect(home / "mlflow.db")) as database:
+        database.executescript(f"BEGIN; {''.join(f'DELETE FROM {t};' for t in tables)}{rows}COMMIT")
+    return home
+
+
 def without_pictures(monkeypatch):
     monkeypatch.setattr("flray.tracking.upload.write_artifacts", lambda *_: None)
     monkeypatch.setattr("flray.tracking.tracker.log_report", lambda *_: None)
