@@ -12,6 +12,7 @@ from flray.grid.demand import GB, Demand, Node
 from flray.grid.plan import MOST_CRYPTO_WORKERS, ActorSize, per_gpu
 
 CRYPTO_RESOURCE = "crypto"
+CARD = "accelerator_type:"
 WORKERS_SHARE = 0.7  # of the memory: Ray keeps the rest for its store
 MOST_NODES_OF_A_TYPE = 1000
 
@@ -71,15 +72,18 @@ def _limit(count: int) -> int:
 
 def cuda_gpus(resources: Mapping[str, float]) -> float:
     """Ray counts Apple Silicon as a GPU too."""
-    is_apples = any(re.match(r"accelerator_type:(M\d(?!\d)|Apple)", name) for name in resources)
+    is_apples = any(re.match(rf"{CARD}(M\d(?!\d)|Apple)", name) for name in resources)
     return 0 if is_apples else resources.get("GPU", 0)
 
 
 def _node(resources: Mapping[str, float], **known: Any) -> Node:
     cpus = resources.get("CPU", 0)
+    cards = (name.removeprefix(CARD) for name in resources if name.startswith(CARD))
+    problem = machine.problem_with_card(next(cards, ""))
     return Node(
         cpus=cpus,
-        gpus=cuda_gpus(resources),
+        gpus=0 if problem else cuda_gpus(resources),
+        gpu_problem=problem,
         memory=resources.get("memory", 0) or 2 * GB * cpus,
         for_crypto=CRYPTO_RESOURCE in resources,
         **known,

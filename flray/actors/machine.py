@@ -17,6 +17,15 @@ MEGABYTE = 1 << 20
 STORE_SHARE = 0.3  # of the memory, as Ray takes it
 LARGEST_STORE_ON_DISK = 10**10  # Ray refuses a larger one that does not fit /dev/shm
 VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+OLD_CARDS = {
+    "K80": (3, 7),
+    "M60": (5, 2),
+    "P100": (6, 0),
+    "P4": (6, 1),
+    "P40": (6, 1),
+    "V100": (7, 0),
+}
+"""The compute capability of the cards that current builds of torch have dropped, by Ray's name."""
 
 
 class Gpus(NamedTuple):
@@ -63,7 +72,7 @@ def gpus() -> Gpus:
     if not cards:
         return _none_opens(str(caught[0].message)) if caught else Gpus()
     # torch opens a card that it has no kernels for, and fails at the first computation.
-    built_for = torch.cuda.get_arch_list() if torch.version.cuda else []
+    built_for = _built_for()
     fits = [not built_for or has_kernels(built_for, card.major, card.minor) for card in cards]
     usable = tuple(number for number in range(count) if fits[number])
     left_out = dict.fromkeys(
@@ -77,6 +86,23 @@ def gpus() -> Gpus:
     )
     memory = min((cards[number].total_memory for number in usable), default=0)
     return Gpus(usable, memory, problem if left_out else "")
+
+
+def problem_with_card(name: str) -> str:
+    """Why torch cannot use another node's card, if so. All nodes are taken to have one torch."""
+    built_for = _built_for() if name in OLD_CARDS else []
+    if not built_for or has_kernels(built_for, *OLD_CARDS[name]):
+        return ""
+    return (
+        f"torch has no kernels for the cluster's {name}, only for {', '.join(built_for)}: install "
+        "a torch that is built for it."
+    )
+
+
+def _built_for() -> list[str]:
+    import torch
+
+    return torch.cuda.get_arch_list() if torch.version.cuda else []
 
 
 def has_kernels(built_for: Sequence[str], major: int, minor: int) -> bool:

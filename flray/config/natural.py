@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt, StrictStr, ValidationInfo, field_validator
 
 from flray.config.clients import MAX_CLIENTS, Clients
 from flray.data.names import nearest, spelling
-from flray.data.partitions import Natural, Partition
+from flray.data.partitions import Partition
 from flray.errors import InputError
 from flray.validation import validate
 
@@ -36,13 +36,13 @@ class AwaitedClients(Clients):
 
 
 def clients_section(values: Any, info: ValidationInfo) -> Clients:
-    is_natural = isinstance(info.data.get("partition"), Natural)
+    is_natural = "partition" in info.data and info.data["partition"].is_natural
     kind = AwaitedClients if is_natural and not isinstance(values, Clients) else Clients
     return validate(kind, {} if values is None else values, info.context or Path())
 
 
 def awaits_names(partition: Partition, clients: Clients) -> bool:
-    return isinstance(partition, Natural) and not clients._names
+    return partition.is_natural and not clients._names
 
 
 def with_names(clients: Clients, names: tuple[str, ...]) -> Clients:

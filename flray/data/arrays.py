@@ -8,21 +8,10 @@ import numpy as np
 from flray.data.dataset import Dataset, Reading
 from flray.data.inputs import convert
 from flray.errors import InputError
-from flray.memory import memory_limit
 
 NAMES = ("x_train", "y_train", "x_test", "y_test")
 VALIDATION = ("x_val", "y_val")
 MAX_CLASSES = 2000
-
-
-def check_fits_in_memory(size: int, what: str) -> None:
-    """The driver holds the data once, and the object store once more."""
-    limit = memory_limit() // 4
-    if size > limit:
-        raise InputError(
-            f"{what} takes {size / 1e9:,.1f} GB, over the limit of a quarter of this machine's "
-            f"memory ({limit / 1e9:.1f} GB). Use less data or a larger machine."
-        )
 
 
 def as_dataset(

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
+from flray.capabilities import keeping
 from flray.component import Component, share_of
 from flray.data.arrays import as_dataset, check_numbers
 from flray.data.copies import EqualRows, copies_among
@@ -56,14 +57,8 @@ class DataSource(Component):
     inside the model, so attacks and the saved model still get pixels. A table is always
     standardised."""
 
-    _has_own_normalize: ClassVar[bool] = False
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        """A plugin's own `normalize`, a parameter or a method, keeps its meaning."""
-        super().__init_subclass__(**options)
-        if hasattr(cls, "normalize") or "normalize" in cls.__annotations__:
-            cls.__annotations__.setdefault("normalize", ClassVar)
-            cls._has_own_normalize = True
+    has_class_labels: ClassVar[bool] = False
+    """Its labels are known to name classes, however much they may look like amounts."""
 
     @field_validator("holdout")
     @classmethod
@@ -106,7 +101,7 @@ class DataSource(Component):
 
     def _as_dataset(self, arrays: Arrays) -> Dataset:
         data = as_dataset(arrays, self.read_as, self.layout, self.scale)
-        if self._has_own_normalize or not self.normalize or data.reading == "table":
+        if not self.normalize or data.reading == "table":
             return data
         if data.is_as_saved:
             raise InputError(
@@ -138,6 +133,9 @@ class UserFiles(DataSource):
 class ArraysWithClients(UserFiles):
     """Files that may also say whose each sample is."""
 
+    loads_by_parts: ClassVar[bool] = keeping("load")
+    """A subclass with its own `load` returns bare arrays, which name no clients."""
+
     @abstractmethod
     def parts(self) -> list[Subset]:
         """The training set, and then perhaps a test set and a validation set."""
@@ -149,7 +147,7 @@ class ArraysWithClients(UserFiles):
         return _arrays_of(parts if len(parts) > 1 else self._divided(parts[0], rng)[0])
 
     def dataset(self) -> Dataset:
-        if type(self).load is not ArraysWithClients.load:  # a user's subclass
+        if not self.loads_by_parts:
             return super().dataset()
         if len(parts := self.parts()) == 1:
             parts, ties = self._divided(parts[0], stream(0, "data"))

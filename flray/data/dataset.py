@@ -5,7 +5,7 @@ import json
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -13,11 +13,9 @@ from torch import Tensor
 
 from flray.data.natural import NaturalClients
 from flray.data.pixels import Pixels
+from flray.data.pretrained import Pretrained
 from flray.data.text import Texts, Tokenizer
 from flray.errors import InputError
-
-if TYPE_CHECKING:
-    from flray.data.pretrained import Pretrained
 
 Reading = Literal["images", "table", "ids", "values"]
 
@@ -58,7 +56,7 @@ class DataShape:
     classes: int
     tokenizer: Tokenizer | None = field(default=None, repr=False, compare=False)
     """For text, where a sample is a row of token ids."""
-    pretrained: "Pretrained | None" = field(default=None, repr=False, compare=False)
+    pretrained: Pretrained | None = field(default=None, repr=False, compare=False)
     pixels: Pixels | None = field(default=None, repr=False, compare=False)
     """For images: each pixel's mean and spread, and each channel's range."""
 
@@ -94,7 +92,7 @@ class Dataset:
     texts: Texts | None = None
     tokenizer: Tokenizer | None = None
     """What made ids of the texts."""
-    pretrained: "Pretrained | None" = None
+    pretrained: Pretrained | None = None
     """The model that the tokenizer belongs to. It reaches the workers as the data does."""
     ties: np.ndarray | None = None
     """For each training row a number from 0, which it shares with its copies and its group."""
@@ -137,30 +135,15 @@ class Dataset:
 
     @cached_property
     def channel_moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """As `feature_moments`, for each channel of the pixels that a model gets."""
+        """The mean and spread of each channel of the training images, as a model gets them."""
         x = self.x_train[: len(self.x_train) - self.validation]
-        first = x[:1, :, :1, :1].astype(np.float64)  # around a value, so that nothing cancels
-        sums = squares = np.zeros(x.shape[1])
-        for part in np.array_split(x, -(-x.size // VALUES_AT_ONCE)):
-            wide = part - first
-            sums, squares = (
-                sums + wide.sum((0, 2, 3)),
-                squares + np.einsum("nchw,nchw->c", wide, wide),
-            )
-        count, scale = x.size // x.shape[1], 255 if x.dtype == np.uint8 else 1
-        spread = np.sqrt(np.maximum(squares / count - (sums / count) ** 2, 0)) / scale
-        mean = (sums / count + first.ravel()) / scale
-        return mean[:, None, None], np.where(spread > 0, spread, 1.0)[:, None, None]
+        mean, spread = _moments(x, 255 if x.dtype == np.uint8 else 1)
+        return mean[:, None, None], spread[:, None, None]
 
     @cached_property
     def feature_moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and spread of each column of a table, with 1 for a constant column."""
-        x = self.x_train[: len(self.x_train) - self.validation]
-        if self.columns:  # faster, but arrays keep the bits that their finished cells have
-            mean, spread = _moments_in_blocks(x)
-            return mean, np.where(spread > 0, spread, 1.0)
-        spread = x.std(axis=0, dtype=np.float64)
-        return x.mean(axis=0, dtype=np.float64), np.where(spread > 0, spread, 1.0)
+        """The mean and spread of each column of a table's training rows."""
+        return _moments(self.x_train[: len(self.x_train) - self.validation])
 
     def train(self, device: torch.device) -> Samples:
         return Samples(as_tensor(self.x_train).to(device), as_tensor(self.y_train).to(device))
@@ -169,13 +152,22 @@ class Dataset:
         return Samples(as_tensor(self.x_test).to(device), as_tensor(self.y_test).to(device))
 
 
-def _moments_in_blocks(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    first = x[0].astype(np.float64)  # around a value, so that nothing cancels
-    sums = squares = np.zeros(x.shape[1])
-    for part in np.array_split(x, -(-x.size // VALUES_AT_ONCE)):
-        wide = np.ascontiguousarray(part.T, np.float64) - first[:, None]
+def _moments(x: np.ndarray, scale: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and standard deviation of `x / scale` for each index of axis 1; 1 if it is constant.
+
+    It works a block at a time, since NumPy would copy all of `x` as float64.
+    """
+    x = x.reshape(len(x), x.shape[1], -1)
+    first = x[0, :, :1].astype(np.float64)  # sums around a typical value lose no digits
+    sums = squares = np.zeros(len(first))
+    for block in np.array_split(x, min(-(-x.size // VALUES_AT_ONCE), len(x))):
+        wide = (
+            np.ascontiguousarray(block.swapaxes(0, 1), np.float64).reshape(len(first), -1) - first
+        )
         sums, squares = sums + wide.sum(axis=1), squares + np.einsum("cn,cn->c", wide, wide)
-    return sums / len(x) + first, np.sqrt(np.maximum(squares / len(x) - (sums / len(x)) ** 2, 0))
+    count = x.size // len(first)
+    spread = np.sqrt(np.maximum(squares / count - (sums / count) ** 2, 0)) / scale
+    return (sums / count + first[:, 0]) / scale, np.where(spread > 0, spread, 1.0)
 
 
 def as_tensor(array: np.ndarray) -> Tensor:

@@ -9,9 +9,9 @@ from io import BytesIO, StringIO
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from flray.data.arrays import check_fits_in_memory
 from flray.data.names import spelling
 from flray.errors import InputError
+from flray.memory import check_fits_in_memory
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flray.data.arrays import check_fits_in_memory
 from flray.data.cells import ABSENT, Words, category_of
 from flray.data.inputs import LOST_TO_FLOAT32, shift_for_float32
 from flray.errors import InputError
+from flray.memory import check_fits_in_memory
 
 log = logging.getLogger(__name__)
 

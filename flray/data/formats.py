@@ -7,10 +7,10 @@ from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from flray.data.arrays import check_fits_in_memory
 from flray.data.delimited import SAMPLED_LINES, Dialect, header_in, read_delimited
 from flray.data.names import nearest, spelling
 from flray.errors import InputError
+from flray.memory import check_fits_in_memory
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -7,9 +7,10 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from flray.data.arrays import MAX_CLASSES, check_fits_in_memory
+from flray.data.arrays import MAX_CLASSES
 from flray.data.base import Arrays, DataSource, split_off_test
 from flray.data.copies import EqualRows
+from flray.memory import check_fits_in_memory
 from flray.randomness import stream
 
 DIGITS_FILE = "sklearn/datasets/data/digits.csv.gz"
@@ -33,6 +34,7 @@ class Synthetic(DataSource):
     """Noisy copies of one random picture a class: seeded, of any size, for tests of scale."""
 
     name = "synthetic"
+    has_class_labels = True
 
     equal_rows: EqualRows = "independent"
     """Every sample is drawn on its own."""

@@ -10,12 +10,13 @@ from typing import Literal
 import numpy as np
 
 from flray.data import identifiers
-from flray.data.arrays import NAMES, VALIDATION, check_fits_in_memory
+from flray.data.arrays import NAMES, VALIDATION
 from flray.data.base import ArraysWithClients, Subset
 from flray.data.cells import Words
 from flray.data.names import SPLITS, array_of, nearest, spelling, split_of, words_of_name
 from flray.data.natural import as_names
 from flray.errors import InputError, suggestion
+from flray.memory import check_fits_in_memory
 
 log = logging.getLogger(__name__)
 

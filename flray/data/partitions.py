@@ -5,6 +5,7 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -55,6 +56,9 @@ class Rows:
 class Partition(Component):
     """Gives each sample to one client."""
 
+    is_natural: ClassVar[bool] = False
+    """The clients are those that the data names, so their number follows from the data."""
+
     @abstractmethod
     def assign(self, labels: np.ndarray, clients: int, rng: np.random.Generator) -> np.ndarray:
         """Each sample's client, from 0, or -1 for nobody. Every client must get a sample.
@@ -67,6 +71,7 @@ class Natural(Partition):
     """The data's own clients: one for each value of `data.client`. `clients.count` follows."""
 
     name = "natural"
+    is_natural = True
 
     def assign(
         self, labels: np.ndarray, clients: int, rng: np.random.Generator, rows: Rows | None = None
@@ -77,7 +82,7 @@ class Natural(Partition):
 
 def natural_clients(partition: Partition, dataset: Dataset) -> NaturalClients | None:
     """The data's own clients, if they are the cell's."""
-    if not isinstance(partition, Natural):
+    if not partition.is_natural:
         return None
     if not dataset.clients:
         raise InputError(

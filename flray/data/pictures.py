@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from flray.data.arrays import check_fits_in_memory
 from flray.errors import InputError
+from flray.memory import check_fits_in_memory
 
 Background = Literal["auto", "white", "black", "stored"]
 

@@ -15,10 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flray.data.arrays import check_fits_in_memory
-from flray.data.dataset import as_tensor
 from flray.data.text import Tokenizer
 from flray.errors import InputError
+from flray.memory import check_fits_in_memory
 
 FILES = ("*.json", "*.txt", "*.model", "model*.safetensors")
 SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
@@ -69,10 +68,10 @@ class Pretrained:
     commit: str | None
     """On the hub."""
 
-    def tensors(self) -> dict[str, Tensor]:
-        flat = as_tensor(self.weights)
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The weights by name, as views of the one array."""
         return {
-            name: flat[start : start + prod(shape)].view(shape)
+            name: self.weights[start : start + prod(shape)].reshape(shape)
             for name, (start, shape) in self.places.items()
         }
 

@@ -34,6 +34,8 @@ FOLDERS = {"MNIST": "mnist", "FashionMNIST": "fashion_mnist"}
 
 
 class Published(DataSource):
+    has_class_labels = True
+
     equal_rows: EqualRows = "independent"
     """The published split is kept whole, unless this is `auto` or `together`."""
     root: Path | None = None

@@ -1,10 +1,7 @@
 """The user's own table or texts, in a CSV, xlsx or Parquet file."""
 
 import codecs
-import logging
-import re
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -15,7 +12,8 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from flray.data import identifiers
 from flray.data.base import Arrays, UserFiles
-from flray.data.cells import ABSENT, MISSING, Words, category_of, joined, marks_of_missing
+from flray.data.cells import ABSENT, Words, category_of, joined
+from flray.data.columns import as_ids, id_columns, input_columns, nothing_to_learn_from
 from flray.data.copies import copies_among, copies_among_texts
 from flray.data.dataset import Dataset
 from flray.data.delimited import Dialect
@@ -28,10 +26,7 @@ from flray.data.text import Texts, Vocabulary, WordRule
 from flray.errors import InputError
 from flray.randomness import stream
 
-log = logging.getLogger(__name__)
-
 INDEPENDENT = "none"
-LEFT_OUT = "'%s' %s, and is left out. List it in data.drop, or in data.keep to train on it."
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -135,12 +130,12 @@ class Csv(UserFiles):
         parts = [s.keep_samples(key) for s, key in zip(sheets, ("target", "test"), strict=False)]
         labels, known = classes_of(joined(parts), self.target), len(parts[0].codes)
         clients, groups = self._owners("client", sheets), self._owners("group", sheets)
-        people = self._people(sheets, labels.codes[:known])
+        people = id_columns(sheets, labels.codes[:known], self._roles().values())
         texts = self._texts(sheets)
-        columns = {} if self.text else self._inputs(names, sheets, labels.codes[:known], people)
         if self.text:
             copies = copies_among_texts(texts, self.max_tokens, len(labels.names), self.equal_rows)
         else:
+            columns = input_columns(names, sheets, labels.codes[:known], people, self.keep)
             seen = [_as_seen(column) for column in columns.values()]
             copies = copies_among(seen, len(labels.names), self.equal_rows)
         if self.group is None:
@@ -203,29 +198,7 @@ class Csv(UserFiles):
             if (names.codes == ABSENT).any():
                 row = sheet.row(names.codes.argmin())
                 raise InputError(f"row {row} of {sheet.name} names none. Fill it in.", key)
-        return _as_ids(joined(parts)) if key == "group" else joined(parts)
-
-    def _people(self, sheets: Sequence[Sheet], labels: np.ndarray) -> dict[str, Words]:
-        """The columns that look like ids of people, whether or not they are dropped."""
-        first, found = sheets[0], dict[str, Words]()
-        taken = {place for name in self._roles().values() for place in first.places(name)}
-        for place, name in first.columns.items():
-            is_named = identifiers.may_name_people(name)
-            is_key = identifiers.may_be_a_key(name, first.first_cell(place))
-            if place in taken or not (is_named or is_key):
-                continue
-            with suppress(InputError):  # lists, or two of one name
-                ids = joined([sheet.words(name) for sheet in sheets if sheet.places(name)])
-                ids = _as_ids(ids.without([*MISSING, *first.missing(name)]))
-                if (is_named and identifiers.names_people(name, ids)) or (
-                    is_key and identifiers.acts_as_people(ids, labels)
-                ):
-                    found[name] = ids
-        return {
-            name: ids
-            for name, ids in found.items()
-            if not identifiers.equals_target(Words(ids.codes[: len(labels)], ids.names), labels)
-        }
+        return as_ids(joined(parts)) if key == "group" else joined(parts)
 
     def _ask_for_group(
         self,
@@ -284,59 +257,10 @@ class Csv(UserFiles):
             data, x_train=train, x_test=test, reading="ids", texts=texts, tokenizer=tokenizer
         )
 
-    def _inputs(
-        self, names: list[str], sheets: Sequence[Sheet], labels: np.ndarray, people: Collection[str]
-    ) -> dict[str, Column]:
-        """Without the columns that give the label away. The first file alone decides."""
-        first, *rest = sheets
-        kept = {first.place(name, "keep") for name in (names if "*" in self.keep else self.keep)}
-        numbers = {name: first.numbers(name) for name in names}
-        every = {
-            name: first.values(name, found, first) if found else self._words(name, [first])
-            for name, found in numbers.items()
-        }
-        columns: dict[str, Column] = {}
-        targets = identifiers.copies_of_target(every, labels)
-        for name, found in numbers.items():
-            column = every.pop(name)
-            if first.place(name, "") in kept:
-                columns[name] = column
-            elif name in targets:
-                log.warning(LEFT_OUT, name, "equals the target")
-            elif name in people or identifiers.is_row_id(name, column, bool(found and found.unit)):
-                log.warning(LEFT_OUT, name, "looks like an id")
-            else:
-                columns[name] = column
-        if not columns:
-            hint = " To train on an id or the target, list it in data.keep. Texts need data.text."
-            raise self._nothing_left(hint * bool(names))
-        for test in rest:
-            others = {name: test.numbers(name) for name in columns if numbers[name]}
-            for name, column in columns.items():
-                own, other = numbers[name], others.get(name)
-                if not own:
-                    columns[name] = self._words(name, sheets)
-                elif other and (not (own.unit and other.unit) or own.unit == other.unit):
-                    columns[name] = np.r_[column, test.values(name, other, first)]
-                else:
-                    raise InputError(
-                        f"has {other.unit if other else 'words'} in '{name}', where {first.name} "
-                        f"has {own.unit or 'numbers'}.",
-                        "test",
-                    )
-        return columns
-
-    def _words(self, name: str, sheets: Sequence[Sheet]) -> Words:
-        parts = [sheet.words(name) for sheet in sheets]
-        return joined(parts).without([*marks_of_missing(parts[0].names), *sheets[0].missing(name)])
-
-    def _nothing_left(self, hint: str = "") -> InputError:
-        return InputError(f"{self.path.name} has no column left to learn from.{hint}", "path")
-
     def _with_features(self, data: Dataset, columns: dict[str, Column], split: Split) -> Dataset:
         made = (feature_of(name, column, split.is_train) for name, column in columns.items())
         if not (features := list(filter(None, made))):
-            raise self._nothing_left()
+            raise nothing_to_learn_from(self.path.name)
         return replace(
             data,
             x_train=matrix_of(features, np.flatnonzero(split.is_train)),
@@ -352,11 +276,6 @@ class Parquet(Csv):
     """The same as `csv`, which reads every kind of file."""
 
     name = "parquet"
-
-
-def _as_ids(names: Words) -> Words:
-    """`P1` and `p1` are one person, and so are `7`, `007` and `7.0`."""
-    return names.respelt(lambda name: re.sub(r"^0+(?=\d)|(?<=\d)\.0+$", "", name.casefold()))
 
 
 def _as_seen(column: Column) -> np.ndarray:

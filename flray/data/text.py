@@ -13,6 +13,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from flray.memory import check_fits_in_memory
+
 MOST_WORDS = 20_000
 BUCKETS = 4096
 SPARE = 8  # places after the longest text, so that a trigger pushes no word out
@@ -58,8 +60,6 @@ class Tokenizer(ABC):
 
     def encode(self, texts: Texts) -> tuple[np.ndarray, np.ndarray]:
         """The training and the test rows, padded to one width."""
-        from flray.data.arrays import check_fits_in_memory  # which imports this module
-
         every = [*texts.train, *texts.test]
         rows = [np.array(row, np.int32) for row in self.rows(every, texts.most_tokens)]
         lengths = np.array([len(row) for row in rows])

@@ -5,15 +5,13 @@ import numpy as np
 from flray.config.schema import Config
 from flray.data.base import DataSource
 from flray.data.dataset import Dataset
-from flray.data.generated import Synthetic
 from flray.data.labels import sign_of_amounts
-from flray.data.published import Published
 from flray.errors import InputError
 
 
 def check_task(source: DataSource, dataset: Dataset) -> None:
     """For a config without `task`, which is classification only where the labels leave no doubt."""
-    if isinstance(source, Published | Synthetic):
+    if source.has_class_labels:
         return
     names = dataset.class_names
     counts = np.bincount(np.r_[dataset.y_train, dataset.y_test], minlength=len(names))

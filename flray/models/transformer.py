@@ -14,7 +14,7 @@ from pydantic import PositiveFloat, PositiveInt, ValidationInfo, field_validator
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from flray.data.dataset import Dataset, DataShape
+from flray.data.dataset import Dataset, DataShape, as_tensor
 from flray.data.pretrained import Pretrained, load_pretrained, quiet_transformers
 from flray.errors import InputError, suggestion
 from flray.models.base import Model, check_parameters, tokenizer_for
@@ -92,13 +92,14 @@ class Transformers(Model):
         kinds: Any = transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
         if type(config) not in kinds:
             raise InputError(f"transformers has no text classifier for {config.model_type}.", "id")
+        tensors = {name: as_tensor(array) for name, array in base.arrays().items()}
         if not self.lora:
-            check_parameters(sum(tensor.numel() for tensor in base.tensors().values()))
+            check_parameters(sum(tensor.numel() for tensor in tensors.values()))
         with quiet_transformers():
             # It takes these tensors as they are, so all networks of a process share one base.
             # Kernels from the hub would be chosen for the CPU, and promise no repeatable bits.
             model = kinds[type(config)].from_pretrained(
-                None, config=config, state_dict=base.tensors(), use_kernels=False
+                None, config=config, state_dict=tensors, use_kernels=False
             )
         model = self._with_adapters(model, base) if self.lora else model
         return Classifier(model, base.tokenizer.pad, self.dropout)

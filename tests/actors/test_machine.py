@@ -128,6 +128,18 @@ def test_cards_that_torch_has_no_kernels_for_are_left_out(monkeypatch):
     assert (machine.only_usable_gpus(), machine.gpus().problem) == ({}, "")
 
 
+@pytest.mark.parametrize(
+    ("card", "built_for", "gpus"), [("V100", "sm_75", 0), ("V100", "sm_70", 4), ("T4", "sm_75", 4)]
+)
+def test_another_nodes_card_is_left_out_by_its_name(card, built_for, gpus, monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: [built_for])
+    worker = {"resources": {"CPU": 8, "GPU": 4, f"accelerator_type:{card}": 1}, "max_workers": 1}
+    types = {"head": {"max_workers": 0}, "worker": worker}
+    _, node = cluster.launchable_nodes({"available_node_types": types, "head_node_type": "head"})
+    assert (node.gpus, "no kernels for the cluster's V100" in node.gpu_problem) == (gpus, not gpus)
+
+
 @pytest.mark.parametrize("raises", [False, True])
 def test_a_driver_that_is_too_old_leaves_the_cpus_and_says_why(raises, monkeypatch):
     def is_available():

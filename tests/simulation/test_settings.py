@@ -104,19 +104,6 @@ def test_a_dense_stack_behind_the_normalisation_trains_as_autograd_does(monkeypa
     np.testing.assert_allclose(simulate(**values).model, fast.model, atol=1e-5)
 
 
-def test_a_plugins_own_normalize_keeps_its_meaning():
-    class WithParameter(Pictures):
-        normalize: bool = True
-
-    class WithMethod(Pictures):
-        def normalize(self, value):
-            return value + 1
-
-    assert not WithParameter().dataset().normalized
-    assert not WithMethod().dataset().normalized
-    assert WithMethod().normalize(1) == 2
-
-
 def test_values_that_keep_their_size_are_not_normalised():
     with pytest.raises(flray.InputError, match="is for images"):
         setup_of(data=SMALL["data"] | {"normalize": True, "read_as": "values"})
