@@ -98,8 +98,8 @@ class PixelBackdoor(Backdoor):
         if data.pixels and max(part.change(pixels) for part in self._parts) < LEAST_CHANGE:
             raise InputError(
                 f"is {self.pattern}, but the images already look like that where the trigger lies, "
-                "so it would change almost nothing. "
-                "Leave attack.pattern out, or change attack.place.",
+                "so it would change almost nothing. Leave attack.pattern out, or change "
+                "attack.place.",
                 "attack.pattern",
             )
 

@@ -97,9 +97,9 @@ def middle(parts: list[Patch], height: int, width: int) -> tuple[int, int]:
 def best_place(parts: list[Patch], pattern: Pattern, pixels: Pixels) -> tuple[int, int]:
     """The top left corner where the images vary and the trigger changes them most.
 
-    Only places where the trigger is unlike what clean images show are considered.
-    Honest updates are zero at pixels that never vary, so a coordinate-wise rule stops any backdoor
-    there, however weak the rule is.
+    Only places where the trigger is unlike what clean images show are considered. Honest updates
+    are zero at pixels that never vary, so a coordinate-wise rule stops any backdoor there, however
+    weak the rule is.
     """
     parts, (height, width) = moved(parts, 0, 0), pixels.mean.shape[1:]
     squares = (_pattern_values(pattern, pixels) - pixels.mean) ** 2

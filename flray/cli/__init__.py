@@ -124,11 +124,16 @@ def serve(ray_port: Port = 8265, mlflow_port: Port = 5000, metrics_port: Port = 
 
 
 @app.command()
-def ui(port: Port = 5000) -> None:
-    """Open the local store in the MLflow UI, on this machine only."""
-    from flray.service.ui import show_ui
+def ui(
+    port: Port = 5000,
+    link: Annotated[
+        bool, typer.Option("--link", help="Only print the link to the server that is on this port.")
+    ] = False,
+) -> None:
+    """Open the local store in the MLflow UI, for you alone."""
+    from flray.service.ui import show_link, show_ui
 
-    show_ui(port)
+    (show_link if link else show_ui)(port)
 
 
 @app.command()

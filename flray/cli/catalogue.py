@@ -12,8 +12,8 @@ from pydantic_core import to_jsonable_python
 from flray import registry
 from flray.component import Component
 from flray.config.labels import value_label
-from flray.defenses.base import MatrixRule, Rule, Selector
-from flray.defenses.steps.base import MatrixStep
+from flray.defenses.base import Rule, Selector
+from flray.defenses.steps.base import Step
 from flray.errors import InputError, suggestion
 from flray.validation import canonical
 
@@ -21,6 +21,8 @@ CHECKED = Path(__file__).with_name("checked.yaml")
 CHECKED_KINDS = ("attack", "defense", "step")
 HEADINGS = {"against": "Checked against", "agreement": "Agreement", "authors": "Authors' version"}
 INTRODUCTION = """Generated from the code by `flray list --markdown`.
+
+In a defence's formula, u_i is the i-th of the round's n updates, and |u_i| is its Euclidean norm.
 
 Each attack and defence says whose code it was run beside, on the same inputs. An agreement is the
 largest difference as a share of the largest value. Where no authors' version is given, the defaults
@@ -75,9 +77,9 @@ def _facts(component: type[Component]) -> str:
 
 
 def _needs_only_products(component: type[Component]) -> bool:
-    if issubclass(component, MatrixRule):
-        return not (component.ranks_coordinates or issubclass(component, Selector))
-    return issubclass(component, MatrixStep)
+    if issubclass(component, Rule) and not issubclass(component, Selector):
+        return component.works_on_matrix and not component.ranks_coordinates
+    return issubclass(component, Step) and component.works_on_matrix
 
 
 def _plain_lines(kinds: list[str]) -> Iterator[str]:

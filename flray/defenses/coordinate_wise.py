@@ -11,7 +11,9 @@ from flray.defenses.context import DefenseContext
 class Median(MatrixRule):
     """The median of each coordinate; of an even count, the mean of the middle two.
 
-    result_k = median of u_1k, ..., u_nk
+        result_k = median of u_1k, ..., u_nk
+
+    Here u_ik is coordinate k of the i-th update.
     """
 
     name = "median"
@@ -28,7 +30,9 @@ class Median(MatrixRule):
 class TrimmedMean(MatrixRule):
     """The mean of each coordinate without its f largest and f smallest values; n > 2f.
 
-    result_k = mean of u_(f+1)k, ..., u_(n-f)k, where u_(1)k <= ... <= u_(n)k
+        result_k = mean of u_(f+1)k, ..., u_(n-f)k
+
+    Here u_(i)k is the i-th smallest value of coordinate k.
     """
 
     name = "trimmed_mean"

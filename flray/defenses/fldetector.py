@@ -23,7 +23,7 @@ class FlDetector(Rule):
     """Expels the clients whose updates keep straying from what their earlier ones predict.
 
         error_i = |u_i - (client i's last update + H x the model's change since then)|
-        score_i = mean over the last `window` rounds of error_i / sum of the round's errors
+        score_i = mean over the last `window` rounds of error_i / the round's mean error
 
     H is an L-BFGS estimate of the Hessian. If the gap statistic finds more than one cluster of
     scores, the higher of two clusters is expelled. The paper then trains again from the start;

@@ -18,11 +18,10 @@ class FoolsGold(Rule):
         a_i = 1 - the largest c_ij min(1, v_i / v_j) over j != i
         weight_i = confidence (logit(a_i / max a) + 0.5), clipped to [0, 1]
 
-    The factor v_i / v_j is the paper's pardoning. It compares the clients of the round, on all
-    parameters, with no weighting by feature importance.
-    The paper sums weighted gradients; flray takes the weighted mean, so
-    that a step is as long as FedAvg's. It stops sybils, and does nothing against a lone attacker.
-    It keeps one vector for every client that it has seen.
+    The factor v_i / v_j is the paper's pardoning. The round's clients are compared on all
+    parameters, with no weighting by feature importance. The paper sums weighted gradients; flray
+    takes the weighted mean, so that a step is as long as FedAvg's. It stops sybils, and does
+    nothing against a lone attacker. It keeps one vector for every client that it has seen.
     """
 
     name = "foolsgold"

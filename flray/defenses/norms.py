@@ -13,7 +13,9 @@ from flray.defenses.context import DefenseContext
 class NormClip(MatrixRule):
     """The plain mean of the updates, each clipped to the norm `bound`.
 
-    result = mean of u_i / max(1, |u_i| / bound)
+        result = mean of u_i / max(1, |u_i| / bound)
+
+    No update is left out.
     """
 
     name = "norm_clip"

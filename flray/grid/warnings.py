@@ -6,7 +6,6 @@ from flray.algorithms.scaffold import Scaffold
 from flray.attacks.threat import parts_of, reads_honest, seat_of
 from flray.config.job import Job
 from flray.config.schema import Config
-from flray.optimizers.sgd import Sgd
 from flray.plugins.inputs import why_unknown
 from flray.privacy.base import Central, GaussianMechanism
 from flray.training.settings import Training
@@ -34,7 +33,7 @@ def warnings_for(config: Config, job: Job) -> Iterator[str]:
         yield "adamw is adam while training.weight_decay is 0."
     attacks = (config.attack, *parts_of(config.attack))
     replaces = any(getattr(attack, "replace", None) is True for attack in attacks)
-    if replaces and not isinstance(server.optimizer, Sgd):
+    if replaces and not server.optimizer.is_plain_sgd:
         yield (
             "attack.replace divides by server.lr, which replaces the model under sgd but not under "
             f"{server.optimizer.title}. Use attack.scale."

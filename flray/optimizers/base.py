@@ -6,6 +6,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from flray.algorithms.context import ServerContext
+from flray.capabilities import promise
 from flray.component import Component
 
 
@@ -17,6 +18,8 @@ class ServerOptimizer(Component):
 
     default_lr: ClassVar[float] = 1.0
     """`server.lr`, where the config leaves it out."""
+    is_plain_sgd: ClassVar[bool] = promise(False)
+    """`direction` returns the gradient unchanged. It is not inherited."""
 
     @abstractmethod
     def direction(self, gradient: Tensor, context: ServerContext) -> Tensor:

@@ -12,6 +12,7 @@ class Sgd(ServerOptimizer):
     """Adds `server.lr` times the defence's result to the model."""
 
     name = "sgd"
+    is_plain_sgd = True
 
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need()

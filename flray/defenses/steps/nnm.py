@@ -14,7 +14,9 @@ from flray.defenses.steps.base import MatrixStep
 class NearestNeighbourMixing(MatrixStep):
     """Replaces each update by the mean of its n - f nearest, itself included; n > 2f.
 
-    u_i <- mean of the n - f updates u_j with the least |u_i - u_j|
+        u_i <- mean of the n - f updates u_j with the least |u_i - u_j|
+
+    Of two updates that are equally near, the earlier is taken.
     """
 
     name = "nnm"
