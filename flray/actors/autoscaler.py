@@ -19,7 +19,7 @@ PODS_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 def config() -> dict[str, Any]:
-    """In the form of a cluster file; empty if there is no autoscaler on this node."""
+    """The config in the form of a cluster file, or {} if this node runs no autoscaler."""
     try:
         if (options := _monitors_options()) is not None:
             file = options.get("--autoscaling-config")  # without one, it only watches
@@ -38,7 +38,7 @@ def config() -> dict[str, Any]:
 
 
 def _monitors_options() -> dict[str, str] | None:
-    """Of the process in which `ray start --head` runs this cluster's autoscaler."""
+    """The options of the process in which `ray start --head` runs this cluster's autoscaler."""
     logs = ray_internals.logs_folder()
     for process in psutil.process_iter(["cmdline"]):
         words = process.info["cmdline"] or ()

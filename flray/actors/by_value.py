@@ -1,4 +1,4 @@
-"""Has workers run a class that was given as an object, and not what its file now holds."""
+"""Sends workers a class that was passed as an object, since its file may have changed."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager

@@ -17,7 +17,7 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def prepare_worker(sources: Sequence[plugins.Source]) -> None:
-    """One thread for each process: with more, a sum's order would depend on the machine."""
+    """Sets up an actor's process. It gets one thread, so that every sum has a fixed order."""
     restore_home()
     collect_garbage_rarely()
     torch.set_num_threads(1)
@@ -26,7 +26,7 @@ def prepare_worker(sources: Sequence[plugins.Source]) -> None:
 
 
 def keep_freed_memory() -> None:
-    """glibc would give each step's activations back to the kernel, and fault them in again."""
+    """Stops glibc from giving each step's activations back to the kernel, which is slow."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)

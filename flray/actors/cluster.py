@@ -18,7 +18,7 @@ MOST_NODES_OF_A_TYPE = 1000
 
 
 def this_machine() -> Node:
-    """As an embedded Ray would see it, without starting one."""
+    """This machine as flray's own Ray would see it, without starting that."""
     gpus = machine.gpus()
     return Node(
         cpus=machine.cpus(),
@@ -31,7 +31,7 @@ def this_machine() -> Node:
 
 
 def live_nodes(here: Node) -> list[Node]:
-    """`here` is `this_machine()`, which knows what Ray does not."""
+    """The nodes that are up. `here` is `this_machine()`, which knows more than Ray reports."""
     import ray
 
     own = ray.get_runtime_context().get_node_id()
@@ -71,7 +71,7 @@ def _limit(count: int) -> int:
 
 
 def cuda_gpus(resources: Mapping[str, float]) -> float:
-    """Ray counts Apple Silicon as a GPU too."""
+    """The node's GPUs, without Apple Silicon, which Ray counts as one."""
     is_apples = any(re.match(rf"{CARD}(M\d(?!\d)|Apple)", name) for name in resources)
     return 0 if is_apples else resources.get("GPU", 0)
 
@@ -93,7 +93,7 @@ def _node(resources: Mapping[str, float], **known: Any) -> Node:
 def bundles_for(
     actors: int, runners: int, demand: Demand, size: ActorSize, nodes: list[Node]
 ) -> list[dict[str, int]]:
-    """Whole CPUs and GPUs, which is all that the autoscaler takes, and no more than can exist."""
+    """What to ask the autoscaler for, in whole CPUs and GPUs and no more than can exist."""
     most = most_of(nodes)
     wanted = {"GPU": ceil(actors / per_gpu(size))} if size.gpus else {"CPU": actors}
     if demand.encrypted:
@@ -102,7 +102,7 @@ def bundles_for(
 
 
 def most_of(nodes: list[Node]) -> dict[str, int]:
-    """What may be asked for, of each resource."""
+    """The most that may be asked for of each resource."""
     # No GPU node is started for its CPUs, unless there is no other kind.
     cheap = sum(node.cpus for node in nodes if not node.gpus)
     return {

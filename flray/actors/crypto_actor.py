@@ -1,4 +1,4 @@
-"""The crypto pool's actor and the two servers', apart so that their processes import no torch."""
+"""The actors that encrypt or hold secret shares. They stand alone to avoid importing torch."""
 
 import ray
 

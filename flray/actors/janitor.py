@@ -1,4 +1,4 @@
-"""A process that outlives flray, to end what a killed driver leaves of its Ray, and its folder."""
+"""A helper process that cleans up Ray's processes and folder if the driver is killed."""
 
 import shutil
 import subprocess
@@ -13,7 +13,7 @@ GRACE_SECONDS = 3
 
 @contextmanager
 def watching(folder: Path) -> Iterator[None]:
-    """The janitor waits on a pipe, which closes however this process ends."""
+    """Starts the helper. It waits on a pipe, which closes however this process ends."""
     quiet = subprocess.DEVNULL
     # -P: a module of the user's must not stand in for one of Python's.
     command = [sys.executable, "-P", __file__, str(folder)]
@@ -27,7 +27,7 @@ def watching(folder: Path) -> Iterator[None]:
 
 
 def end_processes_in(folder: Path) -> None:
-    """Those of the Ray that keeps its files in this private folder, or has it as its home."""
+    """Kills the processes of the Ray that has this private folder for its files or its home."""
     import psutil
 
     for process in psutil.process_iter():

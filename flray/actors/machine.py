@@ -30,9 +30,9 @@ OLD_CARDS = {
 
 class Gpus(NamedTuple):
     usable: tuple[int, ...] = ()
-    """By torch's numbers."""
+    """The cards that torch can use, by its numbers for them."""
     memory: float = 0
-    """Of the smallest."""
+    """The memory of the smallest of those."""
     problem: str = ""
 
 
@@ -42,7 +42,7 @@ def cpus() -> int:
 
 
 def allowed_cpus(affinity: int, quota: float, environment: Mapping[str, str]) -> int:
-    """The least of `taskset`'s, a container's and Slurm's, which need not bind its jobs."""
+    """The least of the CPUs that `taskset`, a container and Slurm allow."""
     slurm = environment.get("SLURM_CPUS_PER_TASK") or environment.get("SLURM_CPUS_ON_NODE", "")
     return max(int(min(affinity or inf, quota, int(slurm) if slurm.isdigit() else inf)), 1)
 
@@ -52,7 +52,7 @@ def memory() -> float:
 
 
 def slurm_memory(cpus: int, environment: Mapping[str, str]) -> float:
-    """Slurm's 0 is all of the node."""
+    """The memory that Slurm allows. Its 0 means no limit."""
     per_node, per_cpu = (environment.get(f"SLURM_MEM_PER_{key}", "") for key in ("NODE", "CPU"))
     megabytes = (
         int(per_node) if per_node.isdigit() else cpus * int(per_cpu) if per_cpu.isdigit() else 0
@@ -127,7 +127,7 @@ def _none_opens(complaint: str) -> Gpus:
 
 
 def only_usable_gpus() -> dict[str, str]:
-    """The environment in which a Ray hands out no other card, where there are both kinds."""
+    """The variables that hide unusable cards from Ray, on a machine that has both kinds."""
     usable, _, problem = gpus()
     if not (usable and problem):
         return {}
@@ -136,7 +136,7 @@ def only_usable_gpus() -> dict[str, str]:
 
 
 def ray_resources() -> dict[str, int]:
-    """For a Ray that flray starts. Ray ignores `taskset` and Slurm, and counts any kind of GPU."""
+    """The limits to start Ray with, since it ignores `taskset` and Slurm and counts any GPU."""
     limits = {"num_cpus": cpus()} | ({} if gpus().usable else {"num_gpus": 0})
     if (allowed := memory()) < psutil.virtual_memory().total:
         room = max(0.95 * shutil.disk_usage("/dev/shm").free, LARGEST_STORE_ON_DISK)

@@ -1,8 +1,8 @@
 """Asks the autoscaler for nodes, for no longer than the job that wants them lives.
 
 Ray keeps one request for a whole cluster until somebody replaces it, so a killed driver would
-leave its own standing. Each job therefore rents its part from one actor on the head, which adds the
-parts up and drops those that are not renewed. The autoscaler ignores all of a request that it
+leave its own standing. Each job therefore leases its part from one actor on the head, which adds
+the parts up and drops those that are not renewed. The autoscaler ignores all of a request that it
 cannot meet in full, so the sum is cut to what the cluster can have.
 """
 
@@ -25,7 +25,7 @@ ON_THE_HEAD = {"node:__internal_head__": 0.001}
 
 
 class Keeper:
-    """It outlives the jobs, and ends once none has had a lease for a while."""
+    """The actor that adds up all jobs' requests. It ends once no job has a lease."""
 
     def __init__(self) -> None:
         self._leases: dict[str, tuple[float, Bundles]] = {}
@@ -47,7 +47,7 @@ class Keeper:
         ray.kill(ray.get_runtime_context().current_actor)
 
     def _expire(self) -> bool:
-        """Whether any lease is left."""
+        """Drops the leases that have run out, and returns whether any is left."""
         with self._lock:
             now = time.monotonic()
             self._leases = {job: each for job, each in self._leases.items() if each[0] > now}
@@ -66,7 +66,7 @@ class Keeper:
 
 
 class NodeRequest:
-    """One job's part."""
+    """One job's request for nodes, which a thread keeps renewing."""
 
     def __init__(self) -> None:
         self._job, self._bundles = uuid.uuid4().hex, Bundles()
@@ -75,7 +75,7 @@ class NodeRequest:
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
 
     def ask(self, bundles: Bundles, most: dict[str, int]) -> None:
-        """In place of what it has asked for before. `most` is for all jobs together."""
+        """Replaces the job's request. `most` limits that of all jobs together."""
         if bundles != self._bundles:
             self._bundles, self._most = bundles, most
             self._renew()

@@ -30,7 +30,7 @@ class Stopped(Exception):
 
 @contextmanager
 def translated_errors() -> Iterator[None]:
-    """Ray's errors as flray's: an exception in a worker fails the cell, a lost worker does not."""
+    """Translates Ray's errors. An exception in a worker fails the cell; a lost worker does not."""
     try:
         yield
     except RayTaskError as error:
@@ -57,7 +57,10 @@ def _first_line(error: Exception) -> str:
 
 @dataclass(eq=False)
 class Member:
+    """One actor of a pool."""
+
     spec: Hashable
+    """What it was started with, such as its resources or its node."""
     actor: Any
     loading: Any = None
     """The pending reply to `load`; None once the member can take calls."""
@@ -93,7 +96,8 @@ class Running(NamedTuple):
 class ActorPool:
     """Uses the members that are ready, and replaces those that die.
 
-    An `own` worker, in this process, takes calls beside them, and needs no Ray.
+    It keeps an actor for each of `specs`, which `spawn` starts. An `own` worker, in this process,
+    takes calls beside them, and needs no Ray.
     `specs` may be set from any thread and takes effect between calls; all else is for one thread.
     """
 
@@ -117,7 +121,7 @@ class ActorPool:
         self._cell: tuple[Any, ...] | None = None
 
     def resize(self) -> None:
-        """Bring the members in line with `specs`, without waiting for any."""
+        """Starts and stops actors until there is one for each of `specs`. It waits for none."""
         missing = list(self.specs)
         for member in sorted(self._members, key=lambda member: not member.warm):
             if member.spec in missing:
@@ -138,7 +142,7 @@ class ActorPool:
         self.gather(everyone=first)
 
     def gather(self, everyone: bool) -> None:
-        """Wait a while for the members that are warm, or for all."""
+        """Waits a while for the actors that have loaded a cell before, or for all."""
         self._ready()
         patience = time.monotonic() + (OWN_START_SECONDS if self._own else START_SECONDS)
         while time.monotonic() < patience and any(

@@ -14,7 +14,7 @@ import yaml
 
 
 def make_token_if_needed() -> None:
-    """As `ray get-auth-token --generate`, if this Ray uses tokens, and held for this process."""
+    """Does what `ray get-auth-token --generate` does, if this Ray uses tokens."""
     from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
     ensure_token_if_auth_enabled(create_token_if_missing=True)
@@ -22,7 +22,7 @@ def make_token_if_needed() -> None:
 
 @contextmanager
 def loopback_only() -> Iterator[None]:
-    """Ray reads the public switch when it is imported, which the caller may have done already."""
+    """Keeps Ray on loopback even if it was imported before its variable for that was set."""
     from ray._private import ray_constants
 
     before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
@@ -33,12 +33,12 @@ def loopback_only() -> Iterator[None]:
 
 
 def keeping_files_in(folder: Path) -> dict[str, Any]:
-    """For `ray.init`. The public RAY_TMPDIR would also be inherited by the user's code."""
+    """Options for `ray.init`. The public RAY_TMPDIR would reach the user's code too."""
     return {"_temp_dir": str(folder)}
 
 
 def variables_of_job() -> dict[str, str]:
-    """Those that the Ray job which runs this process gives to its workers."""
+    """The variables that the Ray job which runs this process gives to its workers."""
     from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
 
     job = json.loads(os.environ.get(RAY_JOB_CONFIG_JSON_ENV_VAR, "{}"))
@@ -46,21 +46,21 @@ def variables_of_job() -> dict[str, str]:
 
 
 def logs_folder() -> str:
-    """Of the node that this process has joined. No other cluster has the same."""
+    """The log folder of the node that this process has joined, which is unique to its cluster."""
     from ray._private.worker import global_worker
 
     return global_worker.node.get_logs_dir_path()
 
 
 def autoscaler_config_in(file: Path) -> dict[str, Any]:
-    """With the defaults that the autoscaler fills in."""
+    """Reads a cluster file, with the defaults that the autoscaler fills in."""
     from ray.autoscaler._private.util import prepare_config
 
     return prepare_config(yaml.safe_load(file.read_text()))
 
 
 def autoscaler_config_of_kuberay(name: str, namespace: str) -> dict[str, Any]:
-    """Read as KubeRay's autoscaler reads it, with the account of the pod that both run in."""
+    """Reads the config as KubeRay's autoscaler does, with the account of the head's pod."""
     from ray.autoscaler._private.kuberay import autoscaling_config, node_provider
 
     cluster = node_provider.KubernetesHttpApiClient(namespace).get(f"rayclusters/{name}")
@@ -71,7 +71,7 @@ def autoscaler_config_of_kuberay(name: str, namespace: str) -> dict[str, Any]:
 
 
 def cpus_of_container() -> float:
-    """The machine's, or its cgroup's quota, as Ray counts them."""
+    """The machine's CPUs, or its control group's quota, as Ray counts them."""
     from ray._private.utils import get_num_cpus
 
     return get_num_cpus(override_docker_cpu_warning=True)

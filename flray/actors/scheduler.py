@@ -51,7 +51,7 @@ class Claim:
 
 
 class Scheduler:
-    """`start_ray` is None on a cluster. Otherwise it is called if and when the work needs Ray."""
+    """Runs a grid's cells. `start_ray` is called once the work needs Ray; None on a cluster."""
 
     def __init__(self, grid: Grid, display: Display, start_ray: Callable[[], None] | None) -> None:
         self._grid, self._display, self._start_ray = grid, display, start_ray
@@ -89,7 +89,9 @@ class Scheduler:
                 prefix, Path(self._cleanup.enter_context(tracker.scratch_folder()))
             )
             self._shared |= dict.fromkeys(prefix.forks, shared)
-        self._unclaimed = deque(cell for cell in self._unclaimed if not self._settle(cell, tracker))
+        self._unclaimed = deque(
+            cell for cell in self._unclaimed if not self._end_without_running(cell, tracker)
+        )
         while left := len(self._unclaimed) + len(self._claimed) + len(self._running):
             tracker.raise_if_broken()
             plan = self._scaler.runners(left, len(self._running))
@@ -120,13 +122,16 @@ class Scheduler:
         self._cleanup.close()
 
     def _can_begin_alone(self, plan: list[Allocation]) -> bool:
-        """A plugin may call Ray itself, and must not see the environment that Ray starts in."""
+        """Whether the driver can train before Ray is up.
+
+        Not with a plugin, which may call Ray itself and must not see Ray's start-up variables.
+        """
         is_chosen = self._wanted.parallel_cells == "auto" or len(plan) == 1
         has_plugins = self._grid.demand.work.has_plugins
         return plan[0].trains and self._driver_trains and is_chosen and not has_plugins
 
     def _begin_alone(self, plan: list[Allocation], tracker: Tracker) -> None:
-        """The driver trains at once. Ray follows for actors, or for a grid that proves long."""
+        """Trains in the driver at once, and starts Ray for actors or if the grid proves long."""
         if not self._can_begin_alone(plan):
             self._connect()
             return
@@ -151,8 +156,8 @@ class Scheduler:
         self._scaler.connect()
         self._start_ray, self._telemetry = None, GridTelemetry(self._grid.job.name)
 
-    def _settle(self, cell: Cell, tracker: Tracker) -> bool:
-        """End a cell that needs no runner."""
+    def _end_without_running(self, cell: Cell, tracker: Tracker) -> bool:
+        """Ends a cell that needs no runner, and returns whether this was one."""
         if result := tracker.earlier_result(cell):
             self._end(cell, result, reused=result.status == "finished")
         elif cell.incompatibility and (upload := tracker.claim(cell)):
@@ -213,7 +218,7 @@ class Scheduler:
             if (shared and shared.holds_up(cell)) or tracker.holds_up(cell):
                 held_up.append(cell)
                 continue
-            if self._settle(cell, tracker):
+            if self._end_without_running(cell, tracker):
                 continue
             if not cell.incompatibility and (upload := tracker.claim(cell)):
                 if shared:

@@ -1,4 +1,4 @@
-"""Starts a private Ray that talks to nobody, or joins a cluster."""
+"""Starts a private Ray that makes no outside connection, or joins a cluster."""
 
 import atexit
 import gc
@@ -31,7 +31,7 @@ os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 
 @contextmanager
 def private_folder() -> Iterator[Path]:
-    """Ray's sockets need a short path, so this ignores both FLRAY_HOME and TMPDIR."""
+    """A temporary folder for Ray. Its sockets need a short path, so it is always in /tmp."""
     with tempfile.TemporaryDirectory("", "flray-", "/tmp", ignore_cleanup_errors=True) as folder:
         # Unless this file is in its HOME, Ray asks the cloud metadata addresses who it is.
         Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
@@ -40,7 +40,7 @@ def private_folder() -> Iterator[Path]:
 
 
 def private_environment(folder: Path) -> dict[str, str]:
-    """For a Ray that stays on loopback and reports to no one."""
+    """The variables that keep a Ray on loopback and stop it from reporting its use."""
     return {
         "HOME": str(folder),
         USER_HOME: str(Path.home()),
@@ -57,7 +57,7 @@ def private_environment(folder: Path) -> dict[str, str]:
 
 
 def _workers_priority() -> dict[str, str]:
-    """At Ray's nice 15, a worker gets a thirtieth of a CPU that it shares. 0 leaves it as it is."""
+    """Keeps workers at normal priority. At Ray's nice 15 they get a thirtieth of a shared CPU."""
     return {NICENESS: os.environ.get(NICENESS, "0")}
 
 
@@ -87,7 +87,7 @@ def restore_home() -> None:
 
 
 def collect_garbage_rarely() -> None:
-    """For a process of flray's own: walking the libraries' objects is a fifth of its start."""
+    """Makes flray's own processes start faster: collecting garbage took a fifth of that time."""
     gc.set_threshold(YOUNG_OBJECTS)
     atexit.register(gc.freeze)
 
@@ -105,7 +105,7 @@ def is_connected() -> bool:
 
 @contextmanager
 def connect(address: str | None) -> Iterator[None]:
-    """A Ray that the caller has started is used as it is, and left running."""
+    """Starts or joins a Ray. One that the caller has started is used and left running."""
     import ray
 
     if ray.is_initialized():

@@ -27,6 +27,6 @@ class GridTelemetry:
 
 
 def crypto_queue(runner: int) -> Gauge:
-    """Users' dashboards know a cell runner by the label `lane`."""
+    """The gauge of a cell runner's crypto queue. Dashboards know the runner as `lane`."""
     gauge = Gauge("flray_crypto_queue", "Chunks that wait for the crypto pool.", ("lane",))
     return gauge.set_default_tags({"lane": str(runner)})

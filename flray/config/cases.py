@@ -17,7 +17,7 @@ Case = dict[str, Any]
 
 
 def flat_cases(given: Any, fixed: Collection[str]) -> list[Case]:
-    """`fixed` are the keys that cannot vary."""
+    """Checks the cases and gives each dotted keys. `fixed` are the keys that cannot vary."""
     listed = given if isinstance(given, list) else [given]
     if not listed or not all(isinstance(case, dict) for case in listed):
         raise InputError(FORM, KEY)
@@ -25,7 +25,7 @@ def flat_cases(given: Any, fixed: Collection[str]) -> list[Case]:
 
 
 def _flat(case: dict[str, Any], fixed: Collection[str]) -> Case:
-    """A mapping without a name adds to the file's section, as it does under `grid`."""
+    """Flattens a case. A mapping with no name adds to the file's section, as under `grid`."""
     flat: Case = {}
     for typed, value in case.items():
         key = dotted(typed)
@@ -56,7 +56,7 @@ def refuse_overlap(grid: dict[str, list[Any]]) -> None:
 
 
 def overridden(case: Case, key: str, value: Any) -> Case:
-    """The case, leaving `key` to an override."""
+    """Changes a case so that an override of `key` holds in it."""
     kept = {own: item for own, item in case.items() if not within(own, key)}
     for own in [own for own in kept if within(key, own)]:
         kept[own] = with_value(kept[own], key[len(own) + 1 :], value)
@@ -64,7 +64,7 @@ def overridden(case: Case, key: str, value: Any) -> Case:
 
 
 def placed(error: InputError, case: Case) -> InputError:
-    """A mistake in one of the case's own keys, as the case's."""
+    """Points an error at the case, if the case sets the key that it is about."""
     key = dotted(error.key)
     if not any(within(key, own) or within(own, key) for own in unnamed(case)):
         return error

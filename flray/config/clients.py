@@ -49,11 +49,11 @@ class Clients(Settings):
     """The chance that a sampled client sends nothing."""
 
     _names: tuple[str, ...] = PrivateAttr(())
-    """Of natural clients, once the data is loaded."""
+    """The names of natural clients, once the data is loaded."""
 
     @field_serializer("attackers")
     def _by_name(self, attackers: Any) -> Any:
-        """An id could be another client's name."""
+        """Writes natural attackers by name, since an id could be another client's name."""
         is_named = self._names and isinstance(attackers, tuple)
         return [self._names[client] for client in attackers] if is_named else attackers
 
@@ -132,5 +132,5 @@ class Clients(Settings):
 
     @property
     def assumed_attackers(self) -> int:
-        """A rule's default `f`: from the config alone, never from the true count."""
+        """A defence's default `f`. It follows from the config, never from a round's true count."""
         return max(1, -(-self.attacker_count * self.sampled // self.count))

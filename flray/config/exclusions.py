@@ -28,9 +28,9 @@ class Candidate:
     """A combination of the axes' values."""
 
     given: dict[str, Any]
-    """As the user wrote it."""
+    """The values as the user wrote them."""
     resolved: dict[str, Any]
-    """With its defaults. Empty if it is no valid config, which may be why it is excluded."""
+    """The same with defaults. It is empty for an invalid config, which may yet be excluded."""
 
     def spellings(self, key: str) -> Iterator[Any]:
         for values in filter(None, (self.given, self.resolved)):
@@ -66,7 +66,7 @@ class Exclusions:
         self._candidates, self._folder = candidates, folder
 
     def places(self, entry: Entry, is_narrowed: bool) -> set[int]:
-        """Of the candidates that it matches. An override may have removed what it names."""
+        """The indices of the candidates that match. Overrides may have removed what it names."""
         if not is_narrowed:
             for key, wanted in entry.items():
                 self._refuse_misspelt(dotted(key), wanted)

@@ -1,4 +1,4 @@
-"""From a grid's axes to its cells."""
+"""Expands a grid's axes into the config of each cell."""
 
 import re
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ class Variant:
     values: dict[str, Any] = field(default_factory=dict)
     """What `config` was made from, with any `{tune: ...}` still in it."""
     tuned: TunedValues = field(default_factory=dict)
-    """What stands in `config` for each of those: until it is tuned, the middle of its range."""
+    """The value that `config` has for each range: its middle, until it has been tuned."""
 
     @property
     def label(self) -> str:
@@ -53,10 +53,10 @@ class _Combination:
     chosen: dict[str, Any]
     """Each axis's value, as given."""
     values: dict[str, Any]
-    """The cell's, with its display names."""
+    """The cell's whole config as plain values, with its display names."""
     config: Config | InputError
     plain: dict[str, Any]
-    """The cell's, without them."""
+    """The same without the display names."""
     tuned: TunedValues
 
     def candidate(self) -> Candidate:
@@ -94,7 +94,7 @@ def _combinations(
 
 
 def expand(values: dict[str, Any], folder: Path, is_narrowed: bool) -> list[Variant]:
-    """It leaves in `values` only those exclusions that match, as `submit` passes them on."""
+    """Builds the cells. It drops unmatched exclusions from `values`, which `submit` sends on."""
     base = {key: value for key, value in values.items() if key not in JOB_KEYS}
     entries = entries_of(values.get(EXCLUDE))
     kept = list(_combinations(base, values["grid"], folder, may_be_invalid=bool(entries)))
@@ -123,7 +123,7 @@ def _variant(combination: _Combination) -> Variant:
 
 
 def _as_seen_in_a_grid(error: InputError, grid: dict[str, list[Any]]) -> InputError:
-    """Under `grid` a list means values to try, which changes what a mistake with one needs."""
+    """Rewords an error about a list, since under `grid` a list means values to try."""
     key, problem = dotted(error.key), error.problem.removesuffix(TRY_SEVERAL)
     if key in grid and re.search("valid (tuple|list|set)", problem):
         listed = value_label(grid[key])
@@ -189,7 +189,7 @@ def _coordinate(config: Config, axis: str, given: Any) -> Any:
 
 
 def with_probes(variants: list[Variant]) -> list[Variant]:
-    """Cells without attack measure the grid's targeted attacks too: the clean model's rate."""
+    """Has the cells without an attack measure the grid's targeted attacks, as a baseline."""
     attacks = [each.config.attack for each in variants if each.config.attack.overrides("goal")]
     targeted = tuple({repr(attack.spec()): attack for attack in attacks}.values())
     for index, variant in enumerate(variants):

@@ -50,7 +50,7 @@ class Init(Component):
 
     @property
     def digest(self) -> str:
-        """Of the weights, wherever they came from; until they are loaded, of their place."""
+        """A hash of the weights, or the run's id or the path until they are loaded."""
         return self._digest or str(self.run or self.path)
 
     def holding(self, weights: bytes) -> Self:

@@ -88,7 +88,7 @@ def load_job(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequenc
 
 
 def _lacks_attackers(variants: list[Variant]) -> bool:
-    """An attack that nobody runs would make every defence look robust."""
+    """Whether the job names an attack but no attackers, so that any defence would look robust."""
     given = {key for each in variants for key in each.config.clients.model_fields_set}
     is_attacked = any(each.config.is_attacked for each in variants)
     return is_attacked and given.isdisjoint({"malicious", "attackers"})

@@ -1,4 +1,4 @@
-"""Grid values as text. Apart from the job, so that a report need not import torch."""
+"""Writes grid values as text. It stands alone, so that a report need not import torch."""
 
 from typing import Any
 

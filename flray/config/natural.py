@@ -13,7 +13,7 @@ from flray.validation import validate
 
 
 class AwaitedClients(Clients):
-    """As the user wrote it. What depends on the count is checked in `with_names`."""
+    """The section before the data is loaded. `with_names` checks what needs the count."""
 
     attackers: NonNegativeInt | tuple[StrictStr | NonNegativeInt, ...] | None = None  # type: ignore[assignment]
 
@@ -21,7 +21,7 @@ class AwaitedClients(Clients):
     @classmethod
     def _a_count_or_ids(cls, value: Any) -> Any:
         if isinstance(value, list | tuple) and any(e is None or isinstance(e, bool) for e in value):
-            raise ValueError("has a name that YAML reads as a switch or as nothing. Quote it.")
+            raise ValueError("has a name that YAML reads as true, false or null. Put it in quotes.")
         if isinstance(value, float):
             return Clients._a_count_or_ids(value)
         return (value,) if isinstance(value, str) else value

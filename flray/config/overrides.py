@@ -1,4 +1,4 @@
-"""A job's keys in one spelling, with the command line's KEY=VALUE applied."""
+"""Gives a job's keys one spelling, and applies the command line's KEY=VALUE to them."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -23,7 +23,7 @@ def parse_override(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     key = dotted(key)
     if not equals or "" in key.split("."):
-        raise InputError(f"'{text}' is no override. Write KEY=VALUE, as in training.lr=0.1.")
+        raise InputError(f"'{text}' is not an override. Write KEY=VALUE, as in training.lr=0.1.")
     if within(key, CASE):
         raise InputError("is an axis. To leave a case out, add 'exclude={case: NAME}'.", CASE)
     if key.count(".") >= MAX_DEPTH:
@@ -34,7 +34,7 @@ def parse_override(text: str) -> tuple[str, Any]:
 
 
 def _from_here(key: str, value: Any) -> Any:
-    """A path typed on the command line starts where the user stands, not at the file."""
+    """Makes typed paths absolute, since they start at the current folder and not the file's."""
     if isinstance(value, dict):
         return {name: _from_here(name, item) for name, item in value.items()}
     if isinstance(value, list):

@@ -30,7 +30,7 @@ NON_BREAKING_SPACE = re.compile(rb"^( *|[^#]*[:,-] ?)\xc2\xa0")
 class Document:
     values: Any
     lines: dict[str, int] = field(default_factory=dict)
-    """By dotted key."""
+    """The line of each dotted key."""
 
 
 def read_file(path: Path) -> Document:
@@ -140,7 +140,7 @@ def _convert(node: Any, path: tuple[str, ...], lines: dict[str, int], seen: Iter
 
 
 def _scalar(text: str) -> Any:
-    """As people mean it, not as YAML 1.1 has it: 1e-3 is a number, and 010 is ten."""
+    """Reads a value as people mean it, unlike YAML 1.1: 1e-3 is a number, and 010 is ten."""
     word = text.lower()
     if word in WORDS_FOR_NOTHING:
         return None

@@ -5,7 +5,7 @@ from typing import Any
 
 KEY = "clients.malicious"
 DEFAULT = 0.2
-"""Where a job names an attack, and does not say how many clients run it."""
+"""The share for a job that names an attack and does not say how many clients run it."""
 
 
 def count_of(share: float, clients: int) -> int:
@@ -13,7 +13,10 @@ def count_of(share: float, clients: int) -> int:
 
 
 def real_share(share: float, clients: int) -> float:
-    """0.45 of 10 is 0.5. It has three digits, or as many as it takes to mean the same count."""
+    """The share after rounding to whole clients, so that 0.45 of 10 becomes 0.5.
+
+    It has three digits, or as many as it takes to mean the same count.
+    """
     if not (attackers := count_of(share, clients)):
         return share
     spellings = (float(f"{attackers / clients:.{digits}g}") for digits in range(3, 17))
@@ -21,7 +24,7 @@ def real_share(share: float, clients: int) -> float:
 
 
 def with_share(coordinates: dict[str, Any], share: float, section: str = "") -> dict[str, Any]:
-    """A cell's place in its grid, with this share wherever it names one."""
+    """Puts this share into a cell's place in its grid, wherever that names one."""
 
     def shown(key: str, value: Any) -> Any:
         if key == KEY:

@@ -83,7 +83,7 @@ def _labels(name: str, y: np.ndarray) -> np.ndarray:
 
 
 def _classes(parts: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
-    """The labels as indices into their sorted distinct values."""
+    """Numbers the labels in sorted order, and returns the classes' names too."""
     values = np.unique(parts["train"])
     if not 2 <= len(values) <= MAX_CLASSES:
         raise InputError(f"y_train has {len(values)} classes; flray takes 2 to {MAX_CLASSES}.")

@@ -23,6 +23,8 @@ Arrays = tuple[Any, ...]
 
 
 class Subset(NamedTuple):
+    """The training, test or validation set, as it was read from the files."""
+
     x: np.ndarray
     y: np.ndarray
     clients: np.ndarray | None = None
@@ -83,7 +85,7 @@ class DataSource(Component):
     def _kept_apart(
         self, data: Dataset, groups: np.ndarray | None = None
     ) -> tuple[Dataset, np.ndarray]:
-        """Without the training rows that give other sets away, and whether each row is kept."""
+        """Drops the training rows that leak into another set. Also returns which are kept."""
         count = len(data.y_train)
         if self.equal_rows == "independent" and groups is None:
             return data, np.ones(count, bool)
@@ -131,19 +133,23 @@ class UserFiles(DataSource):
 
 
 class ArraysWithClients(UserFiles):
-    """Files that may also say whose each sample is."""
+    """A data source of files that may also name each sample's client and group."""
 
     loads_by_parts: ClassVar[bool] = keeping("load")
     """A subclass with its own `load` returns bare arrays, which name no clients."""
 
     @abstractmethod
     def parts(self) -> list[Subset]:
-        """The training set, and then perhaps a test set and a validation set."""
+        """Reads the training set, and then any test set and validation set."""
 
     def load(self, rng: np.random.Generator) -> Arrays:
         parts = self.parts()
         if any(part.groups is not None for part in parts):
-            raise InputError("is lost by a class with its own `load`. Override `parts`.", "group")
+            raise InputError(
+                "would be ignored, since this class has its own `load`, which returns no groups. "
+                "Override `parts` instead.",
+                "group",
+            )
         return _arrays_of(parts if len(parts) > 1 else self._divided(parts[0], rng)[0])
 
     def dataset(self) -> Dataset:
@@ -167,7 +173,7 @@ class ArraysWithClients(UserFiles):
     def _divided(
         self, whole: Subset, rng: np.random.Generator
     ) -> tuple[list[Subset], np.ndarray | None]:
-        """A training and a test set, and the first one's ties."""
+        """Splits data into a training and a test set, and says which training rows are tied."""
         classes = _classes_of(check_numbers("x", whole.x), check_numbers("y", whole.y))
         clients = None if whole.clients is None else np.unique(whole.clients, False, True)[1]
         split = drawn_split(
@@ -190,7 +196,7 @@ def _arrays_of(parts: list[Subset]) -> Arrays:
 
 
 def _groups_in(parts: list[Subset]) -> np.ndarray | None:
-    """A number for each row's group. An empty name, or a part without names, has none."""
+    """Numbers each row's group. A row with an empty name, or with none, gets NOBODY."""
     if all(part.groups is None for part in parts):
         return None
     names = np.concatenate([np.full(len(p.y), "") if p.groups is None else p.groups for p in parts])
@@ -210,7 +216,7 @@ def holdout_asked(source: DataSource, dataset: Dataset) -> int:
 
 
 def holdout_size(source: DataSource, dataset: Dataset) -> int:
-    """Tied rows are held out together, so it may differ from what was asked."""
+    """The number of rows held out. Tied rows go together, so it may differ from `holdout`."""
     size = len(held_out(dataset, asked := holdout_asked(source, dataset)))
     if asked and not size and isinstance(source.holdout, float):
         raise InputError(

@@ -25,7 +25,7 @@ class ClientSplit:
     starts: np.ndarray
     holdout: np.ndarray
     unseen: int = 0
-    """No rule sees the first so many rows of the holdout."""
+    """How many rows at the holdout's start are kept from the defence, to score it on."""
 
     @property
     def server(self) -> np.ndarray:
@@ -40,7 +40,7 @@ class ClientSplit:
         return np.diff(self.starts)
 
     def class_counts(self, labels: np.ndarray, classes: int, clients: int) -> np.ndarray:
-        """A row for each of the first `clients` clients, a column for each class."""
+        """Counts the samples of each class, with a row for each of the first `clients`."""
         shown = range(min(clients, len(self.starts) - 1))
         return np.array([np.bincount(labels[self.of(c)], minlength=classes) for c in shown])
 
@@ -54,7 +54,7 @@ def split_among_clients(
     seed: int,
     server_share: float = 0.5,
 ) -> ClientSplit:
-    """A validation set goes to no client, and the holdout is drawn from it."""
+    """Draws the holdout and shares out the other rows. No client gets validation rows."""
     labels, kept = dataset.y_train, held_out(dataset, holdout)
     unseen, seen = divided(dataset, kept, server_share)
     rows = np.arange(len(labels) - dataset.validation)
@@ -84,13 +84,13 @@ def split_among_clients(
 
 
 def _asks_for_rows(partition: Partition) -> bool:
-    """A parameter of that name with a default of its own means something else."""
+    """Whether `assign` takes `rows`. One with a default of its own means something else."""
     rows = inspect.signature(partition.assign).parameters.get("rows")
     return rows is not None and (rows.default is rows.empty or rows.default is None)
 
 
 def lend(split: ClientSplit, borrowers: np.ndarray, rng: np.random.Generator) -> ClientSplit:
-    """With more clients at these ids, each with a mean share of rows drawn from all the others'."""
+    """Adds clients at these ids, each with an average number of rows drawn from the rest."""
     owners, size = len(split.sizes), len(split.rows) // len(split.sizes)
     if size * len(borrowers) > MOST_LENT_ROWS:
         raise InputError(

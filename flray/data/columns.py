@@ -8,10 +8,10 @@ from contextlib import suppress
 import numpy as np
 
 from flray.data import identifiers
-from flray.data.cells import MISSING, Words, joined, marks_of_missing
 from flray.data.features import Column
 from flray.data.quantities import Numbers
 from flray.data.sheet import Sheet
+from flray.data.words import MISSING, Words, joined, marks_of_missing
 from flray.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""Finds the rows whose inputs are equal, and tells copies of one sample from honest repeats."""
+"""Finds rows with equal inputs, and tells duplicates from samples that agree by chance."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -20,7 +20,7 @@ ROUNDED = 1e4  # larger numbers, such as times, may differ only in digits that f
 def copies_among(
     columns: Sequence[np.ndarray], classes: int, equal_rows: EqualRows
 ) -> np.ndarray | None:
-    """A number for each row, which its copies share. None where no row counts as a copy.
+    """Numbers the rows so that copies share a number. Returns None if there are no copies.
 
     Each array holds one or more inputs of every row. NaN equals NaN.
     """
@@ -99,7 +99,7 @@ def _each_column(columns: Sequence[np.ndarray], rows: np.ndarray) -> Iterator[np
 
 
 def row_hashes(x: np.ndarray) -> np.ndarray:
-    """64 bits of each row. Two rows that collide by chance only stay together needlessly."""
+    """Hashes each row to 64 bits. A collision only keeps two rows together needlessly."""
     hashes, width = np.empty(len(x), np.uint64), x[:1].nbytes
     places = _mixed(np.arange(1, -(-width // 8) + 1, dtype=np.uint64))
     step = BYTES_AT_ONCE // (width + 8) + 1

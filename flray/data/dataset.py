@@ -36,7 +36,7 @@ class Samples(NamedTuple):
     y: Tensor
 
     def take(self, rows: Tensor | slice) -> "Samples":
-        """These rows as a model reads them: float32 with pixels scaled to [0, 1], or ids."""
+        """Returns these rows as a model reads them: ids, or float32 with pixels in [0, 1]."""
         if isinstance(rows, slice):
             x, y = self.x[rows], self.y[rows]
         else:
@@ -55,7 +55,7 @@ class DataShape:
     sample: tuple[int, ...]
     classes: int
     tokenizer: Tokenizer | None = field(default=None, repr=False, compare=False)
-    """For text, where a sample is a row of token ids."""
+    """The tokenizer of text data, where a sample is a row of token ids."""
     pretrained: Pretrained | None = field(default=None, repr=False, compare=False)
     pixels: Pixels | None = field(default=None, repr=False, compare=False)
     """For images: each pixel's mean and spread, and each channel's range."""
@@ -75,7 +75,7 @@ class Dataset:
     y_test: np.ndarray
     class_names: tuple[str, ...]
     validation: int = 0
-    """The last so many rows of the training set are the user's own validation set."""
+    """How many rows at the end of the training set are the user's own validation set."""
     reading: Reading = "images"
     scaling: str = "unchanged"
     shift: Shift | None = None
@@ -86,16 +86,16 @@ class Dataset:
     clients: NaturalClients | None = None
     """The clients that the data itself names."""
     columns: tuple[str, ...] = ()
-    """Of a table that came with names: one for each input."""
+    """The name of each input, for a table that has a header."""
     recipe: dict[str, Any] | None = None
     """How such a table's cells became its inputs."""
     texts: Texts | None = None
     tokenizer: Tokenizer | None = None
-    """What made ids of the texts."""
+    """The tokenizer that turned the texts into ids."""
     pretrained: Pretrained | None = None
     """The model that the tokenizer belongs to. It reaches the workers as the data does."""
     ties: np.ndarray | None = None
-    """For each training row a number from 0, which it shares with its copies and its group."""
+    """Tied training rows, which are copies or of one group, have the same number here."""
 
     @property
     def shape(self) -> DataShape:
@@ -104,7 +104,7 @@ class Dataset:
 
     @cached_property
     def _pixels(self) -> Pixels | None:
-        """Of the test images, so that no attack learns anything of an honest client from them."""
+        """The test images' statistics, which tell an attack nothing about an honest client."""
         return Pixels.of(self.x_test) if self.x_test.ndim == 4 and self.x_test.size else None
 
     @property
@@ -113,7 +113,7 @@ class Dataset:
 
     @cached_property
     def holdouts(self) -> dict[int, np.ndarray]:
-        """Those that were drawn, by the size asked for."""
+        """A cache of the holdouts that have been drawn, by the size that was asked for."""
         return {}
 
     @cached_property

@@ -23,11 +23,11 @@ MOST_TITLE_LINES = 50
 MOST_COLUMNS = 50_000
 LONGEST_ROW = 1 << 24
 STRAY_QUOTE = re.compile(rb'"(?<![^\t\n]")(?!(?:[^"\t\n]|"")*+"(?![^\t\n]))')
-"""One that opens a cell between tabs, and does not close it."""
+"""Matches a quote that opens a cell between tabs and does not close it."""
 
 
 class Dialect(NamedTuple):
-    """What the user has said of a file. None is for flray to find."""
+    """What the config says about a table's file. What is None is detected."""
 
     target: str
     columns: Sequence[str]
@@ -46,7 +46,7 @@ class Layout(NamedTuple):
 
 
 def read_delimited(content: bytes, name: str, dialect: Dialect) -> "tuple[DataFrame, str]":
-    """All cells as text, and the separator."""
+    """Reads every cell as text, and returns the separator too."""
     lines = [line.decode() for line in BytesIO(content).readlines(SAMPLED_BYTES)[:SAMPLED_LINES]]
     layouts = {
         each: header_in([_cells(line, each) for line in lines], dialect)
@@ -108,7 +108,7 @@ def _frame(body: bytes, name: str, separator: str, header: list[str], skipped: i
 
 
 def _evened(body: bytes, name: str, separator: str, header: list[str], skipped: int) -> bytes:
-    """The text with the header's number of cells in each row, where that loses nothing."""
+    """Pads or trims each row to the header's number of cells, where that loses nothing."""
     needed = max(at for at, title in enumerate(header, 1) if title.strip() or at == 1)
     reader, start = _reader(map(bytes.decode, BytesIO(body)), separator, strict=True), 1
     writer = csv.writer(evened := StringIO(), delimiter=separator)
@@ -131,7 +131,7 @@ def _evened(body: bytes, name: str, separator: str, header: list[str], skipped: 
 
 
 def header_in(rows: list[list[str]], dialect: Dialect) -> Layout:
-    """From a table's first rows, which may start with titles."""
+    """Finds the header among a table's first rows, which may start with titles."""
     filled = {at: count for at, row in enumerate(rows) if (count := _filled(row)) > 1}
     if not filled:
         return Layout(0, [], (False, 0))
@@ -153,7 +153,7 @@ def header_in(rows: list[list[str]], dialect: Dialect) -> Layout:
 
 
 def is_header(row: Iterable[object], names: Iterable[str]) -> bool:
-    """One name is not enough: the column `spam` may well hold the label `spam`."""
+    """Whether the row repeats two of the names. One is too few: `spam` may be a label too."""
     pairs = zip(row, names, strict=False)
     return sum(spelling(str(cell)) == spelling(name) for cell, name in pairs if name) > 1
 
@@ -164,7 +164,7 @@ def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    """Of one line alone, so that a title's quote does no harm."""
+    """Splits one line on its own, so that a quote in a title cannot swallow the next."""
     cells = next(_reader([line[:LONGEST_ROW]], separator))
     is_unclosed = bool(cells) and cells[-1].endswith("\n")
     return line.rstrip("\n").split(separator) if is_unclosed else cells

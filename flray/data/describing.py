@@ -1,4 +1,4 @@
-"""What `flray check` says of tables, texts and natural clients, so that a misreading shows."""
+"""Describes tables, texts and natural clients for `flray check`, so that a misreading shows."""
 
 from collections.abc import Iterator, Sequence
 

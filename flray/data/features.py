@@ -1,4 +1,4 @@
-"""Turns a table's columns into a model's inputs, by what the training rows alone show."""
+"""Encodes a table's columns as a model's inputs, fitted on the training rows alone."""
 
 import logging
 import re
@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flray.data.cells import ABSENT, Words, category_of
 from flray.data.inputs import LOST_TO_FLOAT32, shift_for_float32
+from flray.data.words import ABSENT, Words, category_of
 from flray.errors import InputError
 from flray.memory import check_fits_in_memory
 
@@ -27,7 +27,7 @@ Column = np.ndarray | Words
 class Feature(NamedTuple):
     name: str
     recipe: dict[str, Any]
-    """For whoever feeds the saved model."""
+    """How the column was encoded, so that users of the saved model can do the same."""
     inputs: list[str]
     numbers: np.ndarray | None
     """Each row's first input, if the column has numbers."""
@@ -36,7 +36,7 @@ class Feature(NamedTuple):
 
 
 def feature_of(name: str, column: Column, is_train: np.ndarray) -> Feature | None:
-    """None for a column that is the same in all training rows."""
+    """Encodes one column. Returns None if it is the same in all training rows."""
     if isinstance(column, Words):
         return _categories(name, column, is_train)
     is_missing = np.isnan(column)
@@ -64,7 +64,7 @@ def feature_of(name: str, column: Column, is_train: np.ndarray) -> Feature | Non
 
 
 def _categories(name: str, column: Words, is_train: np.ndarray) -> Feature | None:
-    """A category that the training rows lack sets no input."""
+    """Encodes a column one-hot. A category that the training rows lack sets no input."""
     seen = np.bincount(column.codes[is_train] + 1, minlength=len(column.names) + 1) > 0
     # Of a million values, a few thousand show that there are too many.
     tried = np.flatnonzero(seen[1:])[: MOST_SPELLINGS + 1].tolist()

@@ -22,7 +22,7 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def read_table(path: Path, dialect: Dialect) -> "tuple[DataFrame, str | None]":
-    """The rows under the header, numbered as in a spreadsheet, and a text file's separator."""
+    """Reads the rows under the header, numbered as in a spreadsheet, and any separator."""
     try:
         check_fits_in_memory(path.stat().st_size, path.name)
         content = _unpacked(path)

@@ -1,4 +1,4 @@
-"""Which training rows are kept from all clients. They are the same in every cell and seed."""
+"""Draws the training rows that no client gets. They are the same in every cell and seed."""
 
 from math import ceil
 
@@ -13,7 +13,7 @@ from flray.randomness import stream
 
 
 def held_out(dataset: Dataset, count: int) -> np.ndarray:
-    """`count` rows in order, or as near to that as whole sets of tied rows come."""
+    """The sorted indices of `count` rows, or as near to that as tied rows allow."""
     if count not in dataset.holdouts:
         dataset.holdouts[count] = _draw(dataset, count)
     return dataset.holdouts[count]
@@ -44,7 +44,10 @@ def _draw(dataset: Dataset, count: int) -> np.ndarray:
 def _whole_sets(
     sizes: np.ndarray, stays: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Random sets while they fit. Two if possible: one for a rule, and one to score it on."""
+    """Takes random sets of tied rows while they fit, and at least two if possible.
+
+    The defence needs one, and another is needed to score it on.
+    """
     free, is_taken, room = rng.permutation(np.flatnonzero(~stays)), np.zeros_like(stays), count
     while len(fitting := free[(sizes[free] <= room) & ~is_taken[free]]):
         chosen = fitting[sizes[fitting].cumsum() <= room]
@@ -58,7 +61,7 @@ def _whole_sets(
 
 
 def divided(dataset: Dataset, rows: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that no rule sees, and the server's `share`, with tied rows on one side."""
+    """Splits the holdout into rows to score on and the server's `share`. Ties stay whole."""
     if share == 1 or not len(rows):
         return rows[:0], rows
     ties = rows if dataset.ties is None else dataset.ties[rows]

@@ -1,14 +1,14 @@
-"""Finds the columns that would give a score away: ids of rows or of people, and the target."""
+"""Finds columns that would inflate a score: ids of rows or people, and the target."""
 
 import re
 from collections.abc import Mapping
 
 import numpy as np
 
-from flray.data.cells import ABSENT, Words, category_of
 from flray.data.features import MOST_CATEGORIES
 from flray.data.names import AMOUNT_NAME, words_of_name
 from flray.data.quantities import number_in
+from flray.data.words import ABSENT, Words, category_of
 
 LEAST_ROWS = 20  # among fewer, a column may look like any of these by chance
 TRIED_FIRST = 2000
@@ -54,14 +54,14 @@ def _plain(name: str) -> str:
 
 
 def may_name_people(name: str) -> bool:
-    """Or devices, households and the like, to judge by the column's name alone."""
+    """Whether the name suggests ids of people, or of devices, households and the like."""
     plain = _plain(name)
     is_some_id = ANY_ID.fullmatch(plain) and not (KIND.search(plain) or ROW_NUMBER.fullmatch(plain))
     return bool(is_some_id or PERSONS_ID.fullmatch(plain) or re.fullmatch(PERSON, plain))
 
 
 def names_people(name: str, column: Words) -> bool:
-    """For a column that `may_name_people`: `student` may hold yes and no, and `subject` Maths."""
+    """Whether its values are such ids too: `student` may hold yes and no, `subject` Maths."""
     plain, count = _plain(name), len(column.names)
     if PERSONS_ID.fullmatch(plain) or plain in ("id", "uid", "uuid"):
         return count > 2
@@ -77,7 +77,7 @@ def names_people(name: str, column: Words) -> bool:
 
 
 def may_be_a_key(name: str, first_cell: str) -> bool:
-    """Of anything, such as `policy_number`, or a column of codes such as `P017`."""
+    """Whether it may be any kind of key, such as `policy_number` or codes like `P017`."""
     plain = _plain(name)
     is_keyed = LOOSELY_KEYED.fullmatch(plain) or ALSO_A_MEASURE.fullmatch(plain)
     is_other = KIND.search(plain) or _is_a_measure(plain)
@@ -85,7 +85,7 @@ def may_be_a_key(name: str, first_cell: str) -> bool:
 
 
 def acts_as_people(column: Words, labels: np.ndarray) -> bool:
-    """For a column that `may_be_a_key`: it has many small groups, which each keep to a label.
+    """Whether a key acts as a person's id: it has many small groups, each with one label.
 
     A measurement that decides the label does so too, but then neighbouring values agree as well.
     """
@@ -150,7 +150,7 @@ def leaks(
 
 
 def is_row_id(name: str, column: np.ndarray | Words, has_unit: bool) -> bool:
-    """A counter or a key. Where rows are sorted by class, it gives the class away."""
+    """Whether it counts or names the rows, which gives the class away in a sorted table."""
     plain = _plain(name)
     is_person = may_name_people(name) and not ALSO_A_MEASURE.fullmatch(plain)
     is_counter = ROW_NUMBER.fullmatch(plain) or is_person
@@ -177,7 +177,10 @@ def is_row_id(name: str, column: np.ndarray | Words, has_unit: bool) -> bool:
 
 
 def copies_of_target(columns: Mapping[str, np.ndarray | Words], labels: np.ndarray) -> set[str]:
-    """Those that equal it, alone or as its one-hot code. One mark of one class may be honest."""
+    """The columns that equal the target, alone or as its one-hot code.
+
+    A single column that marks one class may be a real input, and does not count.
+    """
     found = {name for name, column in columns.items() if equals_target(column, labels)}
     marked: dict[str, int] = {}
     for name, column in columns.items() if labels.max() > 1 else ():
@@ -191,7 +194,7 @@ def copies_of_target(columns: Mapping[str, np.ndarray | Words], labels: np.ndarr
 
 
 def equals_target(column: np.ndarray | Words, labels: np.ndarray) -> bool:
-    """Each class has one value, and no two have the same. Cells may be empty."""
+    """Whether each class has one value and no two share it. Cells may be empty."""
     first = (column.codes if isinstance(column, Words) else column)[:TRIED_FIRST]
     if len(labels) < LEAST_ROWS or len(np.unique(first)) > MOST_SPELLINGS * (labels.max() + 1):
         return False

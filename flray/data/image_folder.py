@@ -50,7 +50,7 @@ class ImageFolder(ArraysWithClients):
         try:
             re.compile(given or "")
         except re.error as error:
-            raise ValueError(f"is no regular expression: {error}.") from None
+            raise ValueError(f"is not a regular expression: {error}.") from None
         return given
 
     def parts(self) -> list[Subset]:
@@ -90,7 +90,7 @@ class ImageFolder(ArraysWithClients):
         return np.array(names)
 
     def _by_client(self) -> tuple[dict[str, Labelled], dict[str, list[str]]]:
-        """Each split's images, and whose each is."""
+        """Lists each split's images, and the client of each."""
         assert self.client
         splits: dict[str, Labelled] = defaultdict(list)
         clients: dict[str, list[str]] = defaultdict(list)
@@ -188,7 +188,7 @@ def _images_in_split(folder: Path) -> Labelled:
 
 
 def _images_in_subfolders(folder: Path) -> Labelled:
-    """Each with the name of its subfolder."""
+    """Lists the images, each with the name of its subfolder."""
     return [
         (file, top.name)
         for top in _subfolders(folder)
@@ -198,7 +198,7 @@ def _images_in_subfolders(folder: Path) -> Labelled:
 
 
 def _contents(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Its files at any depth, in order, and its empty and hidden folders. Links are followed."""
+    """Lists all files in order, and any empty or hidden folder. It follows links."""
     if (real := folder.resolve()) in above:
         return
     if not (entries := sorted(p for p in folder.iterdir() if not LITTER.fullmatch(p.name))):
@@ -211,7 +211,7 @@ def _contents(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 
 def _report_left_out(top: Path, used: set[Path]) -> None:
-    """A folder of which nothing is read is named whole, since it may be meant as a class."""
+    """Warns of what was not read. An unread folder is named whole: it may be a class."""
     in_use = {
         parent for folder in {file.parent for file in used} for parent in (folder / "_").parents
     }

@@ -13,7 +13,7 @@ FLOAT32_RANGE = (1e-30, 1e30)
 
 
 class NotPixels(InputError):
-    """Samples of two axes, which may be no images at all."""
+    """The samples have two axes, but their values do not look like pixels."""
 
 
 class Converted(NamedTuple):
@@ -114,7 +114,7 @@ def _images(
 
 
 def _pixels(name: str, x: np.ndarray, refusal: type[InputError]) -> np.ndarray:
-    """Bytes where the values are bytes; floats as they are where they look scaled already."""
+    """Converts whole numbers up to 255 to bytes, and keeps floats that look scaled."""
     low, high = x.min(), x.max()
     if low >= 0 and 1 < high <= 255 and (x.dtype.kind != "f" or not (x % 1).any()):
         return np.ascontiguousarray(x, np.uint8)

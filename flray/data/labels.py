@@ -1,4 +1,4 @@
-"""A table's target column as classes, and whether any labels are amounts instead."""
+"""Reads a table's target column as classes, and notices labels that look like amounts."""
 
 import logging
 import re
@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from flray.data.arrays import MAX_CLASSES
-from flray.data.cells import Words, category_of, marks_of_missing
 from flray.data.names import AMOUNT_NAME, words_of_name
 from flray.data.quantities import MOST_UNITS, number_in, unit_in
+from flray.data.words import Words, category_of, marks_of_missing
 from flray.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ CLASS_NAME = re.compile("category|class|cluster|code|id|label|species|topic|type
 
 
 def labelled(cells: Words, own: Sequence[str], is_literal: bool, where: str) -> Words:
-    """The target's cells, absent where they stand for no label. `own` are the user's marks."""
+    """Marks the target's missing values. `own` are the user's words for those."""
     cells = cells.without(own)
     labels = cells if is_literal else cells.without(set(marks_of_missing(cells.names)) - {"-"})
     if all(NUMBER.fullmatch(name) or ANSWER.fullmatch(name) for name in labels.names):
@@ -41,7 +41,7 @@ def labelled(cells: Words, own: Sequence[str], is_literal: bool, where: str) -> 
 
 
 def check_no_class_is_missing(cells: Words, marks: Sequence[str], where: str) -> None:
-    """A mark that was meant for a column of inputs, such as 0, may be a class."""
+    """Refuses a word for missing values, such as 0, that is probably a class."""
     for mark in (mark for mark in marks if mark.isdecimal() and mark in cells.names):
         if {str(int(mark) - 1), str(int(mark) + 1)} & set(cells.names):
             raise InputError(
@@ -52,7 +52,7 @@ def check_no_class_is_missing(cells: Words, marks: Sequence[str], where: str) ->
 
 
 def label_of(cell: str, decimal: str) -> str:
-    """`1.0` is the class 1. `decimal` is the likelier mark."""
+    """Spells a label plainly, so that `1.0` is the class 1. `decimal` is the likelier mark."""
     for mark in (decimal, ".", ",") if NUMBER.fullmatch(cell) else ():
         if abs(number := number_in(cell, mark)) < 2**53:
             return str(int(number)) if number.is_integer() else cell.replace(mark, ".")
@@ -60,7 +60,7 @@ def label_of(cell: str, decimal: str) -> str:
 
 
 def classes_of(column: Words, target: str) -> Words:
-    """In sorted order, as numbers if all are, and each in its commonest spelling."""
+    """Sorts the classes, as numbers if all are, and names each by its commonest spelling."""
     commonest: dict[str, str] = {}
     for at in np.argsort(-np.bincount(column.codes), kind="stable").tolist():
         commonest.setdefault(category_of(column.names[at]), column.names[at])
@@ -125,7 +125,7 @@ def _are_codes(values: np.ndarray, counts: np.ndarray) -> bool:
 
 
 def _is_a_curve(counts: np.ndarray) -> bool:
-    """Neighbouring amounts are about as frequent as each other, and neighbouring codes are not."""
+    """Whether the counts change smoothly, as those of amounts do and those of codes do not."""
     roots = 2 * np.sqrt(counts)  # chance gives each a variance of 1
     spread, roughness = roots.var(), np.mean(np.diff(roots, 2) ** 2) / 6
     return bool(spread > 2.5 and spread > roughness * (2 if roughness < 2 else 6))

@@ -41,7 +41,7 @@ def split_within(folder: str) -> str | None:
 
 
 def array_of(name: str) -> str | None:
-    """`x_train`, `y_val` and so on, or just `x` or `y`."""
+    """The array that this name means: `x_train`, `y_val` and so on, or just `x` or `y`."""
     for role, roles in ROLES.items():
         if re.fullmatch(roles, _letters(name)):
             return role
@@ -53,18 +53,18 @@ def array_of(name: str) -> str | None:
 
 
 def spelling(column: str) -> str:
-    """What `Heart Rate` and `heart_rate` have in common."""
+    """Gives `Heart Rate` and `heart_rate` one spelling."""
     return re.sub(r"[\s_\-\ufeff\u200b]+", "", unicodedata.normalize("NFKC", column).casefold())
 
 
 def words_of_name(column: str) -> list[str]:
-    """`patient` and `id`, of `PatientID`, `patient_id` or `Patient id`."""
+    """Splits `PatientID`, `patient_id` or `Patient id` into `patient` and `id`."""
     apart = re.sub(r"(?<=[a-z\u3040-\ud7af])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", column)
     return re.findall(r"[^\W\d_]+|\d+|#", apart.casefold())
 
 
 def nearest(name: str, choices: Sequence[str]) -> str:
-    """What to write in place of a name that is not among the user's own."""
+    """A sentence that suggests the closest of `choices`, or else lists them."""
     by_spelling = {spelling(choice): choice for choice in choices}
     if close := get_close_matches(spelling(name), by_spelling, n=1):
         return f"Did you mean '{by_spelling[close[0]]}'?"

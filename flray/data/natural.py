@@ -21,7 +21,7 @@ class NaturalClients(NamedTuple):
     train: np.ndarray
     """Each training row's client, as an index into `names`."""
     test: np.ndarray | None
-    """The same for the test rows, if they say. NOBODY where that client has no training row."""
+    """The same for the test rows, if known. It is NOBODY for a client with no training row."""
 
     def digest(self) -> bytes:
         digest = hashlib.sha256(repr(self.names).encode())
@@ -33,7 +33,7 @@ class NaturalClients(NamedTuple):
 def clients_from_codes(
     names: Sequence[str], train: np.ndarray, test: np.ndarray | None
 ) -> NaturalClients:
-    """From indices into distinct `names`. Clients are numbered in the order of their names."""
+    """Builds them from indices into `names`. Clients are numbered in the order of names."""
     present = np.flatnonzero(np.bincount(train, minlength=len(names))).tolist()
     present.sort(key=lambda index: _as_people_sort(names[index]))
     number = np.full(len(names), NOBODY)
@@ -53,7 +53,7 @@ def clients_from_codes(
 
 
 def clients_from_names(train: np.ndarray, test: np.ndarray | None) -> NaturalClients:
-    """From each row's client by name."""
+    """Builds them from the name of each row's client."""
     parts = [part for part in (train, test) if part is not None]
     names, codes = np.unique(np.concatenate(parts), return_inverse=True)
     return clients_from_codes(
@@ -71,7 +71,7 @@ def as_names(values: np.ndarray, key: str) -> np.ndarray:
 
 
 def _as_people_sort(name: str) -> tuple[str, str]:
-    """`site 2` comes before `site 10`."""
+    """A sort key by which `site 2` comes before `site 10`."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
 
 
@@ -105,14 +105,14 @@ def rows_to_test(
 
 
 def first_rows(owners: np.ndarray) -> np.ndarray:
-    """Of each owner that has one, in the owners' order."""
+    """The index of each owner's first row, in the owners' order."""
     first = np.full(owners.max() + 1, len(owners))
     np.minimum.at(first, owners, np.arange(len(owners)))
     return first[first < len(owners)]
 
 
 def stable_order(owners: np.ndarray) -> np.ndarray:
-    """As a stable `argsort`, in a fifth of its time."""
+    """Gives the result of a stable `argsort` in a fifth of its time."""
     bits = len(owners).bit_length()
     keys = owners.astype(np.int64) << bits
     keys |= np.arange(len(owners))

@@ -12,9 +12,9 @@ import numpy as np
 from flray.data import identifiers
 from flray.data.arrays import NAMES, VALIDATION
 from flray.data.base import ArraysWithClients, Subset
-from flray.data.cells import Words
 from flray.data.names import SPLITS, array_of, nearest, spelling, split_of, words_of_name
 from flray.data.natural import as_names
+from flray.data.words import Words
 from flray.errors import InputError, suggestion
 from flray.memory import check_fits_in_memory
 
@@ -68,7 +68,7 @@ class Npz(ArraysWithClients):
                     self._ask_for_group(archive, name, unused, arrays[1:4:2], clients)
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
             raise InputError(
-                f"{self.path} is truncated or no npz file ({error}). Save it again with "
+                f"{self.path} is truncated or not an npz file ({error}). Save it again with "
                 "numpy.savez.",
                 "path",
             ) from None
@@ -91,7 +91,7 @@ class Npz(ArraysWithClients):
         ys: list[np.ndarray],
         clients: np.ndarray | None,
     ) -> None:
-        """If this unused array names people who would be both trained and tested on."""
+        """Raises if this unused array names people who would be both trained and tested on."""
         words = [word for word in words_of_name(name) if not split_of(word)]
         # scikit-learn calls them groups.
         kind = re.sub("^group$", "person", " ".join(words).removesuffix("s"))
@@ -127,7 +127,7 @@ class Npz(ArraysWithClients):
             )
 
     def _owners(self, key: str, stored: list[str]) -> dict[str, str]:
-        """Those that `client` or `group` stands for, by split."""
+        """The names of the arrays that `client` or `group` stands for, by split."""
         if (given := getattr(self, key)) is None or (key, given) == ("group", "none"):
             return {}
         if "train" not in (found := _arrays_named(given, stored)):
@@ -193,7 +193,7 @@ class Npz(ArraysWithClients):
 
 
 def _arrays_named(given: str, stored: list[str]) -> dict[str, str]:
-    """By split: `site` stands for `site_train` and `site_test`."""
+    """Finds each split's array: `site` stands for `site_train` and `site_test`."""
     training = SPLITS["train"]
     stem = re.escape(re.sub(f"^({training})|({training})$", "", spelling(given)))
     found = {

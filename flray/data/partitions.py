@@ -33,7 +33,7 @@ class Rows:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """Of a `csv` table, the name of each input: `age`, `sex=female`, `age is missing`."""
+        """The name of each input of a table: `age`, `sex=female`, `age is missing`."""
         return self._dataset.columns
 
     @cached_property
@@ -81,7 +81,7 @@ class Natural(Partition):
 
 
 def natural_clients(partition: Partition, dataset: Dataset) -> NaturalClients | None:
-    """The data's own clients, if they are the cell's."""
+    """The clients that the data names, if the partition uses them."""
     if not partition.is_natural:
         return None
     if not dataset.clients:

@@ -25,7 +25,7 @@ FAINT = 64  # of 255: a drawing this near to its background is hard to see
 
 @cache
 def _formats() -> tuple[list[str], set[str]]:
-    """Those that Pillow reads, and the suffixes of images."""
+    """The image formats that Pillow reads, and their file suffixes."""
     from PIL import Image
 
     by_suffix = Image.registered_extensions()
@@ -34,7 +34,7 @@ def _formats() -> tuple[list[str], set[str]]:
 
 
 def is_picture(path: Path) -> bool:
-    """By its suffix, so that a damaged one is refused, or else by its content."""
+    """Judges by the suffix, so that a damaged image is refused, or else by the content."""
     from PIL import Image
 
     formats, suffixes = _formats()
@@ -67,7 +67,7 @@ class PictureReader:
     """The user says what to divide the pixels by."""
 
     def read(self, files: Sequence[Path]) -> np.ndarray:
-        """NHWC, or NHW in grey. Bytes, unless some picture has more than 8 bits."""
+        """Reads them as NHWC, or NHW in grey. They are bytes unless any has more than 8 bits."""
         check_fits_in_memory(len(files) * (self.size or 1) ** 2, "this folder")
         ground = "black" if self.background == "black" else "white"
         shape = self._picture(files[0], ground).pixels.shape
@@ -119,14 +119,14 @@ class PictureReader:
 
 
 def _need_black(tones: np.ndarray) -> np.ndarray:
-    """All get the background that suits most, but for those that would vanish on it."""
+    """Which images get a black background: all get what suits most, unless they would vanish."""
     drawn = tones[~np.isnan(tones)]
     are_light = len(drawn) and np.median(drawn) > 255 - 1.5 * FAINT
     return tones >= FAINT if are_light else tones > 255 - FAINT
 
 
 def _in_unit_range(x: np.ndarray, is_deep: np.ndarray) -> np.ndarray:
-    """Deep pictures share the least usual scale that holds them: 12 bits often lie in 16."""
+    """Scales to [0, 1]. Images of over 8 bits share the least usual scale that holds them."""
     axes = tuple(range(1, x.ndim))
     low, high = x.min(axes)[is_deep].min(), x.max(axes)[is_deep].max()
     if not 0 <= low <= high <= FULL_SCALES[-1]:

@@ -9,19 +9,19 @@ LEAST_IMAGES = 32
 
 
 class Pixels(NamedTuple):
-    """In the units of a model's input, before any normalisation."""
+    """The images' statistics, in the units of a model's input before any normalisation."""
 
     mean: np.ndarray
-    """Of each channel, row and column."""
+    """The mean at each channel, row and column."""
     spread: np.ndarray
-    """Their standard deviations."""
+    """The standard deviation at each of those."""
     low: np.ndarray
     """The darkest value of each channel, in the shape (channels, 1, 1)."""
     high: np.ndarray
 
     @classmethod
     def of(cls, images: np.ndarray) -> Self:
-        """From a sample that is the same in every run."""
+        """Estimates them from a sample of the images that is the same in every run."""
         count = max(MOST_VALUES // images[0].size, LEAST_IMAGES)
         rows = np.sort(np.random.default_rng(0).permutation(len(images))[:count])
         x = images[rows].astype(np.float32) / (255 if images.dtype == np.uint8 else 1)

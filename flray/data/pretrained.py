@@ -31,7 +31,7 @@ def has_libraries() -> bool:
 
 
 class OwnTokenizer(Tokenizer):
-    """A model's tokenizer, from its description: workers need none of its files."""
+    """A model's tokenizer, built from its JSON description so that workers need no files."""
 
     def __init__(self, description: str, size: int, pad: int) -> None:
         self.description, self.size, self.pad = description, size, pad
@@ -60,13 +60,13 @@ class OwnTokenizer(Tokenizer):
 class Pretrained:
     config: dict[str, Any]
     weights: np.ndarray
-    """In one array, which all processes of a node read from Ray's store without a copy."""
+    """All weights in one array, which a node's processes read from Ray's store uncopied."""
     places: dict[str, tuple[int, tuple[int, ...]]]
     """Each tensor's start in it, and its shape."""
     tokenizer: OwnTokenizer
     most_tokens: int
     commit: str | None
-    """On the hub."""
+    """The model's commit on the hub, if it came from there."""
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The weights by name, as views of the one array."""
@@ -87,7 +87,7 @@ class Pretrained:
 
 
 def load_pretrained(source: str | Path, revision: str | None) -> Pretrained:
-    """Without its head. `source` is a folder, or a name on the hub."""
+    """Loads a model without its head. `source` is a folder, or a name on the hub."""
     if not has_libraries():
         raise InputError(
             "needs transformers and peft. Install them with: pip install transformers peft "
@@ -129,7 +129,7 @@ def load_pretrained(source: str | Path, revision: str | None) -> Pretrained:
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """It would draw a bar, and report the new head, each time that a network is built."""
+    """Stops transformers from drawing a bar and reporting the new head at every build."""
     from transformers.utils import logging
 
     level, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from flray.data.cells import MISSING, Words, words_in
+from flray.data.words import MISSING, Words, words_in
 from flray.errors import InputError
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ QUANTITY = re.compile(
 )
 OTHER_DIGIT = re.compile(r"(?![0-9])\d")
 NO_SCALE = re.compile(f"{CURRENCY}|", re.I)
-"""The units that people leave off some cells of a column."""
+"""Matches the units that people leave off some cells of a column."""
 DAYS = (
     r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{4}[-/.]\d{1,2}[-/.]\d",
     r"\d{1,2}[- ][a-z]{3,9}[- ]\d{2,4}",
@@ -67,7 +67,7 @@ class Numbers(NamedTuple):
 
 
 def number_in(text: str, decimal: str) -> float:
-    """Without its unit. NaN if it is none."""
+    """The number in the text without its unit, or NaN if there is none."""
     return _value(_parts(text)[0], decimal)
 
 
@@ -95,7 +95,7 @@ def _value(number: str, decimal: str) -> float:
 
 
 def numbers_in(column: "Series", where: str, marks: str, missing: Sequence[str]) -> Numbers | None:
-    """None for a column of words. `marks` are the decimal marks that it may have."""
+    """Reads a column as numbers, or None if it is words. `marks` are the possible decimals."""
     if column.dtype.kind == "M":
         return Numbers({"": _days(column)}, "days")
     if column.dtype.kind in "iuf":
@@ -116,7 +116,7 @@ def numbers_in(column: "Series", where: str, marks: str, missing: Sequence[str])
 
 
 def _plain(column: "Series", marks: str, missing: Sequence[str]) -> Numbers | None:
-    """The fast way, for bare numbers whose first few show the decimal mark or have none."""
+    """Reads bare numbers quickly, if the first few show the decimal mark or have none."""
     import pyarrow
     from pyarrow import compute
 
@@ -141,7 +141,7 @@ def _plain(column: "Series", marks: str, missing: Sequence[str]) -> Numbers | No
 
 
 def _written(words: Words, column: "Series", where: str, marks: str) -> Numbers | None:
-    """One for each name. A column that is mostly numbers must not silently become categories."""
+    """Parses each distinct word. Raises if a column of numbers has a few stray words."""
     parts = list(map(_parts, words.names))
     units = Counter(unit for number, unit in parts if number)
     # As in `12 High Street`, `3x4`, the school class `7B` and `3 pm`.
@@ -187,7 +187,7 @@ def _stray(
 
 
 def _dates(words: Words, column: "Series", where: str) -> Numbers | None:
-    """Days since 1970 for each name, or since midnight."""
+    """Parses each distinct word as days since 1970, or since midnight for a time of day."""
     import pandas
     from pandas.tseries.api import guess_datetime_format
 

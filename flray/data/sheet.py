@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from flray.data.cells import ABSENT, MISSING, Words, words_in
 from flray.data.delimited import Dialect, is_header
 from flray.data.formats import read_table
 from flray.data.labels import check_no_class_is_missing, label_of, labelled
 from flray.data.names import nearest, spelling
 from flray.data.quantities import Numbers, number_in, numbers_in
+from flray.data.words import ABSENT, MISSING, Words, words_in
 from flray.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ class Sheet:
         return sum((own for n, own in self._missing.items() if spelling(n) == spelling(name)), ())
 
     def keep_samples(self, key: str) -> Words:
-        """Leaves out headers, totals and rows with no label or no more. Returns the labels."""
+        """Drops headers, totals, and rows with no label or only a label. Returns the labels."""
         target = self._dialect.target
         place, cells = self.place(target, key), self.words(target, key)
         where = f"'{target}' in {self.name}"
@@ -100,7 +100,7 @@ class Sheet:
         return labels.take(is_sample).respelt(lambda cell: label_of(cell, decimal))
 
     def _are_blank(self, places: list[int]) -> np.ndarray:
-        """Each column is looked at only in the rows that are blank so far."""
+        """Which rows are blank in all these columns."""
         are_blank = np.ones(len(self._frame), bool)
         for place in places:
             if are_blank.any():
@@ -111,19 +111,19 @@ class Sheet:
         return are_blank
 
     def row(self, index: int | np.intp) -> int:
-        """As a spreadsheet numbers it."""
+        """The row's number, as a spreadsheet would show it."""
         return self._frame.index[index]
 
     def first_cell(self, place: int) -> str:
         return str(self._frame.iat[0, place])
 
     def words(self, name: str, key: str = "") -> Words:
-        """As written: in a name or a text, `NA` is no missing value."""
+        """Reads a column as it is written: in a name or a text, `NA` is no missing value."""
         with self._flat(name):
             return words_in(self._frame.iloc[:, self.place(name, key)])
 
     def numbers(self, name: str) -> Numbers | None:
-        """None for a column of words, or one that is listed as categories."""
+        """Reads a column as numbers. Returns None for words, or if it is in `categories`."""
         if spelling(name) in self._categories:
             return None
         cells, marks = self._frame.iloc[:, self.place(name, "")], self._dialect.decimal or ".,"
@@ -134,7 +134,7 @@ class Sheet:
         return found
 
     def values(self, name: str, numbers: Numbers, first: "Sheet") -> np.ndarray:
-        """Other columns settle a doubt about the decimal mark, or else those of the first file."""
+        """The column's values. Where its decimal mark is unclear, other columns decide."""
         marks = set(numbers.readings)
         if len(marks) > 1:
             marks = self.shown_marks or first.shown_marks

@@ -18,12 +18,12 @@ Draw = Callable[[np.ndarray, np.ndarray | None, float, np.random.Generator], np.
 
 
 class Split(NamedTuple):
-    """A row may be on neither side. Validation rows count as training rows."""
+    """Masks of the training and test rows. Validation rows train; a row may be in neither."""
 
     is_train: np.ndarray
     is_test: np.ndarray
     ties: np.ndarray | None
-    """For `Dataset.ties`."""
+    """The training rows' ties, as `Dataset.ties` holds them."""
 
 
 def drawn_split(
@@ -36,7 +36,7 @@ def drawn_split(
     clients: np.ndarray | None = None,
     untied: Draw = rows_to_test,
 ) -> Split:
-    """For data in one piece. Every array numbers the rows' classes, groups and so on from 0.
+    """Draws a test set. Each array numbers the rows' classes, groups and so on from 0.
 
     A row's group may be NOBODY. `untied` draws the test rows where no two rows are tied.
     """
@@ -67,7 +67,7 @@ def given_split(
     copies: np.ndarray | None,
     groups: np.ndarray | None = None,
 ) -> Split:
-    """For data that says of each row whether it is for TRAIN, VALIDATION or TEST.
+    """Keeps the data's own split, which `sides` gives as TRAIN, VALIDATION or TEST.
 
     The test set stays whole, so that scores compare with other people's. Rows that would give it
     away are left out of the other sets, and those that give the validation set away likewise.
@@ -130,7 +130,7 @@ def _ties(
 
 
 def numbered(codes: np.ndarray) -> np.ndarray | None:
-    """From 0, in the order in which they first appear. None if no two are equal."""
+    """Renumbers codes from 0 in the order of first appearance. None if no two are equal."""
     _, first, codes = np.unique(codes, True, True)
     return None if len(first) == len(codes) else first.argsort().argsort()[codes]
 
@@ -142,7 +142,7 @@ def _tied_rows_to_test(
     fraction: float,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """As `rows_to_test`, in whole sets of tied rows."""
+    """Does what `rows_to_test` does, but keeps tied rows on one side."""
     sizes, of_class = np.bincount(ties), np.bincount(classes)
     wanted, most = fraction * of_class, max(fraction, 0.5)
     stays = needed_sets(ties, classes, rng)
@@ -176,7 +176,7 @@ def _tied_rows_to_test(
 
 
 def needed_sets(ties: np.ndarray, owners: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Sets of tied rows that leave every owner something to train on, large ones by preference."""
+    """Picks sets of tied rows, large ones first, so that every owner has one to train on."""
     sizes = np.bincount(ties)
     ranks = rng.permutation(len(sizes)) + len(sizes) * (sizes <= len(ties) / 10)
     order = stable_order(ranks[ties])

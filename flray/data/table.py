@@ -12,7 +12,6 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from flray.data import identifiers
 from flray.data.base import Arrays, UserFiles
-from flray.data.cells import ABSENT, Words, category_of, joined
 from flray.data.columns import as_ids, id_columns, input_columns, nothing_to_learn_from
 from flray.data.copies import copies_among, copies_among_texts
 from flray.data.dataset import Dataset
@@ -23,6 +22,7 @@ from flray.data.natural import NOBODY, NaturalClients, clients_from_codes
 from flray.data.sheet import Sheet
 from flray.data.splitting import TEST, TRAIN, Split, drawn_split, given_split
 from flray.data.text import Texts, Vocabulary, WordRule
+from flray.data.words import ABSENT, Words, category_of, joined
 from flray.errors import InputError
 from flray.randomness import stream
 
@@ -165,7 +165,7 @@ class Csv(UserFiles):
             raise error.under(key) from None
 
     def _roles(self) -> dict[str, str]:
-        """The keys that name one column each."""
+        """The column that each of the keys `target`, `client`, `text` and `group` names."""
         group = None if self.group == INDEPENDENT else self.group
         roles = {"target": self.target, "client": self.client, "text": self.text, "group": group}
         return {key: name for key, name in roles.items() if name is not None}
@@ -189,7 +189,7 @@ class Csv(UserFiles):
         return [] if self.text else [sheet.columns[sheet.place(name, "path")] for name in inputs]
 
     def _owners(self, key: str, sheets: Sequence[Sheet]) -> Words | None:
-        """Each row's client or group. A test file need not say."""
+        """Reads each row's client or group. A test file may lack the column."""
         if not (name := self._roles().get(key)):
             return None
         parts = []
@@ -279,7 +279,7 @@ class Parquet(Csv):
 
 
 def _as_seen(column: Column) -> np.ndarray:
-    """Equal where the model gets equal inputs."""
+    """The column as values that are equal wherever the model's inputs are."""
     return column.respelt(category_of).codes if isinstance(column, Words) else column
 
 

@@ -33,7 +33,7 @@ class Texts(NamedTuple):
     train: list[str]
     test: list[str]
     most_tokens: int
-    """Of each text, the model gets the first so many."""
+    """The model gets at most this many tokens from the start of each text."""
 
     def digest(self) -> bytes:
         digest = hashlib.sha256()
@@ -48,15 +48,15 @@ class Tokenizer(ABC):
     pad: int = 0
     """The id that fills a row after its text."""
     marks: tuple[int, int] = (0, 0)
-    """How many ids of its own it puts before each text, and after it."""
+    """How many special tokens it puts before each text, and how many after it."""
 
     @abstractmethod
     def ids(self, text: str) -> list[int]:
-        """Without marks or padding."""
+        """The text's ids, without special tokens or padding."""
 
     @abstractmethod
     def rows(self, texts: Sequence[str], most: int) -> Iterable[list[int]]:
-        """With the marks, and cut to `most` ids."""
+        """Each text's ids with the special tokens, cut to `most` ids."""
 
     def encode(self, texts: Texts) -> tuple[np.ndarray, np.ndarray]:
         """The training and the test rows, padded to one width."""
@@ -120,7 +120,7 @@ def _words_in_any_script(text: str) -> Iterator[str]:
 
 @cache
 def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """For a run without spaces, a word or a sign; and for a letter with its combining marks."""
+    """Two patterns: one for a word, a sign or unspaced text; one for an accented letter."""
     # `\w` lacks the marks, which are the vowels of Hindi and Thai. Few lie beyond 16 bits, where a
     # class is slow to match, so the pattern looks at a character's range first.
     found = [chr(code) for code in range(0x20000) if unicodedata.category(chr(code))[0] == "M"]

@@ -38,19 +38,19 @@ from flray.randomness import stream
 log = logging.getLogger(__name__)
 
 Fetch = Callable[[str], Path]
-"""From a run's id to a file of its final weights. Its params lie beside it, as JSON."""
+"""Maps a run's id to a file of its final weights, with its params beside it as JSON."""
 
 
 @dataclass(frozen=True, eq=False)
 class Cell:
     id: str
     setting: str
-    """The same for cells whose configs read the same, whatever their files hold."""
+    """A hash of the config alone, whatever the files that it names hold."""
     label: str
     coordinates: dict[str, object]
     attack: str
     defense: str
-    """As tables and charts name the two."""
+    """The names of the attack and the defence in tables and charts."""
     config: Config
     dataset: Dataset
     incompatibility: str | None
@@ -81,12 +81,12 @@ class Grid:
 
 
 def check_without_data(job: Job) -> None:
-    """What can be said of a job on a machine that lacks its data."""
+    """Makes the checks that are possible on a machine that lacks the job's data."""
     _check_configs(job, [each.config for each in job.variants if not each.config.awaits_data])
 
 
 def _is_one_cell(job: Job) -> bool:
-    """A range stands for many, of which only some may apply."""
+    """Whether the job has no axis and no tuned range, so that its one cell must apply."""
     return not job.axes and not job.variants[0].tuned
 
 
@@ -101,7 +101,7 @@ def _check_configs(job: Job, configs: list[Config]) -> None:
 
 
 def prepare(job: Job, fetch: Fetch | None = None) -> Grid:
-    """Without `fetch`, cells that start from a stored run are checked, but cannot run."""
+    """Builds the job's cells. Without `fetch`, those that start from a stored run cannot run."""
     check_without_data(job)
     inspector = _Inspector(fetch)
     cells: dict[str, Cell] = {}
@@ -112,7 +112,11 @@ def prepare(job: Job, fetch: Fetch | None = None) -> Grid:
             if not (twin := cells.get(cell.id)):
                 cells[cell.id], typed[cell.id] = cell, variant.label
             elif twin.label == cell.label and typed[cell.id] != variant.label:
-                log.info("%s: two of the grid's shares come to this one. It runs once.", cell.label)
+                log.info(
+                    "%s: two of the grid's values of clients.malicious round to this number of "
+                    "attackers, so the cell runs once.",
+                    cell.label,
+                )
             else:
                 raise InputError(f"'{twin.label}' and '{cell.label}' are the same cell.", "grid")
         runnable = [cell.config for cell in cells.values() if not cell.incompatibility]
@@ -218,7 +222,7 @@ class _Inspector:
 
 
 def _key(*components: Component) -> str:
-    """Two plugins may have one name."""
+    """A cache key for these components. It holds their classes, since names may repeat."""
     return repr([(id(type(each)), dict(each)) for each in components])
 
 
@@ -244,7 +248,7 @@ def _no_images(config: Config, dataset: Dataset) -> InputError | None:
 
 @contextmanager
 def _user_code(key: str, nested: bool = True) -> Iterator[None]:
-    """Any error in a component is bad input here, placed under its key."""
+    """Reports any error that a component raises as bad input under this config key."""
     try:
         yield
     except InputError as error:

@@ -1,4 +1,4 @@
-"""What a grid needs and what a node has: the terms of a plan."""
+"""Describes what a grid needs and what a node has, for the plan."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,32 +17,32 @@ class Node:
     gpus: float = 0
     memory: float
     gpu_memory: float = 16 * GB
-    """Of one GPU. Ray does not report it, so a remote one counts as the smallest common card."""
+    """The memory of one GPU. Ray does not report it, so a remote card counts as a small one."""
     for_crypto: bool = False
     has_driver: bool = False
     gpu_problem: str = ""
     """Why GPUs that it has are not counted."""
 
 
-class Share(NamedTuple):
+class MemoryUse(NamedTuple):
     """One component's part of a cell's memory."""
 
     key: str
     title: str
     kept: float
     memory: float
-    """In all: what it keeps, the checkpoints of that, and what it works with."""
+    """The total of its state, the checkpoints of that, and its working memory."""
 
 
 class Work(NamedTuple):
-    """What a grid's rounds are like."""
+    """What a grid's rounds need of actors, and how many they can keep busy."""
 
     needs_actors: bool = True
-    """Otherwise a runner on CPUs may play clients in its own process."""
+    """If it is false, a runner on CPUs may train clients in its own process."""
     useful_workers: int = 1
-    """More would spend as long on calls as they save."""
+    """More workers than this would lose as much time on calls as they save."""
     suits_driver: bool = False
-    """The driver may be such a runner."""
+    """Whether the driver may train clients in its own process too."""
     has_plugins: bool = False
 
 
@@ -57,14 +57,14 @@ class Demand:
     actor_memory: float
     gpu_memory: float
     round_memory: float
-    """For the updates that a round holds at once."""
+    """The memory of the updates that a round holds at once."""
     two_servers: bool = False
-    shares: tuple[Share, ...] = ()
+    components: tuple[MemoryUse, ...] = ()
     work: Work = Work()
     sharded: "Demand | None" = None
     """The demand if shards hold the updates, where that is possible for any cell."""
     matrix_memory: float = 0
-    """What the shards hold together."""
+    """The memory of the matrix of updates that the shards hold together."""
     stripes: int = 1
     shards: int = 0
     unshardable: str = ""
@@ -72,11 +72,11 @@ class Demand:
 
     @property
     def runner_memory(self) -> float:
-        return self.round_memory + sum(share.memory for share in self.shares)
+        return self.round_memory + sum(use.memory for use in self.components)
 
 
-def insisted(wanted: Resources, demand: Demand) -> tuple[int, int]:
-    """The actors of a runner, and the runners, that the user insists on."""
+def fewest_wanted(wanted: Resources, demand: Demand) -> tuple[int, int]:
+    """The fewest actors for each runner, and the fewest runners, that the config allows."""
     actors, runners = (1 if n == "auto" else n for n in (wanted.actors, wanted.parallel_cells))
     return min(actors, demand.clients), min(runners, demand.cells)
 

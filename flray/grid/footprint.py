@@ -16,7 +16,7 @@ from flray.config.schema import Config
 from flray.crypto.two_server import TwoServer
 from flray.data.dataset import Dataset
 from flray.evaluation import scoring as evaluation
-from flray.grid.demand import GB, Demand, Share
+from flray.grid.demand import GB, Demand, MemoryUse
 from flray.grid.fitting import ModelProfile
 from flray.grid.work import work_of
 from flray.models.network import CPU, build_network
@@ -41,7 +41,7 @@ class Footprint(NamedTuple):
 
 
 def measure_client_state(config: Config, dataset: Dataset) -> int:
-    """In bytes, after one step of one client, so that no algorithm can forget to state it."""
+    """Measures in bytes what the algorithm keeps for a client, by training one for a step."""
     if not config.algorithm.overrides("train"):
         return 0
     config, network = deepcopy(config), build_network(config.model, dataset, stream(0, "weights"))
@@ -82,11 +82,11 @@ def demand_of(cells: Sequence[tuple[Config, Footprint]]) -> Demand:
 def _of_the_server(cells: Sequence[tuple[Config, Footprint]], with_shards: bool) -> dict[str, Any]:
     rounds = [(_round_memory(c, s.fit, with_shards and c.can_shard), c) for c, s in cells]
     memory, config = max(rounds, key=lambda each: each[0], default=(0, None))
-    shares = (_shares(c, s, with_shards and c.can_shard) for c, s in cells)
+    uses = (_memory_uses(c, s, with_shards and c.can_shard) for c, s in cells)
     return {
         "round_memory": memory,
         "unshardable": _why_not_sharded(config) if config else "",
-        "shares": max(shares, key=lambda each: sum(share.memory for share in each), default=()),
+        "components": max(uses, key=lambda each: sum(use.memory for use in each), default=()),
     }
 
 
@@ -98,7 +98,7 @@ def _why_not_sharded(config: Config) -> str:
 
 
 def _attackers(config: Config) -> int:
-    """The most that a round can have."""
+    """The most attackers that a round can have."""
     clients = config.clients
     most = (
         most_in_a_round(config)
@@ -109,7 +109,7 @@ def _attackers(config: Config) -> int:
 
 
 def _crafting_memory(config: Config, fit: ModelProfile) -> int:
-    """On the device of the actor that crafts: the updates, and perhaps a copy of the defence."""
+    """What the attack needs on its device: the updates, and perhaps a copy of the defence."""
     if not (attackers := _attackers(config)):
         return 0
     sizes = Sizes(config.clients.sampled, fit.model_bytes, config.clients.sampled)
@@ -130,7 +130,7 @@ def _working_memory(config: Config, fit: ModelProfile) -> int:
 
 
 def _round_memory(config: Config, fit: ModelProfile, is_sharded: bool) -> int:
-    """Once in the object store, and once more as a matrix for a rule or for the attackers."""
+    """The updates' memory: once in Ray's store, and again as a matrix for a rule or attack."""
     sampled, attackers = most_in_a_round(config), _attackers(config)
     is_summed = config.updates_kind(sampled, bool(attackers)) is SummedUpdates
     if is_summed or (is_sharded and not config.attack.needs_honest):
@@ -141,30 +141,25 @@ def _round_memory(config: Config, fit: ModelProfile, is_sharded: bool) -> int:
     return (copies * sampled + 2 * attackers) * fit.model_bytes
 
 
-def _shares(config: Config, size: Footprint, is_sharded: bool) -> tuple[Share, ...]:
-    """What each component says it needs. Only a client that has taken part has any state."""
+def _memory_uses(config: Config, size: Footprint, is_sharded: bool) -> tuple[MemoryUse, ...]:
+    """The memory that each component says it needs. Only clients that took part have state."""
     seen = min(config.clients.count, config.rounds * config.clients.sampled)
     sizes = Sizes(config.clients.sampled, size.fit.model_bytes, seen)
-    parts: list[tuple[str, Component]] = [
-        ("attack", config.attack),
-        ("algorithm", config.algorithm),
+    # Shards do the defence's work on the updates, so the server needs no room for that.
+    defense_sizes = sizes._replace(vector=0) if is_sharded else sizes
+    needs: list[tuple[str, Component, Need]] = [
+        ("attack", config.attack, config.attack.memory_needed(sizes)),
+        ("algorithm", config.algorithm, config.algorithm.memory_needed(sizes)),
     ]
-    parts += [("defense", part) for part in (config.defense, *config.steps)]
-    parts += [("server.optimizer", config.server.optimizer)]
-    needs = [(key, part, part.memory_needed(sizes)) for key, part in parts]
-    if is_sharded:  # the shards copy the updates for a step, a stripe at a time
-        pairs = sizes._replace(vector=0)
-        needs = [
-            (
-                key,
-                part,
-                Need(part.memory_needed(pairs).working, need.kept) if key == "defense" else need,
-            )
-            for key, part, need in needs
-        ]
-    needs += [("algorithm", config.algorithm, Need(kept=seen * size.client_state))]
+    for part in (config.defense, *config.steps):
+        working = part.memory_needed(defense_sizes).working
+        needs.append(("defense", part, Need(working, part.memory_needed(sizes).kept)))
+    needs += [
+        ("server.optimizer", config.server.optimizer, config.server.optimizer.memory_needed(sizes)),
+        ("algorithm", config.algorithm, Need(kept=seen * size.client_state)),
+    ]
     return tuple(
-        Share(key, part.title, need.kept, need.working + STATE_COPIES * need.kept)
+        MemoryUse(key, part.title, need.kept, need.working + STATE_COPIES * need.kept)
         for key, part, need in needs
         if any(need)
     )

@@ -1,4 +1,4 @@
-"""What only the data can settle of a config: its natural clients, and which attacks suit it."""
+"""Completes a config from its data: the natural clients, and the attacks that suit it."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from flray.validation import validate
 
 
 def with_clients(config: Config, dataset: Dataset) -> Config:
-    """Validated anew, since defaults such as a defence's `f` follow from the clients."""
+    """Fills in natural clients and validates again, since defaults such as `f` follow them."""
     if not (clients := natural_clients(config.partition, dataset)):
         return config
     given = {key: value for key, value in config if key in config.model_fields_set}
@@ -19,7 +19,7 @@ def with_clients(config: Config, dataset: Dataset) -> Config:
 
 
 def unsuited(attack: Attack, dataset: Dataset) -> Unsuited | None:
-    """Why the attack is for another kind of data. Any other fault of it is raised."""
+    """Why the attack does not suit this kind of data, if so. Any other error is raised."""
     try:
         attack.check(dataset.shape)
     except Unsuited as reason:
@@ -28,7 +28,7 @@ def unsuited(attack: Attack, dataset: Dataset) -> Unsuited | None:
 
 
 def with_suited_probes(config: Config, dataset: Dataset, is_alone: bool) -> Config:
-    """A grid's clean cells measure all its targeted attacks, of which some may not apply."""
+    """Drops the probes that do not suit the data. In a job of one cell that is an error."""
     reasons = [unsuited(probe, dataset) for probe in config.evaluation.probes]
     if not any(reasons):
         return config

@@ -37,19 +37,19 @@ def cell_id(config: Config, dataset: Dataset, tuned: Iterable[Range] = ()) -> st
 
 
 def lineage_id(config: Config, dataset: Dataset, tuned: Iterable[Range] = ()) -> str:
-    """The same for cells that differ only in their number of rounds."""
+    """An id that cells share if they differ only in their number of rounds."""
     return cell_id(config.model_copy(update={"rounds": 0}), dataset, tuned)
 
 
 def family_id(config: Config, dataset: Dataset, tuned: Iterable[Range] = ()) -> str:
-    """The same for cells that differ only in their attack, and in the attacks that they measure."""
+    """An id that cells share if they differ only in their attack and their probes."""
     evaluation = config.evaluation.model_copy(update={"probes": ()})
     calm = config.model_copy(update={"attack": NoAttack(), "evaluation": evaluation})
     return cell_id(calm, dataset, tuned)
 
 
 def code_of(component: Component) -> str:
-    """Changes with whatever decides its results and is not in its parameters as they read.
+    """A hash of its revision, code and files: all that decides results besides parameters.
 
     Empty for a built-in that was never revised.
     """
@@ -61,12 +61,12 @@ def code_of(component: Component) -> str:
 
 
 def setting_id(config: Config) -> str:
-    """Of the config as it is written, whatever its files hold."""
+    """A hash of the config as it is written, whatever the files that it names hold."""
     return short_hash(config.model_dump(mode="json", exclude={"resources", "tracking"}))
 
 
 def contents(config: Config, dataset: Dataset) -> dict[str, str]:
-    """The digests that go into the id, by a name for the user: to tell which one has changed."""
+    """The hashes that go into the id, by readable names, to tell the user which has changed."""
     found = {"the data": dataset.fingerprint}
     if config.init:
         found["the model of `init`"] = config.init.digest

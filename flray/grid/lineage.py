@@ -12,7 +12,7 @@ RoundEntry = dict[str, Any]
 
 
 def why_not_continued(config: Config, rounds: int) -> str | None:
-    """Why the cell cannot go on from where it ended when it had only so many rounds."""
+    """Why the cell cannot go on from a run of itself with fewer `rounds`, if it cannot."""
     schedule = deepcopy(config.training.schedule)
     if any(
         schedule.scale(r, rounds) != schedule.scale(r, config.rounds) for r in range(1, rounds + 1)

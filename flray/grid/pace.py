@@ -1,4 +1,4 @@
-"""How long a grid will still take, from the rounds that have been timed."""
+"""Estimates how long a grid will still take, from the rounds that have been timed."""
 
 import threading
 import time
@@ -20,7 +20,7 @@ class _Running:
 
 
 class Pace:
-    """A cell that has not started counts as the mean of those that have. For any thread."""
+    """Times rounds from any thread. A cell that has not started counts as an average one."""
 
     def __init__(self, rounds: Iterable[tuple[str, int]]) -> None:
         self._waiting = dict(rounds)
@@ -50,13 +50,13 @@ class Pace:
                 self._endings.append(time.monotonic() - cell.since)
 
     def longest_round_so_far(self) -> float:
-        """Of those under way."""
+        """The seconds that the oldest unfinished round has been running."""
         with self._lock:
             starts = [cell.since for cell in self._running.values() if cell.left]
             return time.monotonic() - min(starts) if starts else 0.0
 
     def seconds_left(self, runners: int) -> float | None:
-        """None until a few rounds have been timed."""
+        """The estimate, or None until a few rounds have been timed."""
         with self._lock:
             if self._timed < LEAST_TIMED:
                 return None

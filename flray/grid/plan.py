@@ -1,4 +1,4 @@
-"""How many cells run at once, with how many actors, on what. Pure arithmetic."""
+"""Plans how many cells run at once, and how many actors each gets on which hardware."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from flray.grid.demand import (
     GB,
     SERVER_MEMORY,
     Demand,
+    MemoryUse,
     Node,
-    Share,
     counted,
     describe_nodes,
+    fewest_wanted,
     in_words,
-    insisted,
 )
 from flray.grid.shard_plan import shard_memory
 
@@ -32,18 +32,18 @@ class ActorSize(NamedTuple):
 
 @dataclass(frozen=True)
 class Allocation:
-    """One runner: a server and the workers of the cell that it runs."""
+    """The resources of one cell runner: its server's node and its workers."""
 
     server_node: str
     actors: int
     size: ActorSize
     crypto_nodes: tuple[str, ...]
     trains: bool = False
-    """The runner is one of those actors itself, where it may be."""
+    """Whether the runner trains clients itself, and so counts as one of the `actors`."""
     threads: int = 1
-    """For its rules."""
+    """The threads that its defence may use."""
     shards: tuple[float, ...] = ()
-    """The memory that each reserves."""
+    """The memory that each of its shards reserves."""
 
 
 def actor_size(wanted: Resources, demand: Demand, nodes: Sequence[Node]) -> ActorSize:
@@ -67,8 +67,8 @@ def actor_size(wanted: Resources, demand: Demand, nodes: Sequence[Node]) -> Acto
             "clients.per_round",
         )
     if demand.runner_memory > largest:
-        raise _too_large(max(demand.shares, key=lambda share: share.memory), demand, largest)
-    actors, runners = insisted(wanted, demand)
+        raise _too_large(max(demand.components, key=lambda use: use.memory), demand, largest)
+    actors, runners = fewest_wanted(wanted, demand)
     # A GPU actor takes no CPU, or the clients could starve everything else on their node. CPU
     # actors that outnumber the CPUs take none either, and share them.
     size = ActorSize(0 if gpus or actors * runners > sum(n.cpus for n in nodes) else 1, gpus)
@@ -92,32 +92,30 @@ def actor_size(wanted: Resources, demand: Demand, nodes: Sequence[Node]) -> Acto
     return size
 
 
-def _too_large(share: Share, demand: Demand, largest: float) -> InputError:
-    if share.kept > share.memory / 10:
-        need = (
-            f"keeps {in_words(share.kept)} of state, {in_words(share.memory)} with its checkpoints"
-        )
+def _too_large(use: MemoryUse, demand: Demand, largest: float) -> InputError:
+    if use.kept > use.memory / 10:
+        need = f"keeps {in_words(use.kept)} of state, {in_words(use.memory)} with its checkpoints"
         keys = "clients.count or rounds"
     else:
-        need, keys = f"needs {in_words(share.memory)} for a round's updates", "clients.per_round"
+        need, keys = f"needs {in_words(use.memory)} for a round's updates", "clients.per_round"
     return InputError(
-        f"{share.title} {need}. The cell needs {in_words(demand.runner_memory)} in all, but the "
+        f"{use.title} {need}. The cell needs {in_words(demand.runner_memory)} in all, but the "
         f"largest node has {in_words(largest)}. Lower {keys}, or use a smaller model.",
-        share.key,
+        use.key,
     )
 
 
 def _gpu_fraction(wanted: Resources, demand: Demand, gpu_nodes: Sequence[Node]) -> float:
-    """As many actors to a GPU as its memory holds and its node's CPUs can keep busy."""
+    """An actor's share of a GPU: as many share one as its memory and its node's CPUs allow."""
     fit = min(node.gpu_memory // demand.gpu_memory for node in gpu_nodes)
     useful = min(MOST_ACTORS_ON_A_GPU, *(node.cpus // node.gpus for node in gpu_nodes))
-    actors, runners = insisted(wanted, demand)
+    actors, runners = fewest_wanted(wanted, demand)
     asked = -(-actors * runners // sum(node.gpus for node in gpu_nodes))
     return floor(1000 / max(min(fit, max(useful, asked)), 1)) / 1000
 
 
 def per_gpu(size: ActorSize) -> int:
-    """Fractions pack device by device: 0.4 on two GPUs is four actors, not five."""
+    """The actors that one GPU holds. An actor cannot span two, so 0.4 gives two and not 2.5."""
     return floor(1 / size.gpus + 1e-9)
 
 
@@ -204,7 +202,7 @@ def describe(runners: Sequence[Allocation], demand: Demand, nodes: Sequence[Node
     pool += " and 2 servers" * demand.two_servers
     if runner.shards:
         pool += f" and {counted(len(runner.shards), 'shard')} of {in_words(runner.shards[0])}"
-    kept = sum(share.kept for share in demand.shares)
+    kept = sum(use.kept for use in demand.components)
     state = f" A cell keeps up to {in_words(kept)} of state between rounds." if kept else ""
     clients = f"{counted(runner.actors, 'client actor')} ({device}, {hosting})"
     if runner.trains:

@@ -1,4 +1,4 @@
-"""Whether shards hold a round's updates, and how many. Pure arithmetic."""
+"""Plans whether a round's updates are spread over shard actors, and over how many."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,8 +12,8 @@ from flray.grid.demand import (
     Node,
     counted,
     describe_nodes,
+    fewest_wanted,
     in_words,
-    insisted,
 )
 
 SHARD_MEMORY = 0.4 * GB
@@ -21,7 +21,7 @@ STRIPE_COPIES = 3  # that a shard works with
 
 
 def with_shards(wanted: Resources, demand: Demand, nodes: Sequence[Node]) -> Demand:
-    """The demand that counts: with shards if they are asked for, or if the server lacks room."""
+    """The demand to plan for. It has shards if they are asked for or the server lacks room."""
     server = next((node for node in nodes if node.has_driver), max(nodes, key=lambda n: n.memory))
     fits = demand.runner_memory + SERVER_MEMORY <= server.memory
     if not (sharded := demand.sharded) or not wanted.shards or (wanted.shards == "auto" and fits):
@@ -33,7 +33,7 @@ def with_shards(wanted: Resources, demand: Demand, nodes: Sequence[Node]) -> Dem
         if node.cpus
     ]
     counts = range(2, sharded.stripes + 1) if wanted.shards == "auto" else [wanted.shards]
-    _, runners = insisted(wanted, demand)
+    _, runners = fewest_wanted(wanted, demand)
     for count in counts or [1]:
         found = replace(sharded, shards=min(count, sharded.stripes))
         places = sum(max(room, 0) // shard_memory(found) for room in left)

@@ -12,7 +12,7 @@ DECIDE_THE_SPLIT = ("test_fraction", "client", "group", "equal_rows")
 
 
 def check_same_split(source: DataSource, dataset: Dataset, stored: Mapping[str, str]) -> None:
-    """`stored` are its run's params. A file of the same name is taken to hold the same rows."""
+    """Compares with the run's `stored` params. A file of one name counts as the same rows."""
     if not isinstance(source, UserFiles) or stored.get("data.fingerprint") == dataset.fingerprint:
         return
     if PurePath(stored.get("data.path", "")).name != source.path.name or dict(source).get("test"):

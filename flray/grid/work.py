@@ -1,6 +1,6 @@
-"""A guess at a round's time on a CPU, which says whether actors are worth their calls.
+"""Estimates a round's time on a CPU, to decide whether actors are worth their overhead.
 
-It is reckoned and not timed, so that `check` prints the plan that `run` follows.
+It is computed and not timed, so that `check` prints the plan that `run` follows.
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ SERVER_SIDE = (Defense, Step, ServerOptimizer)
 
 
 def work_of(cells: Sequence[tuple[Config, ModelProfile, int]]) -> Work:
-    """Each cell comes with the bytes of state that its algorithm keeps for a client."""
+    """Sums up the cells, each given with the bytes that its algorithm keeps for a client."""
     configs = [config for config, _, _ in cells]
     plugins = [plugin for config in configs for plugin in config.plugins()]
     longest = max((_training(config, fit) for config, fit, _ in cells), default=0)
@@ -47,7 +47,7 @@ def _training(config: Config, fit: ModelProfile) -> float:
 
 
 def _useful_workers(config: Config, fit: ModelProfile, client_state: int) -> int:
-    """As many as each train for twice as long as their calls take."""
+    """The most workers that would each still train for twice as long as their calls take."""
     sampled = config.clients.sampled
     is_unknown = any(not isinstance(plugin, SERVER_SIDE) for plugin in config.plugins())
     if is_unknown or config.attack.overrides("loss"):

@@ -27,7 +27,7 @@ def _library_folders() -> tuple[str, ...]:
 
 
 def is_users(path: str) -> bool:
-    """Not Python's, an installed library's, flray's or the system's."""
+    """Whether the file is the user's, and not Python's, a library's, flray's or the system's."""
     return not f"{path}{os.sep}".startswith((*_library_folders(), "<frozen", "<string>"))
 
 
@@ -39,12 +39,12 @@ def signature(path: Path) -> Signature:
 
 
 def resolved(path: str | Path) -> Path:
-    """As the plugin's own `open` would take it, but for `~`."""
+    """The absolute path that the plugin's own `open` would use, with `~` expanded."""
     return Path(os.path.normpath(Path(os.path.expanduser(path)).absolute()))  # noqa: PTH111
 
 
 def digest(path: Path) -> str:
-    """Of a file's content, or of the names and the contents of all files under a folder."""
+    """Hashes a file's content, or the names and contents of all files under a folder."""
     if not (found := signature(path)):
         return ABSENT
     if not path.is_dir():
@@ -57,7 +57,7 @@ def digest(path: Path) -> str:
 
 
 def files_in(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Through links too, or a linked folder would silently be left out."""
+    """Lists all files. It follows links, or a linked folder would silently be left out."""
     if path.is_file():
         yield path
     elif path.is_dir() and path.name != "__pycache__" and path.resolve() not in above:

@@ -1,4 +1,4 @@
-"""The rule for reusing a plugin's cells.
+"""Decides when the finished cells of a plugin can be reused.
 
 They are reused while its code, its parameters and all that it lists in `depends_on` are unchanged.
 A plugin that lists nothing must be plain computation, or it runs again every time.
@@ -14,14 +14,14 @@ from flray.component import Component
 from flray.plugins import files
 from flray.plugins.loading import source_of, this_run
 from flray.plugins.parameters import named_paths
-from flray.plugins.purity import way_out
+from flray.plugins.purity import outside_access
 from flray.plugins.reach import Reach
 
 VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 
 
 def version_of(plugin: Component) -> dict[str, str]:
-    """Digests of all that its result depends on besides its parameters, by a name for the user."""
+    """Hashes all that its result depends on besides its parameters, by a readable name."""
     if source := source_of(plugin.reference):
         found = dict(source.code)
     else:
@@ -36,13 +36,13 @@ def version_of(plugin: Component) -> dict[str, str]:
 
 
 def why_unknown(plugin: Component) -> str | None:
-    """Why nobody can tell what its result depends on, if so."""
+    """Why flray cannot tell what the plugin's result depends on, or None if it can."""
     if not _declares(plugin):
         if source := source_of(plugin.reference):
-            found = source.way_out
+            found = source.outside_access
         else:
             reach = Reach(plugin)
-            found = way_out(reach.code, reach.borrowed)
+            found = outside_access(reach.code, reach.borrowed)
         if found:
             return (
                 f"its code uses {found}, and so may read files or the environment. List those in "
@@ -55,7 +55,7 @@ def why_unknown(plugin: Component) -> str | None:
 
 
 def declared_paths(plugin: Component) -> dict[str, Path]:
-    """Those in `depends_on`. A relative one starts at the plugin's file."""
+    """The paths in `depends_on`. A relative one starts at the plugin's file."""
     names = (name for name in _listed(plugin) if not VARIABLE.fullmatch(name))
     paths = {name: Path(os.path.expandvars(name)).expanduser() for name in names}
     return {name: files.resolved(_folder(plugin) / path) for name, path in paths.items()}
@@ -67,7 +67,7 @@ def _folder(plugin: Component) -> Path:
 
 
 def _declares(plugin: Component) -> bool:
-    """What a base class in another file lists says nothing of this one's code."""
+    """Whether it sets `depends_on`. A base class in another file cannot speak for it."""
     owner = next(each for each in type(plugin).__mro__ if "depends_on" in vars(each))
     return plugin.depends_on is not None and owner.__module__ == type(plugin).__module__
 
@@ -78,7 +78,7 @@ def _listed(plugin: Component) -> list[str]:
 
 
 def _paths(plugin: Component) -> dict[str, Path]:
-    """With those that its parameters name. A text is no path to code that reads nothing."""
+    """The paths in `depends_on` and in its parameters. Text counts only with `depends_on`."""
     kinds = Path if plugin.depends_on is None else str | Path
     named = {key: value for key, value in named_paths(plugin).items() if isinstance(value, kinds)}
     paths = {f"{plugin.title}'s `{key}`": files.resolved(value) for key, value in named.items()}
@@ -92,5 +92,5 @@ def _paths(plugin: Component) -> dict[str, Path]:
 
 @lru_cache(1024)
 def _digest(path: Path, run: str) -> str:
-    """Once for a run, however many cells ask."""
+    """Hashes a path once in each run, however many cells ask."""
     return files.digest(path)

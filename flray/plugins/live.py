@@ -1,4 +1,4 @@
-"""A plugin that was given as an object, as in a notebook, where no file holds it."""
+"""Recognises a plugin that was passed as an object, as in a notebook, and not by a file."""
 
 import sys
 from types import ModuleType

@@ -29,7 +29,7 @@ class _Loaded:
 
     run: str = uuid.uuid4().hex
     sources: dict[str, Source] = field(default_factory=dict)
-    """By the reference's file or module."""
+    """The plugins' code, by the file or module in their reference."""
     plugins: dict[str, tuple[Path, str, str]] = field(default_factory=dict)
     """By module name: the folder, the digest and the run that each was imported from and for."""
     helpers: dict[str, tuple[Path, files.Signature, str]] = field(default_factory=dict)
@@ -39,14 +39,14 @@ class _Loaded:
     roots: set[str] = field(default_factory=set)
     user_files: set[str] = field(default_factory=set)
     swept: float = psutil.Process().create_time() - 1
-    """When the other modules of the user's were last known to match their files."""
+    """When the user's other modules were last known to match their files."""
 
 
 _loaded = _Loaded()
 
 
 def begin_run() -> None:
-    """From here on, nothing that a plugin has read so far is taken to be current."""
+    """Starts a new run, in which whatever plugins have read so far is read again."""
     _loaded.run = uuid.uuid4().hex
 
 
@@ -61,7 +61,7 @@ def load(name: str, folder: Path) -> tuple[Any, str]:
         where = str((folder / Path(where).expanduser()).resolve())
     try:
         source = read_file(Path(where)) if where.endswith(".py") else read_module(where, folder)
-        source = replace(source, run=this_run()) if source.way_out else source
+        source = replace(source, run=this_run()) if source.outside_access else source
         module = _import(source, source.root)
     except InputError:
         raise
@@ -110,7 +110,7 @@ def describe(error: BaseException) -> str:
 
 
 def _import(source: Source, root: Path) -> ModuleType:
-    """A notebook may edit a plugin, or what it reads, between runs, and must run what it sees."""
+    """Imports a plugin, and again if it or what it reads may have been edited since."""
     # A file gets a name of its own, so that `random.py` or a second `plugin.py` shadows nothing.
     name = source.module or f"flray_plugin_{source.digest[:16]}"
     if _loaded.plugins.get(name) == (root, source.digest, source.run) and name in sys.modules:
@@ -195,7 +195,7 @@ def _was_edited(file: Path, since: float) -> bool:
 
 
 def _unload(modules: Iterable[str]) -> None:
-    """With all that lies under them: a new package would lack the modules that stayed."""
+    """Forgets these modules and their submodules, which a new package would not find."""
     starts = tuple(f"{name}." for name in modules)
     for name, file in _users_modules().items() if starts else ():
         if f"{name}.".startswith(starts):

@@ -26,7 +26,7 @@ _refused: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 
 
 class MemoryWatch:
-    """Compares all that these plugins can reach with what it was at first."""
+    """Notices a change in any value that these plugins can reach, other than their state."""
 
     def __init__(self, plugins: Iterable[Component]) -> None:
         self._plugins = list(plugins)
@@ -35,7 +35,7 @@ class MemoryWatch:
         self._due = 0.0
 
     def check(self, at_any_cost: bool = False) -> None:
-        """Call it while no state is lent. A change lasts, so a later call finds it too."""
+        """Raises at a change, which a later call would find too. Call it outside `with_state`."""
         if not self._plugins or ((start := time.monotonic()) < self._due and not at_any_cost):
             return
         for plugin, first, now in zip(self._plugins, self._first, self._reaches(), strict=True):
@@ -58,7 +58,7 @@ class MemoryWatch:
 
 @contextmanager
 def reading_only(component: Component, memory: dict[str, Any], is_plugin: bool) -> Iterator[None]:
-    """As `with_state`, where the state is a copy that nobody takes back."""
+    """Like `with_state`, but raises if a plugin writes to the state, since that is lost."""
     before = _version(memory) if is_plugin and memory else []
     with with_state(component, memory):
         yield
@@ -71,7 +71,7 @@ def reading_only(component: Component, memory: dict[str, Any], is_plugin: bool) 
 
 
 def _version(state: Any) -> Any:
-    """Changes with any write. It is taken for each client, so it reads no tensor."""
+    """A stamp that changes with any write. It reads no tensor, so it is cheap."""
     if isinstance(state, Tensor):
         return id(state), state._version
     if isinstance(state, np.ndarray):

@@ -13,7 +13,7 @@ _names: ContextVar[set[str] | None] = ContextVar("names", default=None)
 
 @contextmanager
 def recording() -> Iterator[set[str]]:
-    """Their names, as the code gave them."""
+    """Collects the names of the files that are opened within it, as the code gave them."""
     _start()
     token = _names.set(names := set[str]())
     try:

@@ -1,4 +1,4 @@
-"""Whether code is plain computation, by the libraries and the names that it uses."""
+"""Judges from its imports and names whether code may read files or the environment."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -22,7 +22,7 @@ READING = re.compile(
 BUILT_IN = ("eval", "exec", "input")
 
 
-def way_out(
+def outside_access(
     code: Iterable[CodeType], borrowed: Iterable[tuple[str, str]] = (), own: Collection[str] = ()
 ) -> str | None:
     """The first name by which the code could read anything besides its arguments.

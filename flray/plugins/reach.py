@@ -34,7 +34,7 @@ class Named(NamedTuple):
 
 
 class Reach:
-    """A library's code is not entered, and what cannot be looked into counts by its repr."""
+    """Walks all that an object refers to. It skips libraries, and hashes opaque reprs."""
 
     def __init__(self, root: Any, ignored: Collection[str] = ()) -> None:
         self.hashes: dict[str, Any] = defaultdict(hashlib.sha256)
@@ -132,7 +132,7 @@ class Reach:
                 yield Named(step.argval, module, is_lazy=True)
 
     def _of_settings(self, settings: BaseModel) -> Iterator[Any]:
-        """Without what flray's own classes keep in private, but for `state`."""
+        """A component's values, without the private ones of flray's classes except `state`."""
         kind = type(settings)
         ours = [base for base in kind.__mro__ if not self._is_users(base)]
         private = {name for base in ours for name in getattr(base, "__private_attributes__", ())}
@@ -145,7 +145,7 @@ class Reach:
                 yield Named(name, value, is_lazy=is_cached)
 
     def _undecorated(self, value: Any) -> Any:
-        """Without a library's wrappers, which have caches of their own, and may be added late."""
+        """Strips a library's decorators, which have their own caches and may be added late."""
         while isinstance(value, FunctionType) and hasattr(value, "__wrapped__"):
             if self._is_users_module(sys.modules.get(value.__globals__.get("__name__", ""))):
                 break
@@ -160,7 +160,7 @@ class Reach:
         return is_python and self._is_users_module(sys.modules.get(value.__module__))
 
     def _is_users_module(self, module: ModuleType | None) -> bool:
-        """The plugin's own package is, also where it is installed."""
+        """Whether a module is the user's. The plugin's own package is, even if it is installed."""
         if module is None or module.__name__ == "__main__":
             return True
         if module.__name__.partition(".")[0] == self._package != "flray":
@@ -171,20 +171,20 @@ class Reach:
 
 @lru_cache(4096)
 def instructions(code: CodeType) -> tuple[dis.Instruction, ...]:
-    """With those of the functions and classes inside it."""
+    """The code's instructions, and those of the functions and classes inside it."""
     own = (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
     inner = (each for each in code.co_consts if isinstance(each, CodeType))
     return (*own, *(step for each in inner for step in instructions(each)))
 
 
 def _has_a_home(value: Any) -> bool:
-    """A function, whether it is Python's or compiled. A library's decorator hides the user's."""
+    """Whether it is a function with a name and a module, be it Python's or compiled."""
     is_named = hasattr(value, "__name__") and hasattr(value, "__module__")
     return is_named and not isinstance(value, MethodType | staticmethod)
 
 
 def _owner_of(function: Any) -> Any:
-    """The list behind `seen.append`."""
+    """The object that a built-in method is bound to, such as the list in `seen.append`."""
     owner = None if isinstance(function, type | ModuleType) else getattr(function, "__self__", None)
     return None if isinstance(owner, ModuleType) else owner
 
@@ -212,7 +212,7 @@ def _inside(value: Any) -> Iterator[Any]:
 
 
 def _cached_results(function: Any) -> Iterator[Named]:
-    """A cached dict or list can hold a memory too. A full cache drops results, and is skipped."""
+    """A cached function's results, which can hold a memory too. A full cache is skipped."""
     info = function.cache_info()
     if info.currsize == info.misses <= MOST_CACHED:
         held = gc.get_referents(function)
@@ -225,7 +225,7 @@ def _cached_results(function: Any) -> Iterator[Named]:
 
 
 def _as_copied(value: Any) -> Iterator[Any]:
-    """What `copy` would take of it, which covers slots, deques and random generators."""
+    """The parts that `copy` would take, which covers slots, deques and random generators."""
     try:
         recipe = value.__reduce_ex__(4)
     except Exception:

@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from flray.errors import InputError
-from flray.plugins.purity import way_out
+from flray.plugins.purity import outside_access
 
 MAX_FILES = 2000
 
@@ -25,7 +25,7 @@ class Source:
     module: str = ""
     """The dotted name of a `package.module` plugin; empty for a `my_file.py` one."""
     run: str = ""
-    """Code that may read files as it is imported is imported anew for each run: this one."""
+    """The run that it was imported for. Code that may read files is imported in each run."""
 
     @cached_property
     def code(self) -> dict[str, str]:
@@ -33,10 +33,12 @@ class Source:
         return {name: _digest_of_code(content) for name, content in self.files.items()}
 
     @cached_property
-    def way_out(self) -> str | None:
+    def outside_access(self) -> str | None:
         """The first name by which it could read a file or the environment."""
         own = frozenset(part.removesuffix(".py") for name in self.files for part in name.split("/"))
-        return next(filter(None, (_way_out(content, own) for content in self.files.values())), None)
+        return next(
+            filter(None, (_outside_access(content, own) for content in self.files.values())), None
+        )
 
     @cached_property
     def digest(self) -> str:
@@ -54,8 +56,8 @@ def _digest_of_code(content: bytes) -> str:
 
 
 @lru_cache(MAX_FILES)
-def _way_out(content: bytes, own: frozenset[str]) -> str | None:
-    return way_out([compile(content, "<string>", "exec")], own=own)
+def _outside_access(content: bytes, own: frozenset[str]) -> str | None:
+    return outside_access([compile(content, "<string>", "exec")], own=own)
 
 
 def read_file(path: Path) -> Source:

@@ -40,7 +40,7 @@ def _files(component: Component) -> Iterator[PluginFile]:
     declared = declared_paths(component).items()
     yield from (PluginFile(path, source) for name, path in declared if _is_relative(name))
     texts = {value for value in named_paths(component).values() if isinstance(value, str)}
-    trees = map(ast.parse, source.files.values() if source.way_out else ())
+    trees = map(ast.parse, source.files.values() if source.outside_access else ())
     in_code = {_text(node, component).removeprefix("*/") for t in trees for node in ast.walk(t)}
     for text in filter(_is_relative, texts | in_code):
         for root, owner in ((source.root, source), (Path.cwd(), None)):

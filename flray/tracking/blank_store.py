@@ -31,7 +31,7 @@ def made_meanwhile() -> Iterator[None]:
 
 
 def put_at(path: Path) -> None:
-    """If one is being made and none is there. The caller holds the home's lock."""
+    """Saves the store that is being made, unless one exists. The caller holds the home's lock."""
     from flray.tracking.spool import write_atomically  # it imports torch
 
     if _makers and not path.exists():

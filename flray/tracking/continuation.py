@@ -33,7 +33,7 @@ class Continuation:
             self._in_the_grid[cell.lineage].append(cell)
 
     def shorter_cell(self, cell: Cell) -> Cell | None:
-        """The one of the grid that it can go on from."""
+        """The cell of this grid with fewer rounds that this one can go on from, if any."""
         if cell.id not in self._shorter:
             config = cell.config
             kin = self._in_the_grid[cell.lineage] if config.tracking.save_state else []
@@ -63,7 +63,7 @@ class Continuation:
         return runs[rounds]
 
     def _take(self, cell: Cell, run_id: str, spool: Spool) -> str | None:
-        """Why not, if it cannot."""
+        """Copies that run's rounds and state into the spool. Returns the reason if it cannot."""
         store, config = self._store, cell.config
         if store.is_deleted(run_id):
             return "that run has been deleted"

@@ -56,7 +56,7 @@ def with_curves(opened: store.Store, results: Iterable[Result]) -> Results:
 
 
 def curves_of(home: Path, uri: str, result: Result, metrics: tuple[str, ...]) -> Curves:
-    """Those of these metrics that the run has logged by round, or else all that it has."""
+    """Reads these metrics of a run by round, or all of its metrics if none is named."""
     with store.quiet_mlflow(), reading(opened := _opened(home, uri)):
         run_id = str(result.run_id)
         names = [n for n in opened.latest_metrics(run_id) if not n.startswith(schema.SUMMARY)]

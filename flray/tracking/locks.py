@@ -1,4 +1,4 @@
-"""Lets processes that share FLRAY_HOME share a grid: who runs a cell, and how it ended."""
+"""Tells processes that share FLRAY_HOME which of them runs a cell, and how it ended."""
 
 import json
 import time
@@ -14,7 +14,7 @@ from flray.tracking.spool import write_atomically, writing
 
 
 class Locks:
-    """A lock's name is a cell's id or a grid's. It ends with its process, however that ends."""
+    """File locks, named by a cell's or a grid's id. A lock ends with its process."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._started = folder, time.time()
@@ -39,7 +39,7 @@ class Locks:
             lock.release()
 
     def was_ever_held(self, name: str) -> bool:
-        """By a process with this home."""
+        """Whether any process with this home has ever held the lock."""
         return (self._folder / f"{name}.owned").exists()
 
     def announce(self, cell: Cell, result: Result) -> None:
@@ -48,7 +48,7 @@ class Locks:
             write_atomically(self._folder / f"{cell.id}.json", note.encode())
 
     def announced(self, cell: Cell) -> Result | None:
-        """Since this process started: the user may have deleted an older note's run."""
+        """A result announced since this process started. An older one's run may be deleted."""
         with suppress(FileNotFoundError):
             note = json.loads((self._folder / f"{cell.id}.json").read_text())
             if note["time"] > self._started:

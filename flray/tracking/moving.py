@@ -19,7 +19,7 @@ ADDRESSES = (
 
 
 def moves(path: Path) -> dict[str, str]:
-    """From each former address of a folder beside the database to its present one.
+    """Maps each former address of a folder beside the database to its present one.
 
     A place is a former one if a run's files are said to be there, and lie here. Artifacts that
     were put outside the home on purpose do not, and keep their address.

@@ -1,4 +1,4 @@
-"""Sends metrics to MLflow in whole rounds: the last `seconds/round` says what has arrived."""
+"""Sends metrics to MLflow in whole rounds, so that `seconds/round` shows how far it got."""
 
 from collections.abc import Iterable, Iterator
 from math import isfinite, isnan, nan
@@ -57,7 +57,7 @@ def _whole_rounds(records: Iterable[RoundEntry], most: int) -> Iterator[list[Poi
 
 
 def _insert_most(store: Store, run_id: str, batch: list[Point]) -> list[Point]:
-    """Straight into MLflow's table, where its client would take longer than a short round.
+    """Inserts points into MLflow's table, since its client takes longer than a short round.
 
     Returns what is left for the client: each metric's last point, which it also keeps as the
     latest, and after those the points that say what has arrived.

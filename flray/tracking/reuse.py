@@ -15,7 +15,7 @@ MOST_NAMED = 3
 
 
 class Reuse:
-    """An experiment's runs, oldest first, by what they stand for."""
+    """Looks up an experiment's runs, given oldest first, by their cell and their config."""
 
     def __init__(self, store: Store, runs: list[Any]) -> None:
         self._store = store
@@ -26,14 +26,14 @@ class Reuse:
     def of(self, cell: Cell) -> Any:
         return self._by_id.get(cell.id)
 
-    def standing(self) -> list[Any]:
+    def current(self) -> list[Any]:
         return list(self._by_id.values())
 
     def forget(self, cell: Cell) -> None:
         self._by_id.pop(cell.id, None)
 
     def explain(self, cell: Cell) -> None:
-        """For a cell without a run: if the same config has one, its code or data has changed."""
+        """Logs which code or data has changed, if the cell has no run but its config has one."""
         run = self._by_setting.get(cell.setting)
         if before := run and self._inputs(run).get("contents"):
             now = contents(cell.config, cell.dataset)

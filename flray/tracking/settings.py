@@ -17,7 +17,7 @@ SHORT = 6
 
 
 def of_run(run: Any) -> dict[str, str]:
-    """A path counts by its last part: the fingerprint and the code hold what is in the file."""
+    """A run's settings. A path counts by its file name, since other keys hash its content."""
     params = migrations.upgraded_params(run.data.params).items()
     found = {
         key: PurePath(value).name if value.startswith("/") else value
@@ -34,7 +34,7 @@ def of_run(run: Any) -> dict[str, str]:
 
 
 def comparable(grids: list[History]) -> list[History]:
-    """With settings for every run. One that has not started has those of another seed, or goes."""
+    """Gives all runs the same keys. An unstarted run takes another seed's, or is left out."""
     runs = [run for grid in sorted(grids, key=lambda grid: grid.started) for run in grid.runs]
     if not any(run.settings for run in runs):
         raise InputError("no cell of these grids has started yet, so there is nothing to merge.")
@@ -50,7 +50,7 @@ def comparable(grids: list[History]) -> list[History]:
 
 
 def _completed(run: CellRecord, keys: set[tuple[str, str | None]]) -> dict[str, str]:
-    """A key that a run lacks, and that `migrations` does not know, was at its default."""
+    """Fills in the default for each key that other runs have and this one did not log."""
     found = dict(run.settings)
     if lacking := {
         key for key, name in keys if key not in found and name == _component(found, key)
@@ -61,7 +61,7 @@ def _completed(run: CellRecord, keys: set[tuple[str, str | None]]) -> dict[str, 
 
 
 def _component(settings: dict[str, str], key: str) -> str | None:
-    """The name of the one whose parameter the key is, if it is any's."""
+    """The name of the component that has this key as a parameter, if any has."""
     return settings.get(key.partition(".")[0]) if "." in key else None
 
 

@@ -49,12 +49,12 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def updates_name(round: int) -> str:
-    """In a spool, and among a run's artifacts."""
+    """The path of a round's saved updates, both in a spool and among a run's artifacts."""
     return f"{schema.UPDATES}/round-{round}.safetensors"
 
 
 class Spool:
-    """Readers see a round only once a checkpoint covers it, so none is ever taken back."""
+    """A cell's local folder. Readers see a round only once a checkpoint covers it."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -114,7 +114,7 @@ class Spool:
         return {int(path.stem.rpartition("-")[2]): path for path in paths}
 
     def key(self) -> bytes:
-        """Of the cell's secret noise. It is never packed, and goes when the spool does."""
+        """The key of the cell's secret noise. It is never uploaded, and goes with the spool."""
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             path = self.folder / "noise.key"

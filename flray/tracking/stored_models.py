@@ -14,7 +14,7 @@ from flray.tracking.store import Store, existing_store, quiet_mlflow
 
 
 def weights_of_run(run_id: str) -> Path:
-    """A safetensors file, with the run's params beside it. A finished run never changes."""
+    """Downloads the weights once, as a safetensors file with the run's params beside it."""
     path = flray_home() / "models" / f"{run_id}.safetensors"
     if not (params := path.with_suffix(".json")).exists() or not path.exists():
         with quiet_mlflow(), tempfile.TemporaryDirectory() as scratch:
@@ -41,7 +41,9 @@ def _download(store: Store, run_id: str, scratch: str) -> bytes:
     if schema.GRID_ID in tags:
         raise InputError(f"{run_id} is a whole grid. Name the run of one of its cells.")
     if tags.get(schema.STATUS) != "finished" or schema.COMPLETE not in tags:
-        raise InputError(f"{run_id} is no finished cell of flray's, so it has no final model.")
+        raise InputError(
+            f"{run_id} is not a cell that flray has finished, so it has no final model."
+        )
     kept = set().union(*(store.artifacts(run_id, path) for path in (None, "model", "model/data")))
 
     def download(name: str) -> Path:

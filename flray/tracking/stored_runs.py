@@ -1,4 +1,4 @@
-"""What a starting grid does with the MLflow runs that its experiment already holds."""
+"""Tidies and reuses the MLflow runs that an experiment holds when a grid starts."""
 
 import logging
 from pathlib import Path
@@ -60,7 +60,7 @@ def _mark_killed(store: Store, run: Any) -> None:
 
 
 def supersede(store: Store, run: Any) -> None:
-    """The run stays in MLflow, but stops standing for its cell."""
+    """Marks a run as replaced. It stays in MLflow, but is no longer its cell's result."""
     with store.unless_deleted(run_id := run.info.run_id):
         store.client.set_tag(run_id, schema.SUPERSEDED, run.data.tags[schema.CELL_ID])
         store.client.delete_tag(run_id, schema.CELL_ID)

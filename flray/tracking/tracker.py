@@ -63,7 +63,7 @@ class Tracker:
             self._stored = Reuse(store, runs)
             self._supersede(grid.cells if fresh else list(filter(self._is_outdated, grid.cells)))
             self._continuation = Continuation(
-                store, [] if fresh else self._stored.standing(), grid.cells
+                store, [] if fresh else self._stored.current(), grid.cells
             )
             self._scratch = self._folder / f"{grid.id}.scratch"
             if self._locks.acquire(grid.id):  # what a killed process has left
@@ -97,13 +97,13 @@ class Tracker:
         self._locks.release_all()
 
     def earlier_result(self, cell: Cell) -> Result | None:
-        """From an earlier run, or from another process since this one started."""
+        """The cell's result, if an earlier grid or another process has produced it."""
         if result := self._locks.announced(cell):
             self._results[cell.id] = result
         return self._results.get(cell.id)
 
     def scratch_folder(self) -> tempfile.TemporaryDirectory[str]:
-        """Beside the spools."""
+        """A temporary folder beside the spools."""
         with writing(self._folder):
             self._scratch.mkdir(exist_ok=True)
             return tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True)
@@ -114,7 +114,7 @@ class Tracker:
         return bool(shorter and not self.earlier_result(shorter))
 
     def claim(self, cell: Cell) -> Upload | None:
-        """None while another process runs the cell, or if one has just finished it."""
+        """Locks a cell to run it. None if another process runs it or has just finished it."""
         if not self._locks.acquire(cell.id):
             return None
         if self._locks.announced(cell):
@@ -151,7 +151,7 @@ class Tracker:
             self._client.set_terminated(self.parent_id, status)
 
     def _abort(self, status: str) -> None:
-        """The statuses come first: a stopped job has three seconds."""
+        """Marks the open runs as ended before sending anything: a stopped job has 3 seconds."""
         self._on_abort()
         unsent = self._uploader.stop(patience=1)
         with suppress(Exception):  # MLflow may be the very cause; the next run tidies up
@@ -181,7 +181,7 @@ class Tracker:
 
     @contextmanager
     def _unless_down(self) -> Iterator[None]:
-        """For what only saves computing rounds again."""
+        """Ignores an MLflow outage, around calls that only spare computing rounds again."""
         try:
             yield
         except Exception as error:
@@ -196,7 +196,7 @@ class Tracker:
         return False
 
     def _lacks_updates(self, cell: Cell, done: int, in_spool: set[int]) -> bool:
-        """`save_updates` is no part of the identity, so it may have changed since these rounds."""
+        """Whether updates are wanted of rounds that ran before `save_updates` named them."""
         lacking = {r for r in cell.config.tracking.save_updates if r <= done} - in_spool
         if lacking and (run := self._stored.of(cell)):
             sent = self._store.artifacts(run.info.run_id, schema.UPDATES)

@@ -1,4 +1,4 @@
-"""Across grids a tuned parameter counts by its range, since each rival has a choice of its own."""
+"""Compares tuned parameters across grids by their range, since each cell tunes its own."""
 
 import re
 from collections import defaultdict
@@ -12,7 +12,7 @@ Tuned = dict[str, Any]
 
 
 def by_their_ranges(grids: list[History]) -> list[History]:
-    """Where grids chose differently for the same rival, the values stay and keep them apart."""
+    """Replaces tuned values by their ranges, unless the same search gave different values."""
     choices = defaultdict(set)
     for run in (run for grid in grids for run in grid.runs):
         for each in run.tuned:
@@ -26,7 +26,7 @@ def by_their_ranges(grids: list[History]) -> list[History]:
 
 
 def _search(run: CellRecord, tuned: Tuned) -> tuple[Any, ...]:
-    """A defence has one search for all attacks."""
+    """A key for the search that chose this value. A defence has one for all attacks."""
     settings = _with_ranges(run.settings, run.tuned).items()
     own = (item for item in settings if _is_attacks(tuned["key"]) or not _is_attacks(item[0]))
     return tuned["key"], *sorted(own)

@@ -15,7 +15,7 @@ PAGE = f"{schema.REPORT}/report.html"
 
 
 def unchanged_results(home: Path, grid: Grid) -> Results | None:
-    """None if a `Tracker` would have anything to run or to write, or any fault to explain."""
+    """The stored results, or None if a `Tracker` would have anything to run, write or explain."""
     store = Store(tracking_uri(home), home)
     if not store.file or any(cell.config.tracking.save_updates for cell in grid.cells):
         return None

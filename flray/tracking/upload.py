@@ -29,7 +29,7 @@ from flray.tracking.summary import Summary, summarize
 log = logging.getLogger(__name__)
 
 TOO_LARGE = "too_large"
-"""Under the home: the artifacts that MLflow would not take."""
+"""The folder under FLRAY_HOME for artifacts that MLflow refused as too large."""
 MIRROR_SECONDS = 10
 MIRROR_SHARE = 0.05  # of the time, at most, for a large checkpoint
 RUN_STATUS = {"finished": "FINISHED", "not_applicable": "FINISHED", "failed": "FAILED"}
@@ -100,7 +100,7 @@ class Upload:
         return result
 
     def send_progress(self) -> None:
-        """The metrics so far and, if the cell has ended, its status."""
+        """Sends the metrics so far and, if the cell has ended, its status."""
         ending = self.ending  # read first: once it is set, the spool has all its rounds
         with self._anew_if_deleted():
             run_id = self.run_id = self.run_id or self._open_run()
@@ -110,14 +110,14 @@ class Upload:
                 self._is_closed = True
 
     def send_files(self) -> Result | None:
-        """The result, once nothing is left to send."""
+        """Sends the files that are due. Returns the result once nothing is left to send."""
         with self._anew_if_deleted():
             return self._send_files()
         return None
 
     @contextmanager
     def _anew_if_deleted(self) -> Iterator[None]:
-        """The spool still has every round, so the next visit sends all to a new run."""
+        """Starts over in a new run if the user deletes this one. The spool has every round."""
         store = self._to.store
         try:
             yield
@@ -227,7 +227,7 @@ class Upload:
             self._to.store.files(run_id).delete_artifacts(schema.MIRROR)
 
     def _send_updates(self, run_id: str) -> None:
-        """At once, since the cell may fail, or resume on another machine."""
+        """Sends saved updates at once, since the cell may fail or resume on another machine."""
         if self.cell.config.tracking.save_updates:
             for round, path in self.spool.saved_updates().items():
                 if round not in self._updates_sent:
@@ -235,7 +235,7 @@ class Upload:
                     self._updates_sent.add(round)
 
     def _send_each(self, run_id: str, folder: Path, paths: Iterable[Path]) -> None:
-        """A file that the store will not take must not cost the cell, nor be lost."""
+        """Sends these files. One that is too large is kept locally and does not fail the cell."""
         store = self._to.store
         files = store.files(run_id)
         for path in sorted(paths):

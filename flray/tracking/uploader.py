@@ -53,7 +53,7 @@ class Uploader:
         self.stop()
 
     def stop(self, patience: float | None = None) -> list[Upload]:
-        """Returns what is unsent."""
+        """Stops the thread, and returns the uploads that are unfinished."""
         self._stop.set()
         self._thread.join(patience)
         return list(self._uploads)
@@ -76,7 +76,7 @@ class Uploader:
                     self._down_since = None
 
     def _visit_all(self) -> None:
-        """Metrics first, and files for a while only, so that a backlog keeps the curves live."""
+        """Sends all metrics, then files for a while, so that a backlog keeps the curves live."""
         for upload in list(self._uploads):
             if not self._stop.is_set():
                 upload.send_progress()

@@ -143,7 +143,7 @@ def test_a_number_is_a_name_or_an_id_but_never_a_guess(tmp_path):
         ({"clients": {"count": 10}}, "clients.count: is 10, but the data has 5 clients"),
         ({"clients": {"per_round": 6}}, "clients.per_round: is 6, but there are 5"),
         ({"clients": {"attackers": ["Zurich 東京"]}}, "Did you mean 'Zürich 東京'"),
-        ({"clients": {"attackers": [False]}}, "Quote it"),
+        ({"clients": {"attackers": [False]}}, "Put it in quotes"),
         ({"clients": {"attackers": 1, "attacker_data": "borrowed"}}, "cannot be `borrowed`"),
         ({"clients": {"attackers": ["NA"]}, "partition": "iid"}, "only the clients of `partition"),
         ({"defense": "bulyan"}, "needs 7 updates, but a round has 5"),

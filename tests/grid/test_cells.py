@@ -82,7 +82,7 @@ def test_the_plan_counts_the_state_of_clients_that_can_take_part(algorithm, vect
     values = {"algorithm": algorithm, "rounds": rounds, "clients": {"count": 100, "per_round": 4}}
     demand = prepare(load_job(SMALL | values)).demand
     kept = seen * vectors + (algorithm == "scaffold")  # the server has a control too
-    assert sum(share.kept for share in demand.shares) == kept * 4 * (65 * 16 + 17 * 4)
+    assert sum(use.kept for use in demand.components) == kept * 4 * (65 * 16 + 17 * 4)
 
 
 @pytest.mark.parametrize("way", WAYS_TO_TRAIN.values(), ids=WAYS_TO_TRAIN)

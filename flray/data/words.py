@@ -1,4 +1,4 @@
-"""A table's cells as words, and which of them stand for a missing value."""
+"""Reads a table's column as words, and tells which of them mean a missing value."""
 
 import re
 import unicodedata
@@ -21,7 +21,7 @@ class Words(NamedTuple):
     names: list[str]
 
     def respelt(self, spell: Callable[[str], str | None]) -> "Words":
-        """Names that are now one share a code, and None is absent."""
+        """Rewrites each name. Those that become equal share a code; None becomes ABSENT."""
         codes: dict[str, int] = {}
         spelt = map(spell, self.names)
         new = [ABSENT if name is None else codes.setdefault(name, len(codes)) for name in spelt]
@@ -29,12 +29,12 @@ class Words(NamedTuple):
         return Words(self.codes if is_same else np.array([*new, ABSENT])[self.codes], list(codes))
 
     def without(self, missing: Collection[str]) -> "Words":
-        """With these absent, in any letter case."""
+        """Treats these words as missing values, in any letter case."""
         absent = {word.casefold() for word in missing}
         return self.respelt(lambda name: None if name.casefold() in absent else name)
 
     def take(self, rows: np.ndarray) -> "Words":
-        """With only the names that these rows have."""
+        """Keeps the rows of this mask, and only the names that they have."""
         if rows.all():
             return self
         codes = self.codes[rows]
@@ -54,13 +54,16 @@ def joined(parts: Sequence[Words]) -> Words:
 
 
 def words_in(column: "Series") -> Words:
-    """Only an empty cell is absent."""
+    """Reads a column as words. Only an empty cell counts as missing."""
     codes, values = column.factorize()
     return Words(codes, values.tolist()).respelt(lambda value: _as_text(value) or None)
 
 
 def marks_of_missing(names: Sequence[str]) -> list[str]:
-    """Beside `EU` and `AS`, `NA` is a value like them, and so is `-` beside `+`."""
+    """The words that mean a missing value in a column with these words.
+
+    Beside `EU` and `AS`, `NA` is a value like them, and so is `-` beside `+`.
+    """
     marks = {mark.casefold() for mark in MISSING}
     others = [name for name in names if name.casefold() not in marks]
     codes = [name for name in others if CODE.fullmatch(name.upper() if "na" in names else name)]
@@ -79,6 +82,6 @@ def _as_text(value: Any) -> str:
 
 
 def category_of(word: str) -> str:
-    """What `Yes`, `yes` and `yes.` have in common. The letter `A` is not the letter `a`."""
+    """Gives `Yes`, `yes` and `yes.` one spelling. A single letter keeps its case."""
     plain = unicodedata.normalize("NFKC", word)
     return plain.casefold().removesuffix(".") if len(plain) > 1 else plain
