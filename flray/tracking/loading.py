@@ -11,7 +11,7 @@ from typing import cast
 from flray.home import flray_home
 from flray.report.records import CellRecord
 from flray.results import Curves, Result, Results, Status
-from flray.tracking import moving, schema, store
+from flray.tracking import login, moving, schema, store
 from flray.tracking.history import read_experiments, reading
 
 log = logging.getLogger(__name__)
@@ -46,6 +46,7 @@ def tracking_uri() -> str:
     if (path := found.file) and path.exists():
         with suppress(sqlite3.Error):  # a store that is read-only still gives its metrics
             moving.follow(path)
+    login.for_client(found.uri)  # so that MLflow's client in this process gets into flray's server
     return found.uri
 
 
