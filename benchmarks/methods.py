@@ -6,18 +6,19 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks.in_process import in_process
 from benchmarks.replication.output import print_table
+from flray.cell.setup import Setup
 from flray.clients.numerics import as_in_a_worker
 from flray.config.job import load_job
 from flray.grid.cells import Cell, prepare
+from flray.simulation.local import local_simulation
 
 
 def measure(cell: Cell) -> dict[str, Any]:
     """In percent."""
     config = cell.config
     with as_in_a_worker():
-        _, simulation = in_process(config, cell.dataset)
+        simulation = local_simulation(Setup.of(config, cell.dataset))
         rounds = pd.DataFrame(progress.record["metrics"] for progress in simulation.run())
     last = rounds.iloc[-1]
     found = {"accuracy": last["accuracy"], "success": last.get("success_rate")}

@@ -7,11 +7,12 @@ from statistics import median
 from time import process_time
 from typing import Any
 
-from benchmarks.in_process import in_process
 from benchmarks.timing import run_flray
+from flray.cell.setup import Setup
 from flray.clients.numerics import as_in_a_worker
 from flray.config.job import load_job
 from flray.config.schema import Config
+from flray.simulation.local import local_simulation
 
 TRAINING = {"10-steps": {"steps": 10}, "1-epoch": {"epochs": 1}}
 SCHEMES = ("none", "two_server")
@@ -39,7 +40,7 @@ def in_one_process(configs: list[Config], rounds: int) -> list[float]:
     seconds: list[list[float]] = [[] for _ in configs]
     with as_in_a_worker():
         for config in configs:
-            _, simulation = in_process(config, dataset)
+            simulation = local_simulation(Setup.of(config, dataset))
             runs.append(simulation.run())
         for _ in range(rounds):
             for run, own in zip(runs, seconds, strict=True):

@@ -20,12 +20,13 @@ from typing import Any
 import torch
 
 from benchmarks.convolutions import fast_convolutions
-from benchmarks.in_process import in_process
 from flray.arithmetic.blocks import threads
+from flray.cell.setup import Setup
 from flray.clients.numerics import as_in_a_worker
 from flray.config.job import load_job
 from flray.config.labels import value_label
 from flray.grid.cells import Cell, prepare
+from flray.simulation.local import local_simulation
 
 CURVES = ("accuracy", "f1", "success_rate", "attackers/accepted", "clipped_values")
 CURVES += ("attackers/norm", "honest/norm")
@@ -55,7 +56,7 @@ def run_cell(task: tuple[tuple[str, ...], int, str]) -> dict[str, Any]:
     job, index, device = task
     cell, start = cells_of(job)[index], time.monotonic()
     with as_in_a_worker():
-        _, simulation = in_process(cell.config, cell.dataset, torch.device(device))
+        simulation = local_simulation(Setup.of(cell.config, cell.dataset), torch.device(device))
         records = [progress.record for progress in simulation.run()]
     curves = {
         name: {r["round"]: round(r["metrics"][name], 5) for r in records if name in r["metrics"]}

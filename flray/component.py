@@ -93,8 +93,8 @@ class Component(Settings):
     """For a plugin that reads more than its arguments: the files, folders and `$VARIABLES` that its
     result depends on, besides those that its parameters name. Without this it is never reused."""
     writes_in_place: ClassVar[bool] = True
-    """It may change a tensor or an array in its state, so each round gives it copies. A class that
-    only ever replaces them can set this to False, and save the copying. It is not inherited."""
+    """It may write into the tensors that it is given or keeps, so it gets copies of them. That is
+    assumed of every plugin. No built-in does, and the tests hold them to it."""
 
     _reference: str = PrivateAttr(default="")
     _state: dict[str, Any] = PrivateAttr(default_factory=dict)
@@ -102,7 +102,7 @@ class Component(Settings):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         withdraw_promises(cls)
-        if "writes_in_place" not in vars(cls):  # the tests hold every built-in to this
+        if "writes_in_place" not in vars(cls):
             cls.writes_in_place = not cls.__module__.startswith("flray.")
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -140,7 +140,7 @@ class Component(Settings):
 
 @contextmanager
 def with_state(component: Component, memory: Memory) -> Iterator[None]:
-    """Inside, `component.state` is `memory`. The run's state owns it, and only lends it."""
+    """Inside the block, `component.state` is `memory` itself."""
     before, component._state = component._state, memory
     try:
         yield

@@ -23,6 +23,7 @@ KINDS = {
     "task": ("flray.tasks", "base", "Task"),
     "partition": ("flray.data", "partitions", "Partition"),
     "model": ("flray.models", "base", "Model"),
+    "protocol": ("flray.protocols", "base", "Protocol"),
     "algorithm": ("flray.algorithms", "base", "ClientAlgorithm"),
     "schedule": ("flray.training", "schedules", "Schedule"),
     "optimizer": ("flray.optimizers", "base", "ServerOptimizer"),

@@ -44,6 +44,17 @@ class Workers(Protocol):
     def fetch(self, handle: Handle) -> Any: ...
 
 
+class Pools(NamedTuple):
+    """All the workers of one cell."""
+
+    clients: Workers
+    crypto: Workers
+    servers: Workers
+    """The two that each hold one share of every update."""
+    shards: Workers | None = None
+    """They hold a round's updates by columns, if the server has no room for them."""
+
+
 class InProcess:
     """One worker, called directly: a cell without Ray, for debugging, profiling and tests."""
 

@@ -7,10 +7,9 @@ import torch
 
 from flray.cell.setup import Setup, split_of
 from flray.config.job import load_job
-from flray.crypto.worker import CryptoWorker
 from flray.grid.defaults import with_rate
+from flray.simulation.local import local_simulation
 from flray.simulation.loop import Simulation
-from flray.simulation.worker import ClientWorker
 from flray.workers import InProcess
 
 PLUGINS = Path(__file__).with_name("components.py")
@@ -53,9 +52,7 @@ def setup_of(**values):
 
 
 def simulation_of(setup, device="cpu", workers=InProcess, shards=None):
-    worker = ClientWorker(torch.device(device))
-    worker.load(setup.config, setup.dataset, setup.split)
-    return Simulation(setup, workers(worker), workers(CryptoWorker()), shards)
+    return local_simulation(setup, torch.device(device), workers, shards)
 
 
 def pretending(count):

@@ -1,45 +1,55 @@
-"""Each layer imports only those below it, and Ray and MLflow stay in their own packages."""
+"""Imports run one way, and Ray and MLflow stay in their own packages."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "flray"
-LAYERS = [
-    "errors randomness home environment workers stopwatch memory capabilities",
-    "arithmetic plugins validation component registry",
-    "crypto data",
-    "models tasks",
-    "training",
-    "algorithms",
-    "optimizers defenses",
-    "attacks transports privacy",
-    "config migrations",
-    "state cell evaluation clients server adversary simulation results",
-    "grid report tuning",
-    "tracking",
-    "actors",
-    "api service",
-    "cli __main__",
-]
-HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer.split()}
+LAYERS = """
+    errors randomness home environment workers stopwatch memory capabilities
+    validation component plugins registry arithmetic state
+    crypto data tasks models training algorithms optimizers defenses attacks privacy
+    transports protocols config migrations cell evaluation clients server adversary simulation
+    results report grid tuning tracking actors api service cli __main__
+""".split()  # noqa: SIM905
 ALLOWED = {"ray": {"actors", "service"}, "mlflow": {"tracking"}}
-MODULES = [path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py"]
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+    if path != PACKAGE / "__init__.py"
+}
 
 
-def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def imports_of(module):
+    """Also those inside functions, and those for type checkers alone."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in MODULES else node.module for name in names)
 
 
-@pytest.mark.parametrize("path", MODULES, ids=lambda path: str(path.relative_to(PACKAGE)))
-def test_imports_point_down(path):
-    own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-    for top, *rest in imports_of(path):
-        assert own in ALLOWED.get(top, {own})
-        if top == "flray" and rest and rest[0] in HEIGHT:
-            assert HEIGHT[rest[0]] <= HEIGHT[own], f"{own} imports {rest[0]}"
+IMPORTS = {module: set(imports_of(module)) for module in MODULES}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_package_imports_only_those_before_it(layer):
+    own = [module for module in MODULES if module.split(".")[1] == layer]
+    assert own
+    for module in own:
+        for name in IMPORTS[module]:
+            assert layer in ALLOWED.get(name.split(".")[0], {layer}), f"{module} imports {name}"
+            if name in MODULES:
+                is_below = LAYERS.index(name.split(".")[1]) <= LAYERS.index(layer)
+                assert is_below, f"{module} imports {name}"
+
+
+def test_every_package_has_its_place():
+    assert {module.split(".")[1] for module in MODULES} == set(LAYERS)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    assert set(TopologicalSorter(IMPORTS).static_order()) >= MODULES.keys()

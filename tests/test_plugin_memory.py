@@ -8,7 +8,7 @@ import flray
 from flray.errors import CellError
 from flray.models.network import CPU
 from flray.state import checkpoint
-from flray.state.base import copy_to
+from flray.state.memory import copy_to
 from tests.local import simulate
 
 RULE = """\

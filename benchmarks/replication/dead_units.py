@@ -4,15 +4,16 @@ import sys
 
 import torch
 
-from benchmarks.in_process import in_process
+from flray.cell.setup import Setup
 from flray.config.job import load_job
 from flray.config.schema import Config
 from flray.data.dataset import Dataset
 from flray.models.network import CPU
+from flray.simulation.local import local_simulation
 
 
 def dead_units(config: Config, dataset: Dataset) -> int:
-    setup, simulation = in_process(config, dataset)
+    simulation = local_simulation(setup := Setup.of(config, dataset))
     for _ in simulation.run():
         pass
     network = setup.network()

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.in_process import in_process
 from flray.cell.cohort import attackers_of
 from flray.cell.setup import Setup
 from flray.clients.numerics import as_in_a_worker
@@ -16,6 +15,7 @@ from flray.config.job import load_job
 from flray.models.network import CPU, Network, seed_torch
 from flray.models.scaling import Normalize
 from flray.randomness import stream
+from flray.simulation.local import local_simulation
 
 JOBS = Path(__file__).parents[2] / "jobs/published"
 
@@ -50,7 +50,7 @@ Side = TypeVar("Side", bound=Authors)
 def compare(job: str, overrides: list[str], authors: type[Side]) -> Side:
     config = load_job(JOBS / job, overrides).variants[0].config
     with as_in_a_worker():
-        setup, ours = in_process(config, config.data.dataset())
+        ours = local_simulation(setup := Setup.of(config, config.data.dataset()))
         network = setup.network(CPU)
         first = _in_torch_order(network, ours.state.model)
         theirs = authors(setup, first.clone())

@@ -27,7 +27,6 @@ from flray.cell.failures import blame
 from flray.cell.setup import Setup
 from flray.clients.numerics import GPU_NUMERICS
 from flray.config.schema import Config
-from flray.crypto.two_server import TwoServer
 from flray.data.dataset import Dataset
 from flray.errors import DeviceFault
 from flray.grid.plan import ActorSize, Allocation
@@ -35,6 +34,7 @@ from flray.models.network import CPU
 from flray.simulation.loop import Progress, Simulation
 from flray.simulation.worker import ClientWorker
 from flray.tracking import model_files
+from flray.workers import Pools
 
 TOKEN_MEMORY = 1024
 """Ray puts an actor that reserves nothing on a random node, despite a soft affinity."""
@@ -84,13 +84,13 @@ class CellRunner:
         return True
 
     def run(
-        self, config: Config, data: SharedValue, checkpoint: bytes | None
+        self, config: Config, data: SharedValue, checkpoint: bytes | None, until: int
     ) -> Iterator[Progress]:
         with torch.random.fork_rng(devices=[]):  # the driver's generator is the caller's too
             try:
-                yield from self._run(config, data, checkpoint)
+                yield from self._run(config, data, checkpoint, until)
             except DeviceFault:
-                self._clients.close()  # any of them may have met it too; the next cell hires anew
+                self._clients.close()  # any may have met it too; the next cell starts new ones
                 raise
 
     def export(self, config: Config, data: SharedValue, weights: np.ndarray) -> dict[str, bytes]:
@@ -99,23 +99,20 @@ class CellRunner:
             return model_files.export(config, data.value, weights)
 
     def _run(
-        self, config: Config, data: SharedValue, checkpoint: bytes | None
+        self, config: Config, data: SharedValue, checkpoint: bytes | None, until: int
     ) -> Iterator[Progress]:
         expects_actors = not self.ray_is_up.is_set()
         with blame("the set-up"):
             setup = Setup.of(config, data.value)
-        if config.is_encrypted:
-            self._crypto.load()
+        shards = self._shards if self._shards.specs else None
+        pools = Pools(self._clients, self._crypto, self._servers, shards)
+        for name in config.transport(has_shards=bool(shards)).pools:
+            getattr(pools, name).load()
         self._clients.load(config, data, SharedValue(setup.split))
-        shards = self._shards if self._shards.specs and config.can_shard else None
-        if isinstance(config.encryption, TwoServer):
-            shards = self._servers
-        if shards:
-            shards.load()
         with blame("the set-up"):
-            simulation = Simulation(setup, self._clients, self._crypto, shards)
+            simulation = Simulation(setup, pools)
         blocks.threads.set(self._threads)
-        for progress in simulation.run(checkpoint):
+        for progress in simulation.run(checkpoint, until):
             if self._on_gpus and "cpu" in self._clients.devices:
                 progress.record[NO_CUDA] = True
             if final := progress.record.get("final"):
@@ -188,11 +185,13 @@ class CellRunnerActor:
     def allocate(self, allocation: Allocation) -> None:
         self._runner.allocate(allocation)
 
-    def run(self, config: Config, data: list[Any], checkpoint: bytes | None) -> Iterator[Progress]:
+    def run(
+        self, config: Config, data: list[Any], checkpoint: bytes | None, until: int
+    ) -> Iterator[Progress]:
         """`data` holds the data set's reference, in a list so that Ray leaves it a reference."""
         with translated_errors():
             shared = SharedValue(ray.get(data[0]), data[0])
-        yield from self._runner.run(config, shared, checkpoint)
+        yield from self._runner.run(config, shared, checkpoint, until)
 
     def export(self, config: Config, dataset: Dataset, weights: np.ndarray) -> dict[str, bytes]:
         return self._runner.export(config, SharedValue(dataset), weights)
@@ -222,12 +221,12 @@ class RemoteCellRunner:
             self._actor.allocate.remote(allocation)
 
     def run(
-        self, config: Config, data: SharedValue, checkpoint: bytes | None
+        self, config: Config, data: SharedValue, checkpoint: bytes | None, until: int
     ) -> Iterator[Progress]:
         if not self.is_ready(self._wait):
             raise no_worker_within(self._wait)
         with translated_errors():
-            for progress in self._actor.run.remote(config, [data.reference], checkpoint):
+            for progress in self._actor.run.remote(config, [data.reference], checkpoint, until):
                 yield ray.get(progress)
 
     def export(self, config: Config, data: SharedValue, weights: np.ndarray) -> dict[str, bytes]:

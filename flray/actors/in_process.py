@@ -10,7 +10,6 @@ import torch
 
 from flray.actors import cluster, machine
 from flray.cell.setup import Setup
-from flray.crypto.worker import CryptoWorker
 from flray.environment import environment
 from flray.errors import CellError
 from flray.grid import plan
@@ -19,11 +18,10 @@ from flray.grid.display import Display
 from flray.grid.lineage import RoundEntry
 from flray.home import flray_home, make_private
 from flray.results import Curves, Result, Results
-from flray.simulation.loop import UPDATES, Simulation
-from flray.simulation.worker import ClientWorker
+from flray.simulation.local import local_simulation
+from flray.simulation.record import UPDATES
 from flray.tracking.spool import Spool
 from flray.tracking.summary import summarize
-from flray.workers import InProcess
 
 log = logging.getLogger(__name__)
 
@@ -71,12 +69,10 @@ def _device(grid: Grid) -> torch.device:
 def _rounds(
     cell: Cell, device: torch.device, display: Display, logged: Curves
 ) -> Iterator[RoundEntry]:
-    config, worker = cell.config, ClientWorker(device)
+    config = cell.config
     display.start(cell.label, 0, config.rounds)
     try:
-        setup = Setup.of(config, cell.dataset)
-        worker.load(config, cell.dataset, setup.split)
-        for record, _ in Simulation(setup, InProcess(worker), InProcess(CryptoWorker())).run():
+        for record, _ in local_simulation(Setup.of(config, cell.dataset), device).run():
             if UPDATES in record:
                 folder = Spool(make_private(flray_home()) / "debug" / cell.id)
                 path = folder.keep_updates(record["round"], record.pop(UPDATES))

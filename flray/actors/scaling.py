@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from flray.actors import cluster
-from flray.config.schema import Resources
+from flray.config.sections import Resources
 from flray.grid import plan
 from flray.grid.demand import Demand, Node
 from flray.grid.plan import Allocation

@@ -24,7 +24,6 @@ from flray.grid.lineage import RoundEntry
 from flray.grid.pace import Pace
 from flray.grid.plan import Allocation
 from flray.grid.shared_prefix import shared_prefixes
-from flray.privacy.base import GaussianMechanism
 from flray.results import Result
 from flray.simulation.loop import Progress
 from flray.tracking.shared_rounds import SharedRounds
@@ -240,11 +239,11 @@ class Scheduler:
     def _train(self, runner: CellRunner | RemoteCellRunner, upload: Upload) -> ModelFiles:
         cell, spool = upload.cell, upload.spool
         config, data = cell.config, self._data[id(cell.dataset)]
-        if isinstance(config.privacy, GaussianMechanism):
-            config = config.model_copy(update={"privacy": config.privacy.with_key(spool.key())})
+        if config.mechanism:
+            config = config.model_copy(update={"privacy": config.mechanism.with_key(spool.key())})
 
-        def run(config: Config, checkpoint: bytes | None) -> Iterator[Progress]:
-            for progress in runner.run(config, data, checkpoint):
+        def run(config: Config, checkpoint: bytes | None, until: int) -> Iterator[Progress]:
+            for progress in runner.run(config, data, checkpoint, until):
                 if progress.record.pop(NO_CUDA, False) and self._unwarned.acquire(blocking=False):
                     log.warning(
                         "Client actors hold a share of a GPU but train on the CPU: torch finds no "
@@ -262,7 +261,8 @@ class Scheduler:
             checkpoint, how = spool.rewind(), ""
         self._begin(upload, how)
         records = []
-        for record, state in run(config, checkpoint) if spool.round < config.rounds else ():
+        is_done = spool.round >= config.rounds
+        for record, state in () if is_done else run(config, checkpoint, config.rounds):
             records.append(record)
             if state is not None:
                 upload.commit(records, state)

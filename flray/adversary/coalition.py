@@ -1,14 +1,16 @@
 """What the attackers do together: craft the finished updates, and report on them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from math import isfinite, sqrt
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from flray.adversary.knowledge import View, own_view
+from flray.adversary.knowledge import AttackerView, own_view
 from flray.adversary.simulated_server import SimulatedServer
 from flray.attacks.base import Attack, CraftContext
 from flray.attacks.line import Line, simulated_line
@@ -16,17 +18,42 @@ from flray.attacks.threat import Role, reads_honest, roles_of
 from flray.cell.setup import Setup
 from flray.clients.attackers import Attackers, trains_honestly
 from flray.clients.reports import Reporter
-from flray.component import checked_vector, with_state
+from flray.component import Memory, checked_vector, with_state
 from flray.data.dataset import as_tensor
 from flray.defenses.base import Aggregate
 from flray.defenses.context import Report
 from flray.errors import CellError
 from flray.models.network import CPU
 from flray.randomness import stream
-from flray.server.decision import Server
-from flray.simulation.messages import Crafted, CraftOrder
-from flray.state.base import State, copy_to
+from flray.server.step import Server
+from flray.state.base import State
+from flray.state.memory import copy_to
 from flray.transports.held import Place
+
+
+@dataclass(frozen=True)
+class CraftOrder:
+    """What a worker needs to craft a round's malicious updates."""
+
+    state: State
+    attackers: dict[int, Place | None]
+    """Where each one's trained update lies; None for one that has not trained."""
+    honest: dict[int, Place]
+    honest_reports: list[Report]
+    """The reports of all honest clients, also of those whose update went into a sum."""
+
+
+class Crafted(NamedTuple):
+    truths: list[Report]
+    claims: list[Report]
+    alignments: dict[int, float]
+    """Each update's cosine with the mean of the other honest updates."""
+    attack_state: Memory
+    metrics: dict[str, float]
+
+    @property
+    def senders(self) -> list[int]:
+        return [truth.client for truth in self.truths]
 
 
 def state_for_crafting(state: State, attack: Attack, attackers: list[int]) -> State:
@@ -53,12 +80,12 @@ class Coalition:
     ) -> None:
         self._setup, self._server, self._attackers, self._order = setup, server, attackers, order
         self._state, self._matrices = replace(order.state, model=model), matrices
-        self._model = torch.tensor(model[: server.parameters], device=device)
+        self._model = torch.tensor(model[: server.layout.parameters], device=device)
         self._reporter = Reporter(
-            self._model, server.parameters, bool(setup.config.rule), server.reported_buffers
+            self._model, server.layout.parameters, bool(setup.config.rule), server.reported_buffers
         )
         seen = order.honest.values() if reads_honest(setup.config.attack) else ()
-        self._honest = self._gather(list(seen), server.parameters)
+        self._honest = self._gather(list(seen), server.layout.parameters)
         self._updates = self._gather(list(order.attackers.values()), len(model))
         self._rows = dict(zip(order.attackers, self._updates, strict=True))
 
@@ -71,9 +98,9 @@ class Coalition:
         for role, clients in self._groups():
             updates = self._updates_of(clients)
             view = self._view(role, clients, updates, claims)
-            group = _Group(self._setup, role, clients, view, self._model, self._reporter)
+            group = _RoleGroup(self._setup, role, clients, view, self._model, self._reporter)
             context = group.context()
-            if role.attack.overrides("craft"):
+            if role.attack.crafts_updates:
                 with with_state(config.attack, memory):
                     crafted = role.attack.craft(updates[:, :width], context)
                 updates[:, :width] = group.as_rows(crafted).clone()
@@ -81,7 +108,7 @@ class Coalition:
                 self._rows[client].copy_(update)
             found = group.truths(updates)
             truths |= zip(clients, found, strict=True)
-            claims |= zip(clients, group.claims(found, context.rng), strict=True)
+            claims |= zip(clients, group.claims(found, view.reports, context.rng), strict=True)
             metrics |= {role.metric(name): value for name, value in context.metrics.items()}
         reply = Crafted(
             [truths[client] for client in self._rows],
@@ -107,13 +134,13 @@ class Coalition:
 
     def _view(
         self, role: Role, clients: list[int], updates: Tensor, claims: dict[int, Report]
-    ) -> View:
+    ) -> AttackerView:
         order, width, counted = self._order, len(self._model), self._setup.counted
         if role.own_only:
             own = self._own_honest(role, clients, updates)
             return own_view(self._setup, self._server, self._state, clients, own, self._reporter)
         others = self._rows.keys() - set(clients)
-        view = View(
+        view = AttackerView(
             honest=self._honest if role.reads_honest else self._honest[:0],
             clients=tuple(order.honest) if role.reads_honest else (),
             reports=order.honest_reports,
@@ -171,7 +198,7 @@ class Coalition:
         return found
 
 
-class _Group:
+class _RoleGroup:
     """The round's attackers that run one attack. They reach the round through `view` alone."""
 
     def __init__(
@@ -179,7 +206,7 @@ class _Group:
         setup: Setup,
         role: Role,
         clients: list[int],
-        view: View,
+        view: AttackerView,
         model: Tensor,
         reporter: Reporter,
     ) -> None:
@@ -202,7 +229,8 @@ class _Group:
             attacker_share=samples / (samples + self._others_samples),
             server_lr=self._config.server.lr,
             simulate=self._simulate,
-            layers=dict(view.server.layers),
+            fork=lambda: self._server,
+            layers=dict(view.server.layout.layers),
             line=self._line,
             attackers=tuple(self._samples),
             honest_clients=view.clients if self._role.attack.needs_honest else (),
@@ -221,10 +249,11 @@ class _Group:
         senders = zip(self._samples.items(), updates, strict=True)
         return [self._reporter.report(client, size, row) for (client, size), row in senders]
 
-    def claims(self, truths: list[Report], rng: np.random.Generator) -> list[Report]:
+    def claims(
+        self, truths: list[Report], honest: list[Report], rng: np.random.Generator
+    ) -> list[Report]:
         """A liar claims values between two honest clients', which no test of reports can tell."""
-        lie, honest = self._role.lie, self._view.reports
-        if not lie or not honest:
+        if not ((lie := self._role.lie) and honest):
             return truths
         ranked = sorted(honest, key=lambda report: report.cosine)
         ranks, cosines = range(len(ranked)), [report.cosine for report in ranked]
@@ -242,26 +271,30 @@ class _Group:
         return claims
 
     def _simulate(self, malicious: Tensor) -> Aggregate:
-        return self._rehearsal.simulate(self.as_rows(malicious).detach())
+        return self._server.simulate(malicious)
 
     def _line(self, origin: Tensor, direction: Tensor) -> Line:
         who, view = f"{self._role.attack.title}, for `line`,", self._view
         origin, direction = (checked_vector(v, self._model, who) for v in (origin, direction))
         # The fast path takes all other rows for honest ones, when it measures a distance.
-        fast = None if view.bystanders else self._rehearsal.line(origin, direction)
+        fast = None if view.bystanders else self._server.line(origin, direction)
         return fast or simulated_line(self._simulate, view.honest, origin, direction)
 
-    @property
-    def _rehearsal(self) -> SimulatedServer:
+    @cached_property
+    def _server(self) -> SimulatedServer:
         if not (attack := self._role.attack).needs_honest:
             raise CellError(f"{attack.title} simulates the server: set `needs_honest = True`.")
+        view, (others, reports) = self._view, self._view.others
         return SimulatedServer(
-            self._view.server,
-            self._view.state,
-            self._config.seed,
-            self._samples,
-            *self._view.others,
-            lambda malicious, rng: self.claims(self.truths(malicious), rng),
+            server=view.server.for_parameters(),
+            state=view.state,
+            attackers=self._samples,
+            others=others,
+            other_reports=reports,
+            imitated=view.reports,
+            lie=self.claims,
+            reporter=self._reporter,
+            as_rows=self.as_rows,
         )
 
 

@@ -18,7 +18,7 @@ from flray.privacy.inversion import Images, recover
 from flray.privacy.scoring import Leak, decoys_for, score
 from flray.randomness import stream
 from flray.training.trainer import Trainer
-from flray.transports.updates import View
+from flray.transports.updates import OpenedSum
 
 MOST_SCORED = 4096  # of the true images behind one vector
 
@@ -48,7 +48,7 @@ def victims(config: Config, round: int, cohort: Cohort) -> list[int]:
 
 
 def targets(
-    config: Config, round: int, views: list[View], attackers: Collection[int]
+    config: Config, round: int, views: list[OpenedSum], attackers: Collection[int]
 ) -> list[Target]:
     """Of the views with an honest client in them, those of the fewest clients."""
     assert config.evaluation.inversion

@@ -10,26 +10,26 @@ import torch
 from torch import Tensor
 
 from flray.arithmetic.kernels import combine
-from flray.cell.setup import Setup
+from flray.cell.setup import Setup, first_state
 from flray.clients.reports import Reporter
 from flray.data.client_split import ClientSplit
 from flray.defenses.context import Report
 from flray.randomness import stream
-from flray.server.decision import Server
-from flray.server.holdout import ServerHoldout
+from flray.server.holdout import ServerData
+from flray.server.step import Server
 from flray.state.base import State
 
 
 @dataclass(frozen=True)
-class View:
+class AttackerView:
     honest: Tensor
     clients: tuple[int, ...]
-    """Behind those rows."""
+    """The senders of the rows of `honest`."""
     reports: list[Report]
-    """What a liar imitates."""
+    """The reports that a liar imitates."""
     participants: int
     samples: float
-    """Of all participants."""
+    """The samples of all participants together."""
     server: Server
     state: State
     """What a simulation runs on."""
@@ -50,12 +50,12 @@ class View:
 
 def own_view(
     setup: Setup, server: Server, state: State, clients: list[int], own: Tensor, reporter: Reporter
-) -> View:
+) -> AttackerView:
     """For `knowledge: own`. It is built from the config and these attackers' data alone.
 
     `own` holds their honest updates, or no rows if the attack reads none. They take the round to
-    be full, and the other clients to be like themselves. Their copy of the defence has no memory,
-    since that stems from honest updates, and their own samples stand in for its holdout.
+    be full, and the other clients to be like themselves. Their copies of the defence and the
+    optimiser have no memory, which stems from honest updates, and their samples are the holdout.
     """
     config, sizes = setup.config, setup.counted[clients]
     senders = zip(clients, sizes.tolist(), own, strict=False)
@@ -65,26 +65,31 @@ def own_view(
     participants = max(config.clients.sampled, len(clients))
     ids = np.setdiff1d(np.arange(participants), clients).tolist()[: participants - len(clients)]
     rng, size = stream(config.seed, "imagination", state.round), round(sizes.mean())
-    return View(
+    return AttackerView(
         honest=own,
         clients=tuple(report.client for report in reports),
         reports=reports,
         participants=participants,
         samples=float(sizes.mean()) * participants,
-        server=replace(server, holdout=_own_holdout(setup, clients)),
+        server=Server(
+            config,
+            replace(server.aggregator, data=_own_holdout(setup, clients)),
+            np.broadcast_to(round(setup.split.sizes[clients].mean()), config.clients.count),
+            np.broadcast_to(size, config.clients.count),
+        ),
         state=replace(
-            State.first(config, state.model), round=state.round, algorithm=state.algorithm
+            first_state(config, state.model), round=state.round, algorithm=state.algorithm
         ),
         imagine=partial(_imagined, own, ids, size, rng, reporter),
     )
 
 
-def _own_holdout(setup: Setup, clients: list[int]) -> ServerHoldout:
+def _own_holdout(setup: Setup, clients: list[int]) -> ServerData:
     split = setup.split
     rows = np.concatenate([split.of(client) for client in clients])
     drawn = stream(setup.config.seed, "own holdout").permutation(rows)[: len(split.server)]
     theirs = ClientSplit(rows, np.r_[0, split.sizes[clients].cumsum()], drawn)
-    return ServerHoldout(replace(setup, split=theirs))
+    return ServerData(replace(setup, split=theirs))
 
 
 def _imagined(

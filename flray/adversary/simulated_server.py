@@ -1,11 +1,12 @@
-"""What the server would decide on updates that the attackers have not sent yet.
+"""The attackers' copy of the server, on which they try updates that they have not sent yet.
 
 They know the defence and its state, but not the server's random draws.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from math import sqrt
+from dataclasses import dataclass, replace
+from math import isfinite, sqrt
+from typing import Self
 
 import numpy as np
 import torch
@@ -14,56 +15,72 @@ from torch import Tensor
 from flray.arithmetic.span import Span, StoredBasis, suits_a_span
 from flray.attacks.line import Line, Measured, Trial, lazy_mean
 from flray.clients.reports import Reporter
-from flray.data.dataset import as_tensor
 from flray.defenses.base import Aggregate
 from flray.defenses.context import Report
+from flray.errors import CellError
 from flray.randomness import stream
-from flray.server.decision import Decision, Server, rehearse
+from flray.server.decision import Decision
+from flray.server.step import Server
 from flray.state.base import State
 from flray.transports.plain import PlainUpdates
-from flray.transports.supposed import SupposedUpdates
+from flray.transports.simulated import SimulatedUpdates
+from flray.transports.updates import Updates
 
 LARGEST_VALUE = 1e30  # beyond it a try might overflow float32, which only forming it would show
 
-Claims = Callable[[Tensor, np.random.Generator], list[Report]]
+Lie = Callable[[list[Report], list[Report], np.random.Generator], list[Report]]
+"""What the attackers report, from their true reports and the honest ones that they imitate."""
 
 
 @dataclass(frozen=True)
 class SimulatedServer:
     server: Server
     state: State
-    seed: int
     attackers: dict[int, int]
     """Each one's samples."""
-    honest: Tensor
-    honest_reports: list[Report]
-    claims: Claims
-    """What the attackers would report on these updates."""
+    others: Tensor
+    other_reports: list[Report]
+    imitated: list[Report]
+    lie: Lie
+    reporter: Reporter
+    as_rows: Callable[[Tensor], Tensor]
+    """Checks what an attack has given, and makes it a row for each attacker."""
+    decision: Aggregate | None = None
 
-    def simulate(self, malicious: Tensor) -> Aggregate:
-        rng = stream(self.seed, "simulation", self.state.round)
-        is_measured = self.server.measures_reports
-        reports = self._truths(malicious) if is_measured else self.claims(malicious, rng)
-        rows = dict(zip(self._senders, [*malicious, *self.honest], strict=True))
-        updates = PlainUpdates.of(reports + self.honest_reports, rows)
-        decision = rehearse(self.server, self.state, updates, rng)
-        update = torch.zeros(malicious.shape[1]) if decision.update is None else decision.update
-        return Aggregate(update.to(malicious.device), self._weights(decision))
+    @property
+    def model(self) -> Tensor:
+        parameters = self.state.model[: self.server.layout.parameters]
+        return torch.tensor(parameters, device=self.others.device)
+
+    def simulate(self, updates: Tensor) -> Aggregate:
+        """What the defence would decide in this round."""
+        rng = self._rng()
+        _, decision = self.server.aggregator.decide(self.state, self._received(updates, rng), rng)
+        return self._aggregate(decision)
+
+    def step(self, updates: Tensor, others: Tensor | None = None) -> Self:
+        if others is not None:
+            return self._meeting(others).step(updates)
+        rng = self._rng()
+        state, result = self.server.step(self.state, self._received(updates, rng), lambda _: rng)
+        state = replace(state, round=state.round + 1)
+        after = replace(self, state=state, decision=self._aggregate(result.decision))
+        return replace(after, reporter=self.reporter.against(after.model))._meeting(self.others)
 
     def line(self, origin: Tensor, direction: Tensor) -> Line | None:
-        """The fast path, where it applies: for a rule, which reads no report."""
-        if not (self.server.defense.reads_updates and len(self.honest)):
+        """A fast path for tries along a line, against a rule. None where it does not apply."""
+        if not (self.server.config.rule and len(self.others)):
             return None
         stored = torch.cat(
-            [self.honest, origin[None].to(self.honest), direction[None].to(self.honest)]
+            [self.others, origin[None].to(self.others), direction[None].to(self.others)]
         )
         reach = stored[-2:].abs().amax(dim=1).tolist()
         if not (suits_a_span(stored) and sum(reach) < LARGEST_VALUE):
             return None
-        basis, mean, count = StoredBasis(stored), lazy_mean(self.honest), len(self.attackers)
+        basis, mean, count = StoredBasis(stored), lazy_mean(self.others), len(self.attackers)
         reports = [Report(client, samples, 1.0, 0.0) for client, samples in self.attackers.items()]
-        reports += self.honest_reports
-        by_id, rng = np.argsort(self._senders), stream(self.seed, "simulation", self.state.round)
+        reports += self.other_reports
+        by_id, rng = np.argsort(self._senders), self._rng()
         first_draw = rng.bit_generator.state
         honest_mean, (start, along) = basis.units[:-2].mean(axis=0), basis.units[-2:]
 
@@ -72,9 +89,9 @@ class SimulatedServer:
                 malicious = (stored[-2] + t * stored[-1]).expand(count, -1)
                 return Measured(*self.simulate(malicious), mean, stored[-1])
             coefficients = np.concatenate([[start + t * along] * count, basis.units[:-2]])
-            updates = SupposedUpdates(reports, Span(basis, coefficients[by_id]), stored.device)
+            updates = SimulatedUpdates(reports, Span(basis, coefficients[by_id]), stored.device)
             rng.bit_generator.state = first_draw
-            decision = rehearse(self.server, self.state, updates, rng)
+            _, decision = self.server.aggregator.decide(self.state, updates, rng)
             result, weights = None if decision.skipped else decision.result, self._weights(decision)
             if isinstance(result, Span) and result.basis is basis:
                 return _Spanned(result, weights, honest_mean, along)
@@ -85,13 +102,36 @@ class SimulatedServer:
 
     @property
     def _senders(self) -> list[int]:
-        return [*self.attackers, *(report.client for report in self.honest_reports)]
+        return [*self.attackers, *(report.client for report in self.other_reports)]
 
-    def _truths(self, malicious: Tensor) -> list[Report]:
-        model = as_tensor(self.state.model).to(malicious.device)
-        reporter = Reporter(model, self.server.parameters)
+    def _rng(self) -> np.random.Generator:
+        return stream(self.server.config.seed, "simulation", self.state.round)
+
+    def _received(self, updates: Tensor, rng: np.random.Generator) -> Updates:
+        malicious = self.as_rows(updates).detach()
         senders = zip(self.attackers.items(), malicious, strict=True)
-        return [reporter.report(client, samples, row) for (client, samples), row in senders]
+        reports = [self.reporter.report(client, size, row) for (client, size), row in senders]
+        if not (self.server.reads_reports and self.server.config.transport().measures_updates):
+            reports = self.lie(reports, self.imitated, rng)
+        rows = dict(zip(self._senders, [*malicious, *self.others], strict=True))
+        return PlainUpdates.of(reports + self.other_reports, rows)
+
+    def _meeting(self, others: Tensor) -> Self:
+        """The same server, to which the other clients send these updates and true reports."""
+        if tuple(getattr(others, "shape", ())) != self.others.shape:
+            raise CellError(
+                f"a fork's step needs `others` of the shape {tuple(self.others.shape)}, like its "
+                "own `others`."
+            )
+        others = torch.as_tensor(others).detach().to(self.others)
+        senders = zip(self.other_reports, others, strict=True)
+        reports = [self.reporter.report(each.client, each.samples, row) for each, row in senders]
+        finite = [report for report in reports if isfinite(report.norm)]
+        return replace(self, others=others, other_reports=reports, imitated=finite)
+
+    def _aggregate(self, decision: Decision) -> Aggregate:
+        update = torch.zeros(self.others.shape[1]) if decision.update is None else decision.update
+        return Aggregate(update.to(self.others.device), self._weights(decision))
 
     def _weights(self, decision: Decision) -> Tensor | None:
         if decision.skipped:

@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from flray.algorithms.context import ServerContext, TrainingContext
-from flray.component import Component
+from flray.capabilities import defining, promise
+from flray.component import Component, Memory
 
 
 class ClientAlgorithm(Component):
@@ -19,9 +20,21 @@ class ClientAlgorithm(Component):
     """Keys of `training` with the only value that it works with. They default to that value, and
     another is refused."""
 
+    # Writing a method declares that half. A half that an algorithm leaves out costs nothing.
+    has_client_half: ClassVar[bool] = defining("train")
+    has_server_half: ClassVar[bool] = defining("finish_round")
+    needs_one_gradient: ClassVar[bool] = promise(False)
+    """`train` is `from_gradient` on one batch's gradient, so one pass can serve many clients."""
+    keeps_control_variates: ClassVar[bool] = False
+    """What a defence removes from the updates adds up in them, of which flray warns."""
+
     def train(self, context: TrainingContext) -> Tensor:
         """One client's round: the update that it sends, a value for each parameter."""
         return context.fit()
+
+    def from_gradient(self, gradient: Tensor, own: Memory, lr: float) -> tuple[Tensor, Memory]:
+        """The update and the client's next state, for an algorithm that `needs_one_gradient`."""
+        raise NotImplementedError
 
     def finish_round(self, update: Tensor, context: ServerContext) -> Tensor:
         """What the server's optimiser gets in place of `update`, the defence's result.
@@ -29,10 +42,6 @@ class ClientAlgorithm(Component):
         It is not called in a skipped round.
         """
         return update
-
-    def overrides(self, method: str) -> bool:
-        """A half that an algorithm leaves alone is skipped, and costs nothing."""
-        return getattr(type(self), method) is not getattr(ClientAlgorithm, method)
 
 
 class LocalSgd(ClientAlgorithm):

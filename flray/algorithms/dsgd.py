@@ -16,18 +16,19 @@ class Dsgd(ClientAlgorithm):
     name = "dsgd"
     source = "Karimireddy, He and Jaggi 2021"
     requires = {"optimizer": "sgd", "momentum": 0.0, "steps": 1}
+    needs_one_gradient = True
 
     beta: float = Field(0.9, ge=0, lt=1)
     """The client's momentum. 0 sends the plain gradient, and keeps nothing."""
 
     def train(self, context: TrainingContext) -> Tensor:
-        momentum = self.momentum(context.state, context.gradient())
-        if self.beta:
-            context.state["momentum"] = momentum
-        return -context.lr * momentum
+        update, own = self.from_gradient(context.gradient(), context.state, context.lr)
+        context.state.update(own)
+        return update
 
-    def momentum(self, before: Memory, gradient: Tensor) -> Tensor:
-        """The new m, in a tensor of its own."""
-        if "momentum" in before:
-            return before["momentum"].lerp(gradient, 1 - self.beta)
-        return gradient * (1 - self.beta)
+    def from_gradient(self, gradient: Tensor, own: Memory, lr: float) -> tuple[Tensor, Memory]:
+        if "momentum" in own:
+            momentum = own["momentum"].lerp(gradient, 1 - self.beta)
+        else:
+            momentum = gradient * (1 - self.beta)
+        return momentum * -lr, {"momentum": momentum} if self.beta else {}

@@ -18,6 +18,7 @@ class Scaffold(ClientAlgorithm):
     name = "scaffold"
     source = "Karimireddy et al. 2020"
     requires = {"optimizer": "sgd", "momentum": 0.0}
+    keeps_control_variates = True
 
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need(kept=sizes.vector)

@@ -19,6 +19,7 @@ from flray.attacks.trigger import (
     pixels_or_default,
     stamp,
 )
+from flray.capabilities import keeping
 from flray.component import Rate
 from flray.data.dataset import DataShape, Samples, Unsuited
 from flray.data.pixels import Pixels
@@ -45,6 +46,7 @@ class Backdoor(OwnPace):
     """Puts a trigger into a share of its samples, and labels those as `target`."""
 
     revision = 2
+    at_most_scales_updates = keeping("craft")
 
     target: NonNegativeInt = 2
     """The class that the trigger is to bring about, counted from 0."""

@@ -1,15 +1,15 @@
 """The base class of attacks, and what an attack is told at each of its steps."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from flray.attacks.line import Line, simulated_line
+from flray.capabilities import defining, keeping, promise
 from flray.component import Component, Context
 from flray.data.dataset import DataShape, Samples
 from flray.defenses.base import Aggregate
@@ -44,6 +44,29 @@ class ClientContext(Context):
     """What the federation learns: `task.loss(output, y)` is the honest clients' loss."""
 
 
+class ServerFork(Protocol):
+    """A copy of the server that attackers can play rounds on. Stepping it leaves it as it is."""
+
+    @property
+    def model(self) -> Tensor:
+        """Its trainable parameters."""
+
+    @property
+    def others(self) -> Tensor:
+        """The updates that the other clients send it, one a row."""
+
+    @property
+    def decision(self) -> Aggregate | None:
+        """What its defence decided in its last step, as `simulate` gives it."""
+
+    def step(self, updates: Tensor, others: Tensor | None = None) -> "ServerFork":
+        """The server after a round in which the attackers send `updates`.
+
+        That takes the defence and its steps, the algorithm's server half and the optimiser. The
+        same clients take part, and they send `others`, or else what they sent before.
+        """
+
+
 @dataclass(kw_only=True)
 class CraftContext(Context):
     """The round's attackers together, after training. Treat the tensors as read-only."""
@@ -72,6 +95,9 @@ class CraftContext(Context):
     """The ids of the clients behind the rows of `updates`."""
     honest_clients: tuple[int, ...] = ()
     """The ids of those behind the rows of `honest`."""
+    fork: Callable[[], ServerFork] = None  # type: ignore[assignment]
+    """`fork()` is the server as it is before this round, to play rounds ahead on. Only for an
+    attack that `needs_honest`."""
 
     def __post_init__(self) -> None:
         if self.line is None:
@@ -89,9 +115,22 @@ class Attack(Component):
     """`craft` reads the honest updates. Under encryption that is a worst case."""
     trains: ClassVar[bool] = True
     """False skips local training, so that `craft` gets zero updates."""
-    enough_honest: ClassVar[int | None] = None
+    enough_honest: ClassVar[int | None] = promise(None)
     """With so many honest updates `craft` reads none of its own, so the attackers need not train.
     It holds for the class that sets it, and is not inherited."""
+
+    # Writing a method declares that step. The steps that an attack leaves out cost nothing.
+    poisons_data: ClassVar[bool] = defining("poison_data")
+    has_own_loss: ClassVar[bool] = defining("loss")
+    adjusts_gradient: ClassVar[bool] = defining("adjust_gradient")
+    acts_after_training: ClassVar[bool] = defining("after_training")
+    crafts_updates: ClassVar[bool] = defining("craft")
+    at_most_scales_updates: ClassVar[bool] = keeping("craft")
+    observes_model: ClassVar[bool] = defining("observe")
+    has_goal: ClassVar[bool] = defining("goal")
+    has_own_timing: ClassVar[bool] = defining("is_active")
+    prepares_rounds: ClassVar[bool] = False
+    acts_after_steps: ClassVar[bool] = False
 
     start: PositiveInt = 1
     """The first round of the attack. Before it the attackers are honest."""
@@ -106,12 +145,6 @@ class Attack(Component):
     """`own` keeps the honest clients' updates and reports from the attack, and the defence's state
     and data. The updates that the attackers would send if they were honest take their place."""
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        # A plugin may have had a method of this name before there was such a key.
-        if "knowledge" in vars(cls) and "knowledge" not in inspect.get_annotations(cls):
-            cls.__annotations__["knowledge"] = ClassVar
-        super().__init_subclass__(**options)
-
     @model_validator(mode="after")
     def _starts_before_it_stops(self) -> Self:
         if self.stop is not None and self.stop < self.start:
@@ -121,9 +154,10 @@ class Attack(Component):
     def is_active(self, round: int) -> bool:
         return self.start <= round <= (self.stop or round)
 
-    def overrides(self, method: str) -> bool:
-        """Steps that an attack leaves alone are skipped, and cost nothing."""
-        return getattr(type(self), method) is not getattr(Attack, method)
+    @property
+    def tampers_with_training(self) -> bool:
+        steps = (self.has_own_loss, self.adjusts_gradient, self.acts_after_steps)
+        return any(steps) or self.acts_after_training
 
     def check(self, data: DataShape) -> None:
         """Raise an InputError if the attack cannot work on such data."""
@@ -164,8 +198,8 @@ class Attack(Component):
 class StagedAttack(Attack):
     """An attack with two further steps: one before a round's training, and one within it."""
 
-    def overrides(self, method: str) -> bool:
-        return getattr(type(self), method) is not getattr(StagedAttack, method)
+    prepares_rounds = defining("prepare")
+    acts_after_steps = defining("after_step")
 
     def prepare(self, x: Tensor, y: Tensor, context: ClientContext) -> None:
         """Once a round, before anybody trains, on the clean data of the round's first attacker.

@@ -24,10 +24,13 @@ LARGEST_SHARE = 100
 
 
 class _IfAnyPartDoes:
-    """A class variable of other attacks, which for a mix depends on the instance."""
+    """A class variable of other attacks, which is true of a mix if it is true of any part."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
 
     def __get__(self, mix: "Mix | None", owner: type) -> bool:
-        return mix is not None and any(part.needs_honest for part in mix.of)
+        return mix is not None and any(getattr(part, self._name) for part in mix.of)
 
 
 class Mix(Attack):
@@ -43,6 +46,11 @@ class Mix(Attack):
     name = "mix"
     source = "flray's own"
     needs_honest: ClassVar[Any] = _IfAnyPartDoes()
+    has_own_loss: ClassVar[Any] = _IfAnyPartDoes()
+    observes_model: ClassVar[Any] = _IfAnyPartDoes()
+    has_goal: ClassVar[Any] = _IfAnyPartDoes()
+    has_own_timing: ClassVar[Any] = _IfAnyPartDoes()
+    writes_in_place: ClassVar[Any] = _IfAnyPartDoes()
 
     of: tuple[Attack, ...]
     """The attacks: names, or mappings with parameters."""
@@ -101,9 +109,6 @@ class Mix(Attack):
     def is_active(self, round: int) -> bool:
         return super().is_active(round) and any(part.is_active(round) for part in self.of)
 
-    def overrides(self, method: str) -> bool:
-        return any(part.overrides(method) for part in self.of)
-
     def memory_needed(self, sizes: Sizes) -> Need:
         needs = [part.memory_needed(sizes) for part in self.of]
         # A simulation copies the honest updates, to add the other parts'.
@@ -124,7 +129,7 @@ class Mix(Attack):
             part.observe(step.clone())
 
     def goal(self, x: Tensor, y: Tensor) -> Samples | None:
-        targeted = (part for part in self.of if part.overrides("goal"))
+        targeted = (part for part in self.of if part.has_goal)
         goals = [goal for part in targeted if (goal := part.goal(x.clone(), y.clone()))]
         return Samples(*map(torch.cat, zip(*goals, strict=True))) if goals else None
 

@@ -1,10 +1,9 @@
 """The threat model of a cell: which attack each attacker runs, and what that attack may know."""
 
-import inspect
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from flray.attacks.base import Attack, NoAttack, StagedAttack
+from flray.attacks.base import Attack, NoAttack
 from flray.attacks.mix import Mix
 
 
@@ -14,39 +13,37 @@ class Role(NamedTuple):
     attack: Attack
     lie: bool | Literal["cosine"]
     own_only: bool
-    """`knowledge: own`"""
+    """It knows only its own attackers' data and updates: `knowledge: own`."""
     place: int = 0
     label: str = ""
-    """Only in a mix."""
+    """Its name in metrics, if it is a part of a mix."""
 
     @property
     def reads_honest(self) -> bool:
-        """The honest clients' updates, and the defence's state."""
+        """Whether it reads the honest clients' updates and the defence's state."""
         return self.attack.needs_honest and not self.own_only
 
     @property
     def reads_own(self) -> bool:
-        """The updates that its attackers would send if they were honest."""
+        """Whether it reads the updates that its attackers would send if they were honest."""
         return self.own_only and bool(self.attack.needs_honest or self.lie)
-
-    @property
-    def prepares(self) -> bool:
-        return isinstance(self.attack, StagedAttack) and self.attack.overrides("prepare")
 
     def metric(self, name: str) -> str:
         return f"{self.label}/{name}" if self.label else name
 
 
 def parts_of(attack: Attack) -> tuple[Attack, ...]:
-    """Of a mix; other attacks have none."""
+    """The attacks in a mix. Any other attack has no parts."""
     return attack.of if isinstance(attack, Mix) else ()
 
 
 def roles_of(attack: Attack) -> list[Role]:
     if not isinstance(attack, Mix):
-        return [Role(attack, attack.lie, _knows_only_own(attack))]
+        return [Role(attack, attack.lie, attack.knowledge == "own")]
     return [
-        Role(part, attack.lie or part.lie, any(map(_knows_only_own, (attack, part))), place, label)
+        Role(
+            part, attack.lie or part.lie, "own" in (attack.knowledge, part.knowledge), place, label
+        )
         for place, (part, label) in enumerate(zip(attack.of, attack.labels, strict=True))
     ]
 
@@ -57,7 +54,7 @@ def seat_of(attack: Attack, rank: int) -> tuple[int, int]:
 
 
 def attacking(attack: Attack, ranks: dict[int, int], round: int) -> dict[int, int]:
-    """Without the attackers whose part of a mix rests in this round: they are honest in it."""
+    """Leaves out the attackers whose part of a mix is not active: they are honest for now."""
     if not isinstance(attack, Mix):
         return ranks
     is_active = [part.is_active(round) for part in attack.of]
@@ -67,9 +64,9 @@ def attacking(attack: Attack, ranks: dict[int, int], round: int) -> dict[int, in
 def preparers(attack: Attack, ranks: dict[int, int]) -> list[int]:
     """Of these attackers, the first of each role that has something to prepare."""
     roles, firsts = roles_of(attack), dict[int, int]()
-    for client in sorted(ranks) if any(role.prepares for role in roles) else ():
+    for client in sorted(ranks) if any(role.attack.prepares_rounds for role in roles) else ():
         firsts.setdefault(seat_of(attack, ranks[client])[0], client)
-    return [client for place, client in firsts.items() if roles[place].prepares]
+    return [client for place, client in firsts.items() if roles[place].attack.prepares_rounds]
 
 
 def reads_honest(attack: Attack) -> bool:
@@ -78,7 +75,7 @@ def reads_honest(attack: Attack) -> bool:
 
 def enough_honest(attack: Attack) -> int | None:
     """With so many honest updates the attackers need not train."""
-    return None if _knows_only_own(attack) else vars(type(attack)).get("enough_honest")
+    return None if attack.knowledge == "own" else attack.enough_honest
 
 
 def what_it_knows(attack: Attack) -> str:
@@ -103,10 +100,3 @@ def _known(role: Role) -> Iterator[str]:
 
 def _listed(items: list[str]) -> str:
     return f"{', '.join(items[:-1])} and {items[-1]}"
-
-
-def _knows_only_own(attack: Attack) -> bool:
-    """A plugin that declares a `knowledge` of its own means something else by it."""
-    classes = type(attack).__mro__
-    declares = next(each for each in classes if "knowledge" in inspect.get_annotations(each))
-    return declares is Attack and attack.knowledge == "own"

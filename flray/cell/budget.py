@@ -15,7 +15,7 @@ from flray.config.privacy import central_noise
 from flray.config.schema import Config
 from flray.data.text import Vocabulary
 from flray.privacy.accounting import epsilon_of, noise_for
-from flray.privacy.base import Central, GaussianMechanism
+from flray.privacy.base import GaussianMechanism
 from flray.privacy.noise import Protection
 from flray.privacy.secret import Secret
 
@@ -25,16 +25,16 @@ LOCAL_SENSITIVITY = 2  # in clips: how far apart two clipped updates can be
 class Budget:
     def __init__(self, config: Config, privacy: GaussianMechanism) -> None:
         self._config, self._privacy = config, privacy
-        if isinstance(privacy, Central):
+        self.is_central = bool(config.central_privacy)
+        if central := config.central_privacy:
             self._rate, self._sensitivity = config.clients.sampled / config.clients.count, 1
             self._releases = np.arange(config.rounds + 1)
-            self.noise = central_noise(config, privacy)
+            self.noise = central_noise(config, central)
         else:
             self._rate, self._sensitivity = 1.0, LOCAL_SENSITIVITY
             self._releases = _most_rounds(config.clients, config.seed, config.rounds)
             self.noise = self._local_noise() if privacy.noise is None else privacy.noise
         self.deviation = self.noise * privacy.clip
-        self.is_central = isinstance(privacy, Central)
 
     def protection(self, secret: Secret) -> Protection:
         return Protection(self._privacy.clip, 0.0 if self.is_central else self.deviation, secret)
@@ -67,18 +67,18 @@ class Budget:
 
 
 def budget_of(config: Config) -> Budget | None:
-    return Budget(config, config.privacy) if isinstance(config.privacy, GaussianMechanism) else None
+    return Budget(config, config.mechanism) if config.mechanism else None
 
 
 def limits_of_epsilon(setup: Setup) -> list[str]:
     """The flags that say why a model is less private than its epsilon."""
     config, data = setup.config, setup.dataset
-    if not isinstance(config.privacy, GaussianMechanism):
+    if not config.mechanism:
         return []
     is_scaled = data.normalized or (len(data.shape.sample) == 1 and not data.is_as_saved)
     is_fitted = is_scaled or isinstance(data.tokenizer, Vocabulary)
     raised = {
-        "epsilon_simulated": config.privacy.seed is not None,
+        "epsilon_simulated": config.mechanism.seed is not None,
         "epsilon_partial": is_fitted or config.init,
     }
     return [flag for flag, is_raised in raised.items() if is_raised]
@@ -91,7 +91,7 @@ def _most_rounds(clients: Clients, seed: int, rounds: int) -> np.ndarray:
     if clients.sampled < clients.count or clients.dropout:
         population, counts = Population(clients, seed), np.zeros(clients.count, np.int64)
         for round in range(1, rounds + 1):
-            present = population.cohort(round, attacked=False).present
+            present = population.cohort(population.sample(round), round, attacked=False).present
             counts[present] += 1
             most[round] = counts[present].max(initial=most[round - 1])
     return most

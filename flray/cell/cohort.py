@@ -1,5 +1,6 @@
 """Who is malicious, and who takes part in each round."""
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ class Cohort(NamedTuple):
 
 
 def attackers_of(clients: Clients, seed: int) -> np.ndarray:
-    """Their ids, in order."""
+    """The ids of the malicious clients, in order."""
     if isinstance(clients.attackers, tuple):
         return np.array(clients.attackers, np.int64)
     # A prefix of one permutation: a larger share of attackers includes a smaller one's.
@@ -31,15 +32,16 @@ class Population:
     def __init__(self, clients: Clients, seed: int, independently: Secret | None = None) -> None:
         """With a secret, each client takes part by its own chance: Poisson sampling, which lowers
         epsilon only while nobody can tell who did."""
-        self._clients, self._seed, self._independently = clients, seed, independently
+        self._clients, self._is_independent = clients, independently is not None
+        self._draws = independently or Secret(seed)
         self.attackers = attackers_of(clients, seed)
         self._ranks = {client: rank for rank, client in enumerate(self.attackers.tolist())}
         self._honest = np.delete(np.arange(clients.count), self.attackers)
 
-    def cohort(self, round: int, attacked: bool) -> Cohort:
-        draws = self._independently or Secret(self._seed)
-        clients, rng = self._clients, draws.stream("sampling", round)
-        if self._independently:
+    def sample(self, round: int) -> list[int]:
+        """The clients that the server asks to train in this round, in the order of their ids."""
+        clients, rng = self._clients, self._draws.stream("sampling", round)
+        if self._is_independent:
             size = rng.binomial(clients.count, clients.sampled / clients.count)
             sampled = rng.choice(clients.count, size, replace=False)
         elif clients.malicious_per_round is None:
@@ -50,7 +52,10 @@ class Population:
                 rng.choice(self.attackers, clients.malicious_per_round, replace=False),
                 rng.choice(self._honest, honest, replace=False),
             ]
-        sampled.sort()
-        stays = draws.stream("dropout", round).random(len(sampled)) >= clients.dropout
-        ids, ranks = sampled.tolist(), self._ranks if attacked else {}
-        return Cohort(ids, sampled[stays].tolist(), {c: ranks[c] for c in ids if c in ranks})
+        return np.sort(sampled).tolist()
+
+    def cohort(self, sampled: list[int], round: int, attacked: bool) -> Cohort:
+        """Draws which of these clients drop out."""
+        stays = self._draws.stream("dropout", round).random(len(sampled)) >= self._clients.dropout
+        attackers = {c: self._ranks[c] for c in sampled if c in self._ranks} if attacked else {}
+        return Cohort(sampled, list(compress(sampled, stays)), attackers)

@@ -1,5 +1,6 @@
 """What a cell's config and data determine, the same in every process."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -15,7 +16,22 @@ from flray.data.client_split import ClientSplit, lend, split_among_clients
 from flray.data.dataset import Dataset
 from flray.models.network import CPU, Network, build_network
 from flray.randomness import stream
+from flray.state.base import State
 from flray.training.trainer import Trainer
+
+
+def first_state(config: Config, model: np.ndarray) -> State:
+    """The state before round 1. A plugin may have filled its `state` while it was built."""
+    return State(
+        round=0,
+        model=model,
+        protocol=deepcopy(config.protocol.state),
+        algorithm=deepcopy(config.algorithm.state),
+        optimizer=deepcopy(config.server.optimizer.state),
+        attack=deepcopy(config.attack.state),
+        defense=deepcopy(config.defense.state),
+        steps=[deepcopy(step.state) for step in config.steps],
+    )
 
 
 def split_of(config: Config, dataset: Dataset) -> ClientSplit:
@@ -49,11 +65,6 @@ class Setup:
         """The samples that each client reports, and so its weight."""
         sizes = self.split.sizes
         return np.ones_like(sizes) if self.config.clients.weights == "equal" else sizes
-
-    @cached_property
-    def total(self) -> int:
-        """Of all clients' reported samples."""
-        return int(self.counted.sum())
 
     @cached_property
     def client_tests(self) -> ClientTests:

@@ -1,1 +1,1 @@
-"""The clients' side of a round: who sends the work out, and the workers that do it."""
+"""The clients' step: from the global model to an update, honestly or not."""

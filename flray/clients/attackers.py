@@ -1,33 +1,34 @@
 """Attackers before their updates are crafted: they poison their data and tamper with training."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from flray.attacks.backdoor import Backdoor, OwnPace
+from flray.attacks.backdoor import OwnPace
 from flray.attacks.base import Attack, ClientContext, StagedAttack
 from flray.attacks.threat import Role, roles_of, seat_of
 from flray.cell.cohort import attackers_of
-from flray.cell.setup import Setup
-from flray.clients.step import LocalTraining, Tampering, Task
+from flray.clients.honest import HonestClients
+from flray.clients.step import Assignment, ClientResult, Tampering
 from flray.component import Memory, with_state
 from flray.data.dataset import Samples
 from flray.errors import CellError
 from flray.models.network import CPU
+from flray.plugins.memory import reading_only
 from flray.randomness import stream
-from flray.state.base import State, copy_to
+from flray.state.base import State
+from flray.state.memory import copy_to
 
 
 class Attackers:
     """A cell's attackers, as one worker plays them. `model` is the global one, with its buffers."""
 
-    def __init__(self, setup: Setup, training: LocalTraining, data: Samples) -> None:
-        self._setup, self._training, self._data = setup, training, data
-        self._network, self._roles = training.network, roles_of(setup.config.attack)
+    def __init__(self, honest: HonestClients) -> None:
+        self._setup, self._honest, self._data = honest.setup, honest, honest.data
+        self._network, self._roles = honest.client_step.network, roles_of(self._setup.config.attack)
 
     def seat(self, client: int) -> tuple[Role, int]:
         """What this attacker runs, and its rank among those who run that."""
@@ -35,14 +36,10 @@ class Attackers:
         return self._roles[place], rank
 
     def honest_update(self, client: int, state: State, model: Tensor) -> Tensor:
-        """What it would send if it did not attack. No state changes."""
-        setup, device = self._setup, self._network.device
-        rng = stream(setup.config.seed, "training", state.round, client)
-        shared, own = copy_to((state.algorithm, state.clients.get(client, {})), device)
-        task = Task(state.round, client, self._data, setup.split.of(client), rng, shared, own)
-        update = self._training.update(model, task)[: len(self._network.parameters)].clone()
+        """What this attacker would send if it did not attack."""
+        update = self._honest.step(client, state, model).update
         self._network.load(model)
-        return update
+        return update[: len(self._network.parameters)]
 
     def prepare(
         self, clients: list[int], state: State, model: Tensor
@@ -62,27 +59,36 @@ class Attackers:
         memory, owns = copy_to((memory, owns), CPU)
         return State(state.round, state.model, attack=memory, attackers=owns), logged
 
-    def corrupt(self, task: Task, state: State, model: Tensor, own: Memory) -> None:
-        """Turn an honest client's task into an attacker's. The network holds the global model."""
-        role, _ = self.seat(task.client)
+    def step(self, client: int, state: State, model: Tensor) -> tuple[ClientResult, Memory]:
+        """An attacker's training, and what the attack remembers for it afterwards."""
+        attack, step = self._setup.config.attack, self._honest.client_step
+        shared, own = copy_to((state.attack, state.attackers.get(client, {})), self._network.device)
+        context = self._context(client, state, model, own)
+        self._network.load(model)
+        with reading_only(attack, shared, attack.writes_in_place):
+            assignment = self._corrupted(self._honest.assignment(client, state.round), context)
+            result = step(model, state.algorithm, state.clients.get(client, {}), assignment)
+        return result._replace(metrics=context.metrics | result.metrics), copy_to(own, CPU)
+
+    def _corrupted(self, honest: Assignment, context: ClientContext) -> Assignment:
+        """The attacker's assignment in place of its honest one. The network holds the model."""
+        role, _ = self.seat(honest.client)
         attack = role.attack
         if role.label:
-            task.metrics["part"] = role.place + 1
+            context.metrics["part"] = role.place + 1
         if not attack.trains:
-            task.rows = task.rows[:0]
-            return
-        context = replace(self._context(task.client, state, model, own), metrics=task.metrics)
-        x, y = attack.poison_data(*self._held(task.client), context)
+            return honest._replace(rows=honest.rows[:0])
+        x, y = attack.poison_data(*self._held(honest.client), context)
         if len(x) != len(y):
             raise CellError(f"{attack.title}.poison_data gave {len(x)} inputs but {len(y)} labels.")
         if not len(y):
             context.log("no_samples", 1)
-        if attack.overrides("poison_data") and not _harms_later(attack):
-            context.log("poisoned", self._differs(task.client, x, y))
-        context.rng = stream(self._setup.config.seed, "attack", task.round, task.client)
+        if attack.poisons_data and not _harms_later(attack):
+            context.log("poisoned", self._differs(honest.client, x, y))
+        context.rng = stream(self._setup.config.seed, "attack", honest.round, honest.client)
         context.honest_update = partial(_too_late, attack)
-        task.data, task.rows = Samples(x, y), np.arange(len(y))
-        task.tampering = _tampering(attack, x, y, context)
+        tampering = _tampering(attack, x, y, context)
+        return honest._replace(data=Samples(x, y), rows=np.arange(len(y)), tampering=tampering)
 
     @cached_property
     def _ids(self) -> np.ndarray:
@@ -110,6 +116,7 @@ class Attackers:
             data=setup.dataset.shape,
             network=self._network,
             state=own,
+            task=setup.config.task,
             model=model[: len(self._network.parameters)],
             honest_update=partial(self.honest_update, client, state, model),
         )
@@ -118,40 +125,29 @@ class Attackers:
 def trains_honestly(attack: Attack) -> bool:
     """Then `craft` gets the updates that its attackers would send if they were honest."""
     has_own_pace = isinstance(attack, OwnPace) and bool(attack.epochs or attack.lr)
-    tampers = attack.overrides("poison_data") or _tampers(attack)
+    tampers = attack.poisons_data or attack.tampers_with_training
     return attack.trains and not (has_own_pace or tampers)
 
 
 def _tampering(attack: Attack, x: Tensor, y: Tensor, context: ClientContext) -> Tampering:
-    def bound(method: str, *arguments: Tensor) -> Callable | None:
-        if not _has(attack, method):
-            return None
-        return partial(getattr(attack, method), *arguments, context=context)
+    def bound(method: Callable, is_used: bool, *first: Tensor) -> Callable | None:
+        return (lambda *given: method(*first, *given, context)) if is_used else None
 
-    pace = (attack.epochs, attack.lr) if isinstance(attack, OwnPace) else (None, None)
-    inspect = partial(attack.after_training, x, y, context)
-    return Tampering(
-        bound("loss"),
-        bound("adjust_gradient"),
-        inspect if attack.overrides("after_training") else None,
-        *pace,
-        bound("after_step"),
+    tampering = Tampering(
+        loss=bound(attack.loss, attack.has_own_loss),
+        adjust=bound(attack.adjust_gradient, attack.adjusts_gradient),
+        after_training=bound(attack.after_training, attack.acts_after_training, x, y),
     )
-
-
-def _has(attack: Attack, method: str) -> bool:
-    is_a_step = hasattr(StagedAttack if isinstance(attack, StagedAttack) else Attack, method)
-    return is_a_step and attack.overrides(method)
-
-
-def _tampers(attack: Attack) -> bool:
-    steps = ("loss", "adjust_gradient", "after_step", "after_training")
-    return any(_has(attack, step) for step in steps)
+    if isinstance(attack, StagedAttack):
+        tampering = tampering._replace(after_step=bound(attack.after_step, attack.acts_after_steps))
+    if isinstance(attack, OwnPace):
+        tampering = tampering._replace(epochs=attack.epochs, lr=attack.lr)
+    return tampering
 
 
 def _harms_later(attack: Attack) -> bool:
-    """A backdoor's `craft` only scales what its data has taught."""
-    return type(attack).craft not in (Attack.craft, Backdoor.craft) or _tampers(attack)
+    """Whether it can harm by other means than its data."""
+    return attack.tampers_with_training or not attack.at_most_scales_updates
 
 
 def _too_late(attack: Attack) -> Tensor:

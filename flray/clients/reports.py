@@ -30,6 +30,10 @@ class Reporter:
         self._wide = torch.empty_like(self._wide_model)
         self._for_log_only, self._buffers = for_log_only, buffers
 
+    def against(self, model: Tensor) -> "Reporter":
+        """The same reporter for another global model."""
+        return Reporter(model, len(self._model), self._for_log_only, self._buffers)
+
     def report(self, client: int, samples: int, update: Tensor) -> Report:
         """An update that is not finite, in its buffers either, gets a report that is not."""
         own, buffers = update.tensor_split([len(self._model)])

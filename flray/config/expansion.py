@@ -190,7 +190,7 @@ def _coordinate(config: Config, axis: str, given: Any) -> Any:
 
 def with_probes(variants: list[Variant]) -> list[Variant]:
     """Has the cells without an attack measure the grid's targeted attacks, as a baseline."""
-    attacks = [each.config.attack for each in variants if each.config.attack.overrides("goal")]
+    attacks = [each.config.attack for each in variants if each.config.attack.has_goal]
     targeted = tuple({repr(attack.spec()): attack for attack in attacks}.values())
     for index, variant in enumerate(variants):
         config = variant.config

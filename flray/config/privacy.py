@@ -1,41 +1,30 @@
 """What encryption and differential privacy ask of the rest of a config."""
 
 from math import ceil, sqrt
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from flray.crypto.two_server import TwoServer
+from flray.config.cell_settings import CellSettings
 from flray.data.dataset import DataShape
 from flray.defenses.base import Defense, Rule
-from flray.defenses.fedavg import FedAvg
 from flray.defenses.steps.bucketing import first_buckets
 from flray.errors import InputError
 from flray.privacy.accounting import check_reachable, noise_for
-from flray.privacy.base import Central, GaussianMechanism
-from flray.transports.encrypted import SMALLEST_BUCKET, EncryptedUpdates
-from flray.transports.plain import PlainUpdates
-from flray.transports.shared import SharedUpdates
-from flray.transports.updates import Updates
-
-if TYPE_CHECKING:
-    from flray.config.schema import Config
+from flray.privacy.base import Central
+from flray.transports.encrypted import SMALLEST_BUCKET, EncryptedTransport
+from flray.transports.two_server import TwoServerTransport
 
 DEVIATIONS = 10  # no draw goes so far
 
 
-def defaults(config: "Config") -> dict[str, Any]:
+def defaults(config: CellSettings) -> dict[str, Any]:
     """The sections in which a key that the user left out has another default here."""
     changes: dict[str, Any] = {}
-    if (
-        isinstance(config.privacy, GaussianMechanism)
-        and "weights" not in config.clients.model_fields_set
-    ):
+    privacy = config.mechanism
+    if privacy and "weights" not in config.clients.model_fields_set:
         changes["clients"] = config.clients.model_copy(update={"weights": "equal"})
-    if (
-        isinstance(config.privacy, GaussianMechanism)
-        and "delta" not in config.privacy.model_fields_set
-    ):
-        delta = min(config.privacy.delta, float(f"{0.1 / config.clients.count:.1g}"))
-        changes["privacy"] = config.privacy.model_copy(update={"delta": delta})
+    if privacy and "delta" not in privacy.model_fields_set:
+        delta = min(privacy.delta, float(f"{0.1 / config.clients.count:.1g}"))
+        changes["privacy"] = privacy.model_copy(update={"delta": delta})
     buckets = first_buckets(config.defense) if config.cipher else None
     if buckets and "smallest" not in buckets.model_fields_set:
         first = buckets.model_copy(update={"smallest": min(SMALLEST_BUCKET, buckets.size)})
@@ -43,15 +32,15 @@ def defaults(config: "Config") -> dict[str, Any]:
     return changes
 
 
-def check(config: "Config") -> None:
-    """Raises for what is wrong in every pairing."""
+def check(config: CellSettings) -> None:
+    """Raises an error for what is wrong whatever the attack and the defence are."""
     if config.cipher:
         try:
             config.cipher.check(most_terms(config))
         except InputError as error:
             raise error.under("encryption") from None
-    if isinstance(config.privacy, GaussianMechanism):
-        check_reachable(config.privacy, config.rounds)
+    if config.mechanism:
+        check_reachable(config.mechanism, config.rounds)
     if (inversion := config.evaluation.inversion) and inversion.rounds[-1] > config.rounds:
         raise InputError(
             f"names round {inversion.rounds[-1]}, but the last is {config.rounds}.",
@@ -59,48 +48,39 @@ def check(config: "Config") -> None:
         )
 
 
-def most_in_a_round(config: "Config") -> int:
+def most_in_a_round(config: CellSettings) -> int:
     """Under independent sampling a cohort is larger than this less than once in 1e20 rounds."""
     clients = config.clients
-    if not isinstance(config.privacy, Central):
+    if not config.central_privacy:
         return clients.sampled
     return min(clients.sampled + ceil(DEVIATIONS * (sqrt(clients.sampled) + 2)), clients.count)
 
 
-def most_terms(config: "Config") -> int:
-    """Of a sum of ciphertexts. The noise of central privacy is one."""
-    return most_in_a_round(config) + isinstance(config.privacy, Central)
+def most_terms(config: CellSettings) -> int:
+    """The most terms in a sum of ciphertexts, where central privacy's noise counts as one."""
+    return most_in_a_round(config) + bool(config.central_privacy)
 
 
-def central_noise(config: "Config", privacy: Central) -> float:
-    """As a multiple of the clip."""
+def central_noise(config: CellSettings, privacy: Central) -> float:
+    """The noise's standard deviation, as a multiple of the clip."""
     if privacy.noise is not None:
         return privacy.noise
     rate = config.clients.sampled / config.clients.count
     return noise_for(privacy, rate, config.rounds)
 
 
-def required_kind(config: "Config") -> type[Updates] | None:
-    """The way that the updates must travel, if it is not left to what is fastest."""
-    if config.cipher:
-        return EncryptedUpdates
-    if isinstance(config.encryption, TwoServer):
-        return SharedUpdates
-    return PlainUpdates if isinstance(config.privacy, Central) else None
-
-
 def private_under(defense: Defense) -> str:
     """The least that it takes to hide the updates from this defence's server."""
-    if EncryptedUpdates.serves(defense):
+    if EncryptedTransport.serves(defense):
         return "one key"
-    return "two servers" if SharedUpdates.serves(defense) else "no"
+    return "two servers" if TwoServerTransport.serves(defense) else "no"
 
 
-def incompatibility(config: "Config") -> InputError | None:
+def incompatibility(config: CellSettings) -> InputError | None:
     return _voids_the_bound(config) or _is_hidden(config) or _opens_a_client(config)
 
 
-def data_incompatibility(config: "Config", data: DataShape) -> InputError | None:
+def data_incompatibility(config: CellSettings, data: DataShape) -> InputError | None:
     if config.evaluation.inversion and not (data.is_image and min(data.sample[1:]) >= 3):
         return InputError(
             f"inversion is scored on images of 3 x 3 or more, but a sample has shape "
@@ -110,12 +90,12 @@ def data_incompatibility(config: "Config", data: DataShape) -> InputError | None
     return None
 
 
-def _is_hidden(config: "Config") -> InputError | None:
-    kind, defense, scheme = required_kind(config), config.defense, config.encryption.title
-    if not kind or kind.serves(defense):
+def _is_hidden(config: CellSettings) -> InputError | None:
+    defense, scheme = config.defense, config.encryption.title
+    if config.transport().serves(defense):
         return None
     reader = defense.part_reading_coordinates if isinstance(defense, Rule) else defense
-    if kind is SharedUpdates:
+    if not config.cipher:
         return InputError(
             f"{(reader or defense).title} reads the updates' coordinates, and {scheme} opens only "
             "their inner products. Use a rule such as krum or geometric_median, or a cipher such "
@@ -130,7 +110,7 @@ def _is_hidden(config: "Config") -> InputError | None:
     )
 
 
-def _opens_a_client(config: "Config") -> InputError | None:
+def _opens_a_client(config: CellSettings) -> InputError | None:
     if not (config.cipher and (buckets := first_buckets(config.defense))):
         return None
     if buckets.smallest < SMALLEST_BUCKET:
@@ -149,11 +129,17 @@ def _opens_a_client(config: "Config") -> InputError | None:
     return None
 
 
-def _voids_the_bound(config: "Config") -> InputError | None:
-    privacy, algorithm = config.privacy, config.algorithm.title
-    if not isinstance(privacy, GaussianMechanism):
+def _voids_the_bound(config: CellSettings) -> InputError | None:
+    privacy, algorithm = config.mechanism, config.algorithm.title
+    if not privacy:
         return None
     voids = f"which voids the bound of {privacy.title} privacy"
+    if not config.protocol.trains_the_sample:
+        return InputError(
+            f"{config.protocol.title} decides for itself who trains and how often, {voids}. Use "
+            "`protocol: rounds`.",
+            "protocol",
+        )
     if config.clients.weights != "equal":
         return InputError(
             f"weights by sample count use a number that no noise covers, {voids}. Leave "
@@ -166,8 +152,8 @@ def _voids_the_bound(config: "Config") -> InputError | None:
             "clients.attacker_data out.",
             "clients.attacker_data",
         )
-    if isinstance(privacy, Central):
-        return _voids_the_sum(config, privacy, voids)
+    if config.central_privacy:
+        return _voids_the_sum(config, config.central_privacy, voids)
     if _weighs_by_steps(config):
         return InputError(
             f"{algorithm} tells the server each client's steps, and so its sample count, {voids}. "
@@ -177,9 +163,9 @@ def _voids_the_bound(config: "Config") -> InputError | None:
     return None
 
 
-def _voids_the_sum(config: "Config", privacy: Central, voids: str) -> InputError | None:
+def _voids_the_sum(config: CellSettings, privacy: Central, voids: str) -> InputError | None:
     defense = config.defense
-    if type(defense) is not FedAvg or config.rule:
+    if not defense.is_plain_mean:
         who = defense.title + " behind its steps" * bool(config.steps)
         return InputError(
             f"{who} reads the {'updates' if config.rule else 'reports'} before any noise, {voids}. "
@@ -192,7 +178,7 @@ def _voids_the_sum(config: "Config", privacy: Central, voids: str) -> InputError
             "Leave clients.malicious_per_round out.",
             "clients.malicious_per_round",
         )
-    if config.algorithm.overrides("finish_round"):
+    if config.algorithm.has_server_half:
         return InputError(
             f"{config.algorithm.title}'s server half reads who took part, {voids}. Use local "
             "privacy, or an algorithm such as fedprox.",
@@ -209,5 +195,5 @@ def _voids_the_sum(config: "Config", privacy: Central, voids: str) -> InputError
     return None
 
 
-def _weighs_by_steps(config: "Config") -> bool:
-    return config.algorithm.overrides("finish_round") and not config.training.steps
+def _weighs_by_steps(config: CellSettings) -> bool:
+    return config.algorithm.has_server_half and not config.training.steps

@@ -12,7 +12,6 @@ from torch.nn.functional import cross_entropy
 
 from flray.attacks.base import Attack
 from flray.attacks.threat import parts_of
-from flray.cell.onlookers import ON_HOLDOUT, Onlookers
 from flray.cell.setup import Setup
 from flray.component import metric_name
 from flray.config.schema import Config
@@ -22,6 +21,8 @@ from flray.randomness import stream
 
 BATCH = 250
 HOLDOUT_SUCCESS = "holdout_success_rate"
+ON_HOLDOUT = "holdout/"
+"""Before the name of a probe that is measured on the holdout."""
 MOST_CLASSES_RANKED = 100
 NO_CLASS = -1
 """The prediction of a model whose output is not finite. It equals no label."""
@@ -160,9 +161,9 @@ def has_auc(dataset: Dataset) -> bool:
 
 def goals(config: Config) -> dict[str, Attack]:
     """The targeted attacks whose success is measured, by the name of their metric."""
-    found = {"success_rate": config.attack} if config.attack.overrides("goal") else {}
+    found = {"success_rate": config.attack} if config.attack.has_goal else {}
     seen: Counter[str] = Counter()
-    targeted = [part for part in parts_of(config.attack) if part.overrides("goal")]
+    targeted = [part for part in parts_of(config.attack) if part.has_goal]
     for probe in (*(targeted if len(targeted) > 1 else ()), *config.evaluation.probes):
         name = metric_name(probe.title)
         seen[name] += 1
@@ -172,9 +173,9 @@ def goals(config: Config) -> dict[str, Attack]:
 
 def holdout_goals(config: Config) -> dict[str, str]:
     """Those of the goals that are measured on the holdout too, by the name of that metric."""
-    if isinstance(config.attack, Onlookers):
+    if config.evaluation.scores_probes_on_holdout:
         return {ON_HOLDOUT + name: name for name in goals(config)}
-    return {HOLDOUT_SUCCESS: "success_rate"} if config.attack.overrides("goal") else {}
+    return {HOLDOUT_SUCCESS: "success_rate"} if config.attack.has_goal else {}
 
 
 def join(tallies: list[Tally]) -> Tally:

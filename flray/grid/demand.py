@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from flray.config.schema import Resources
+from flray.config.sections import Resources
 
 GB = 1e9
 SERVER_MEMORY = 0.5 * GB

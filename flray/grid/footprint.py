@@ -9,11 +9,10 @@ import numpy as np
 import torch
 
 from flray.arithmetic.stripes import stripes_of
-from flray.clients.step import LocalTraining, Task
+from flray.clients.step import Assignment, ClientStep
 from flray.component import Component, Need, Sizes
 from flray.config.privacy import most_in_a_round
 from flray.config.schema import Config
-from flray.crypto.two_server import TwoServer
 from flray.data.dataset import Dataset
 from flray.evaluation import scoring as evaluation
 from flray.grid.demand import GB, Demand, MemoryUse
@@ -21,10 +20,9 @@ from flray.grid.fitting import ModelProfile
 from flray.grid.work import work_of
 from flray.models.network import CPU, build_network
 from flray.randomness import stream
-from flray.state.base import bytes_in, copy_to
+from flray.state.memory import bytes_in
 from flray.training.trainer import Trainer
-from flray.transports.shared import BYTES_FOR_A_BYTE
-from flray.transports.summed import SummedUpdates
+from flray.transports.two_server import BYTES_FOR_A_BYTE
 
 PROCESS_MEMORY = 0.45 * GB
 CUDA_MEMORY = 1.0 * GB
@@ -42,16 +40,15 @@ class Footprint(NamedTuple):
 
 def measure_client_state(config: Config, dataset: Dataset) -> int:
     """Measures in bytes what the algorithm keeps for a client, by training one for a step."""
-    if not config.algorithm.overrides("train"):
+    if not config.algorithm.has_client_half:
         return 0
     config, network = deepcopy(config), build_network(config.model, dataset, stream(0, "weights"))
     training = config.training.model_copy(update={"steps": 1, "epochs": None})
-    shared = copy_to(config.algorithm.state, CPU)
-    task = Task(1, 0, dataset.train(CPU), np.arange(2), stream(0, "training"), shared, own={})
+    step = ClientStep(config, Trainer(network, training, config.task))
+    assignment = Assignment(1, 0, dataset.train(CPU), np.arange(2), stream(0, "training"))
     with torch.random.fork_rng(devices=[]):
-        trainer = Trainer(network, training, config.task)
-        LocalTraining(config, trainer).update(network.vector.clone(), task)
-    return bytes_in(task.own)
+        result = step(network.vector.clone(), config.algorithm.state, {}, assignment)
+    return bytes_in(result.memory)
 
 
 def demand_of(cells: Sequence[tuple[Config, Footprint]]) -> Demand:
@@ -64,7 +61,7 @@ def demand_of(cells: Sequence[tuple[Config, Footprint]]) -> Demand:
         clients=max((config.clients.count for config, _ in cells), default=1),
         per_round=max((config.clients.sampled for config, _ in cells), default=1),
         encrypted=any(config.is_encrypted for config, _ in cells),
-        two_servers=any(isinstance(config.encryption, TwoServer) for config, _ in cells),
+        two_servers=any("servers" in config.transport().pools for config, _ in cells),
         actor_memory=PROCESS_MEMORY + working,
         gpu_memory=CUDA_MEMORY + 2 * working + data + crafting,
         work=work_of([(config, size.fit, size.client_state) for config, size in cells]),
@@ -132,11 +129,11 @@ def _working_memory(config: Config, fit: ModelProfile) -> int:
 def _round_memory(config: Config, fit: ModelProfile, is_sharded: bool) -> int:
     """The updates' memory: once in Ray's store, and again as a matrix for a rule or attack."""
     sampled, attackers = most_in_a_round(config), _attackers(config)
-    is_summed = config.updates_kind(sampled, bool(attackers)) is SummedUpdates
+    is_summed = config.sums_on_workers(sampled, bool(attackers))
     if is_summed or (is_sharded and not config.attack.needs_honest):
         return 3 * attackers * fit.model_bytes
     copies = 1 + bool(config.rule and not is_sharded) + config.attack.needs_honest
-    if isinstance(config.encryption, TwoServer):  # the shares take the matrix's place
+    if "servers" in config.transport().pools:  # the shares take the matrix's place
         copies += BYTES_FOR_A_BYTE - bool(config.rule)
     return (copies * sampled + 2 * attackers) * fit.model_bytes
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import floor
 from typing import NamedTuple
 
-from flray.config.schema import Resources
+from flray.config.sections import Resources
 from flray.errors import InputError
 from flray.grid.demand import (
     GB,

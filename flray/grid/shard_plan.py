@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from flray.config.schema import Resources
+from flray.config.sections import Resources
 from flray.errors import InputError
 from flray.grid.demand import (
     GB,

@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from flray.attacks.base import Attack
 from flray.attacks.threat import parts_of
-from flray.cell.onlookers import ON_HOLDOUT, Onlookers
 from flray.config.schema import Config
-from flray.evaluation.scoring import HOLDOUT_SUCCESS, goals
+from flray.evaluation.scoring import HOLDOUT_SUCCESS, ON_HOLDOUT, goals
 from flray.grid.cells import Cell
 from flray.grid.lineage import RoundEntry
+from flray.grid.observers import EvaluationOfAll, Observers
 from flray.state import checkpoint
 
 GOALS = ("probe/", ON_HOLDOUT)
@@ -19,15 +20,20 @@ GOALS = ("probe/", ON_HOLDOUT)
 
 @dataclass(frozen=True)
 class SharedPrefix:
-    """Rounds without attack, in which every cell's goal is measured and its attack looks on."""
+    """Rounds without attack. Every cell's goal is measured and its attack observes the model."""
 
     cells: list[Cell]
     forks: dict[str, int]
     """By cell id: the last round that the cell shares."""
 
-    def config(self, until: int) -> Config:
-        onlookers = Onlookers(attacks=tuple(self._observers.values()), until=until)
-        return self._calm.model_copy(update={"attack": onlookers})
+    @cached_property
+    def config(self) -> Config:
+        config = self.cells[0].config
+        measured = {_key(a): a for cell in self.cells for a in goals(cell.config).values()}
+        values: dict[str, Any] = dict(config.evaluation) | {"probes": tuple(measured.values())}
+        evaluation = EvaluationOfAll.model_construct(**values)
+        attack = Observers(attacks=tuple(self._observers.values()))
+        return config.model_copy(update={"evaluation": evaluation, "attack": attack})
 
     def record_for(self, cell: Cell, record: RoundEntry) -> RoundEntry:
         shared = record["metrics"]
@@ -45,20 +51,13 @@ class SharedPrefix:
         return checkpoint.dumps(state | {"attack": memories.get(_key(attack), attack.state)})
 
     @cached_property
-    def _calm(self) -> Config:
-        config = self.cells[0].config
-        measured = {_key(a): a for cell in self.cells for a in goals(cell.config).values()}
-        evaluation = config.evaluation.model_copy(update={"probes": tuple(measured.values())})
-        return config.model_copy(update={"evaluation": evaluation, "attack": Onlookers(until=0)})
-
-    @cached_property
     def _probes(self) -> dict[str, str]:
-        return {_key(attack): metric for metric, attack in goals(self._calm).items()}
+        return {_key(attack): metric for metric, attack in goals(self.config).items()}
 
     @cached_property
     def _observers(self) -> dict[str, Attack]:
         attacks = (cell.config.attack for cell in self.cells)
-        return {_key(attack): attack for attack in attacks if attack.overrides("observe")}
+        return {_key(attack): attack for attack in attacks if attack.observes_model}
 
 
 def shared_prefixes(cells: list[Cell]) -> list[SharedPrefix]:
@@ -79,11 +78,11 @@ def _prefix(cells: list[Cell]) -> SharedPrefix:
 
 
 def _calm_rounds(config: Config) -> int:
-    """Those that others can train for it. A cell's last round is always its own."""
+    """How many first rounds another cell can train for this one. Its last is always its own."""
     attack = config.attack
     # A plugin's goal may depend on what it has observed, and a probe observes nothing.
-    is_opaque = attack.overrides("observe") and _any_attack(config.plugins())
-    if is_opaque or attack.overrides("is_active"):
+    is_opaque = attack.observes_model and _any_attack(config.plugins())
+    if is_opaque or attack.has_own_timing:
         return 0
     return min(_first_round(attack) if config.is_attacked else config.rounds, config.rounds) - 1
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-from flray.algorithms.scaffold import Scaffold
 from flray.attacks.threat import parts_of, reads_honest, seat_of
 from flray.config.job import Job
 from flray.config.schema import Config
 from flray.plugins.inputs import why_unknown
-from flray.privacy.base import Central, GaussianMechanism
 from flray.training.settings import Training
 
 
@@ -38,7 +36,7 @@ def warnings_for(config: Config, job: Job) -> Iterator[str]:
             "attack.replace divides by server.lr, which replaces the model under sgd but not under "
             f"{server.optimizer.title}. Use attack.scale."
         )
-    if isinstance(config.algorithm, Scaffold) and (config.rule or config.defense.name != "fedavg"):
+    if config.algorithm.keeps_control_variates and not config.defense.is_plain_mean:
         yield (
             "What a defence clips or leaves out adds up in scaffold's control from round to round, "
             "so the pair may be less robust than the defence alone."
@@ -47,14 +45,14 @@ def warnings_for(config: Config, job: Job) -> Iterator[str]:
         yield config.cipher.warning
     if config.is_encrypted and reads_honest(config.attack):
         yield f"{config.attack.title} reads the honest updates: under encryption, a worst case."
-    if isinstance(config.privacy, Central) and reads_honest(config.attack):
+    if config.central_privacy and reads_honest(config.attack):
         yield (
             f"{config.attack.title} reads the honest updates before the noise, as a worst case. "
             "It can send them on, so the run has no epsilon. With `knowledge: own` it has one."
         )
-    if isinstance(config.privacy, GaussianMechanism) and config.privacy.delta * clients.count >= 1:
+    if config.mechanism and config.mechanism.delta * clients.count >= 1:
         yield "privacy.delta is not below 1 / clients.count: it allows a whole client to leak."
-    if isinstance(config.privacy, GaussianMechanism) and config.init:
+    if config.mechanism and config.init:
         yield "Epsilon is of this run alone: it does not cover what `init`'s weights have learnt."
 
 

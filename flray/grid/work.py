@@ -11,7 +11,6 @@ from flray.defenses.steps.base import Step
 from flray.grid.demand import Work
 from flray.grid.fitting import ModelProfile
 from flray.optimizers.base import ServerOptimizer
-from flray.transports.summed import SummedUpdates
 
 # In seconds, on one core.
 PRODUCT = 1.2e-10  # with its two in the backward pass
@@ -50,9 +49,9 @@ def _useful_workers(config: Config, fit: ModelProfile, client_state: int) -> int
     """The most workers that would each still train for twice as long as their calls take."""
     sampled = config.clients.sampled
     is_unknown = any(not isinstance(plugin, SERVER_SIDE) for plugin in config.plugins())
-    if is_unknown or config.attack.overrides("loss"):
+    if is_unknown or config.attack.has_own_loss:
         return sampled
-    is_summed = config.updates_kind(sampled, config.is_attacked) is SummedUpdates
+    is_summed = config.sums_on_workers(sampled, config.is_attacked)
     sent = fit.model_bytes * (not is_summed) + 3 * client_state
     tests = len(fit.dataset.y_test) * fit.products * PRODUCT / 3 / config.evaluation.every
     saved = _training(config, fit) + tests - 2 * sampled * sent * SENT_BYTE

@@ -1,1 +1,1 @@
-"""One cell's federated training, round by round. No Ray, no MLflow. Start at round.py."""
+"""Runs a cell: connects its protocol to the clients' workers and the server, round by round."""

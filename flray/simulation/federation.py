@@ -1,80 +1,149 @@
-"""The parties of one cell, which stay the same from round to round."""
+"""The parties of one cell, and the two steps that its protocol puts in order."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from operator import index
+
+import numpy as np
 from torch import Tensor
 
+from flray.adversary.curious import is_curious
+from flray.attacks.threat import attacking
 from flray.cell.budget import budget_of
 from flray.cell.cohort import Population
 from flray.cell.setup import Setup
-from flray.config.privacy import most_terms
-from flray.crypto.two_server import TwoServer
-from flray.data.dataset import as_tensor
-from flray.privacy.base import GaussianMechanism
+from flray.cell.vector import VectorLayout
+from flray.config.privacy import most_in_a_round, most_terms
+from flray.defenses.context import Operation
+from flray.errors import CellError
 from flray.privacy.noise import normal_noise
-from flray.server.decision import Server
+from flray.protocols.base import Played, ProtocolContext
+from flray.randomness import stream
+from flray.server.step import Server
+from flray.simulation import saved_updates
 from flray.simulation.dispatch import Dispatcher, Sent
+from flray.simulation.round_metrics import record_round
 from flray.state.base import State
+from flray.state.memory import bytes_in, next_memory
 from flray.stopwatch import Stopwatch
-from flray.transports.encrypted import EncryptedUpdates
-from flray.transports.key_holder import KeyHolder
-from flray.transports.plain import PlainUpdates
-from flray.transports.sharded import ShardedUpdates
-from flray.transports.shared import SharedUpdates
-from flray.transports.shared_matrix import Parties, ServersInProcess
-from flray.transports.summed import SummedUpdates
+from flray.transports.base import Connection
 from flray.transports.updates import Updates
-from flray.workers import Workers
+from flray.workers import Pools
 
 
 class Federation:
-    def __init__(
-        self, setup: Setup, workers: Workers, crypto: Workers, shards: Workers | None
-    ) -> None:
-        """`shards` hold a round's updates in the server's place: its columns, or its two shares."""
+    """It stays the same from round to round. All that changes is in the `State`."""
+
+    def __init__(self, setup: Setup, pools: Pools) -> None:
         config, network = setup.config, setup.network()
         self.setup, self.watch, self.budget = setup, Stopwatch(), budget_of(config)
         self.first_model = network.vector.numpy()
-        protection = sampling = None
-        if self.budget and isinstance(config.privacy, GaussianMechanism):
-            self._secret = config.privacy.secret(config.seed)
-            protection = self.budget.protection(self._secret)
-            sampling = self._secret if self.budget.is_central else None
+        if config.init:
+            self.first_model = np.frombuffer(config.init.weights, np.float32).copy()
+        self._donates, layout = config.protocol.reads_states_once, VectorLayout.of(network)
+        self._secret = secret = config.mechanism.secret(config.seed) if config.mechanism else None
+        protection = self.budget.protection(secret) if self.budget and secret else None
+        sampling = secret if config.central_privacy else None
         self.population = Population(config.clients, config.seed, independently=sampling)
-        columns = shards if config.can_shard else None
-        self.clients = Dispatcher(setup, workers, columns, network, protection)
-        self.server = Server.of(setup, network)
-        self._crypto, self._servers, self._keys = crypto, shards or ServersInProcess(), None
-        if config.cipher:
-            self._keys = KeyHolder(config.cipher, crypto, most_terms(config), len(self.first_model))
+        self.clients = Dispatcher(setup, pools.clients, layout, protection)
+        self.server = Server.of(setup, layout, self._central_noise)
+        connection = Connection(
+            pools,
+            self.watch,
+            config.encryption,
+            most_senders=most_terms(config),
+            size=len(self.first_model),
+            parameters=layout.parameters,
+            buffers=tuple(layout.buffers.values()),
+            reads_reports=self.server.reads_reports,
+            bounds_buffers=bool(self.server.aggregator.bound),
+        )
+        self.transport = config.transport(has_shards=bool(pools.shards))(connection)
 
-    def first_state(self) -> State:
-        return State.first(self.setup.config, self.first_model)
+    def play(self, state: State) -> Played:
+        """The round after `state`, as the cell's protocol plays it."""
+        config, state = self.setup.config, replace(state, round=state.round + 1)
+        context = ProtocolContext(
+            round=state.round,
+            rng=stream(config.seed, "protocol", state.round),
+            clients=config.clients.count,
+            sample=partial(self.population.sample, state.round),
+            train=self.train,
+            aggregate=self.aggregate,
+        )
+        with next_memory(config.protocol, state.protocol) as memory:
+            played = config.protocol.play(state, context)
+        if not isinstance(played, Played) or played.record.stepped_from is not state.model:
+            raise CellError(
+                f"{config.protocol.title}.play must return what one call of context.aggregate has "
+                "returned, since a round is one step of the server."
+            )
+        played.record.metrics |= {f"protocol/{name}": v for name, v in context.metrics.items()}
+        return Played(replace(played.state, protocol=memory), played.record)
+
+    def train(self, state: State, clients: Iterable[int]) -> tuple[State, Sent]:
+        """The clients' step. Their own next states wait in `sent` for the server's decision."""
+        config, round = self.setup.config, state.round
+        with next_memory(config.attack, state.attack, self._donates) as memory:
+            cohort = self.population.cohort(self._checked(clients), round, config.attacks_in(round))
+            cohort = cohort._replace(attackers=attacking(config.attack, cohort.attackers, round))
+        present, state = cohort.present, replace(state, attack=memory)
+        is_attacked = not cohort.attackers.keys().isdisjoint(present)
+        samples = dict(zip(present, self.setup.counted[present].tolist(), strict=True))
+        keeps_honest = config.keeps_honest_updates(len(present), is_attacked)
+        sent = Sent(cohort, state.model, self.transport.open(samples, keeps_honest))
+        with self.watch.phase("train"):
+            state = self.clients.train(state, sent)
+        if cohort.attackers.keys() & sent.outcomes.keys():
+            with self.watch.phase("attack"):
+                state = self.clients.craft(state, sent)
+        return state, sent
 
     def receive(self, sent: Sent) -> Updates:
-        """What the clients sent, as far as the server can reach it."""
-        reports, parameters = sent.reports.values(), self.server.parameters
-        if self._keys:
-            return EncryptedUpdates(reports, sent.held, self._keys, self.watch, parameters)
-        if isinstance(scheme := self.setup.config.encryption, TwoServer):
-            return self._shared(sent, scheme)
-        if sent.sum_over:
-            return SummedUpdates(reports, sent.total, sent.sum_over, sent.held)
-        if sent.sharded:
-            return ShardedUpdates(reports, sent.sharded)
-        return PlainUpdates(reports, sent.held.read, parameters)
+        return self.transport.receive(sent.delivery, sent.reports.values(), sent.model)
 
-    def noise(self, round: int) -> Tensor | None:
-        """What central privacy adds to the round's sum."""
-        if not (self.budget and self.budget.is_central):
-            return None
+    def aggregate(self, state: State, sent: Sent) -> Played:
+        """The server's step on what was sent, and the record of the round."""
+        config, phase, before = self.setup.config, self.watch.phase, state.model
+        with phase("aggregate"):
+            updates, saved = self.receive(sent), None
+            if state.round in config.tracking.save_updates:
+                with phase("record"):
+                    is_whole = Operation.MATRIX in self.transport.offers
+                    saved = saved_updates.as_file(self.server.layout, sent, updates, is_whole)
+            streams = partial(stream, config.seed, round=state.round)
+            state, result = self.server.step(state, updates, streams, self._donates)
+            # In a skipped round the server's half has not run, and the clients' must stay in step.
+            if not (result.decision.skipped and config.algorithm.has_server_half):
+                state = state.with_clients({c: o.client_state for c, o in sent.outcomes.items()})
+            with next_memory(config.attack, state.attack, self._donates) as memory:
+                config.attack.observe(result.change)
+        record = record_round(self.setup, sent, updates, result, before)
+        receivers, shared_bytes = len(sent.cohort.sampled), bytes_in(state.algorithm)
+        record.metrics |= updates.traffic(receivers, before.nbytes, shared_bytes)
+        record.metrics |= self.budget.spent(state.round) if self.budget else {}
+        record.saved_updates = saved
+        if is_curious(config, state.round):
+            with phase("invert"):
+                record.add_leaks(self.clients.invert(state.round, sent, updates))
+        return Played(replace(state, attack=memory), record)
+
+    def _checked(self, clients: Iterable[int]) -> list[int]:
+        config, ids = self.setup.config, sorted(map(index, clients))
+        if len(set(ids)) < len(ids) or (ids and not 0 <= ids[0] <= ids[-1] < config.clients.count):
+            raise CellError(
+                f"{config.protocol.title} must train different clients, with ids from 0 to "
+                f"{config.clients.count - 1}."
+            )
+        if len(ids) > most_in_a_round(config):
+            raise CellError(
+                f"{config.protocol.title} trains {len(ids)} clients at once, but the cell is "
+                f"planned for {config.clients.sampled}. Raise clients.per_round."
+            )
+        return ids
+
+    def _central_noise(self, round: int) -> Tensor:
+        assert self.budget and self._secret
         rng = self._secret.stream("central noise", round)
         return normal_noise(len(self.first_model), self.budget.deviation, rng)
-
-    def _shared(self, sent: Sent, scheme: TwoServer) -> Updates:
-        parties, parameters = Parties(self._servers, self._crypto), self.server.parameters
-        with self.watch.phase("encrypt"):
-            updates = SharedUpdates(
-                sent.reports.values(), sent.held, scheme, parties, parameters, self.server.buffers
-            )
-        if self.server.measures_reports:
-            updates.measure_reports(as_tensor(sent.model[:parameters]), bool(self.server.bound))
-        return updates

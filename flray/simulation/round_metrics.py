@@ -1,83 +1,39 @@
 """A round in numbers. The one place that knows both the server's decision and who attacked."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from math import isfinite
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from flray.arithmetic.kernels import shares
-from flray.cell.cohort import Cohort
 from flray.cell.setup import Setup
 from flray.config.schema import Config
-from flray.privacy.scoring import Leak, picture
 from flray.server.decision import Decision
-from flray.server.optimize import Change
+from flray.server.step import ServerResult
 from flray.simulation.dispatch import Sent
-from flray.simulation.federation import Federation
-from flray.state.base import State, bytes_in
+from flray.simulation.record import ClientRow, RoundRecord
 from flray.transports.updates import Updates
-
-Row = dict[str, Any]
-
-
-@dataclass
-class Record:
-    metrics: dict[str, float]
-    clients: list[Row]
-    """A row for each sampled client."""
-    nothing_finite: bool
-    confusion: np.ndarray | None = None
-    client_hits: list[int] | None = None
-    """Each natural client's right answers on its own test rows."""
-    saved_updates: bytes | None = None
-    inversion: bytes | None = None
-    """A PNG of true, recovered and decoy images."""
-
-    def add_scores(
-        self, scores: dict[str, float], confusion: np.ndarray, client_hits: list[int] | None = None
-    ) -> None:
-        self.metrics |= scores
-        self.confusion, self.client_hits = confusion, client_hits
-
-    def add_leaks(self, leaks: list[Leak]) -> None:
-        """There are none in a round in which the server was shown nothing of an honest client."""
-        if leaks:
-            self.metrics["inversion/ssim"] = fmean(leak.ssim for leak in leaks)
-            self.metrics["inversion/decoy_ssim"] = fmean(leak.decoy_ssim for leak in leaks)
-            self.inversion = picture(leaks)
 
 
 def record_round(
-    federation: Federation,
-    state: State,
-    cohort: Cohort,
-    sent: Sent,
-    updates: Updates,
-    decision: Decision,
-    change: Change,
-) -> Record:
-    setup, budget = federation.setup, federation.budget
-    rows = _client_rows(setup, cohort, sent, updates, decision)
-    metrics = _round_metrics(setup.config, rows, sent, decision) | change.metrics
-    metrics |= updates.traffic(len(cohort.sampled), state.model.nbytes, bytes_in(state.algorithm))
-    metrics |= budget.spent(state.round) if budget else {}
-    return Record(metrics, rows, nothing_finite=bool(updates.non_finite) and not updates.reports)
+    setup: Setup, sent: Sent, updates: Updates, result: ServerResult, stepped_from: np.ndarray
+) -> RoundRecord:
+    rows = _client_rows(setup, sent, updates, result.decision)
+    metrics = _round_metrics(setup.config, rows, sent, result.decision) | result.metrics
+    nothing_finite = bool(updates.non_finite) and not updates.reports
+    return RoundRecord(metrics, rows, nothing_finite, stepped_from)
 
 
-def _client_rows(
-    setup: Setup, cohort: Cohort, sent: Sent, updates: Updates, decision: Decision
-) -> list[Row]:
-    sizes, counted = setup.split.sizes, setup.counted
+def _client_rows(setup: Setup, sent: Sent, updates: Updates, decision: Decision) -> list[ClientRow]:
+    sizes, counted, cohort = setup.split.sizes, setup.counted, sent.cohort
     present, non_finite = set(cohort.present), set(updates.non_finite)
     weights = {}
     if decision.weights is not None:
         weights = dict(zip(updates.clients, shares(decision.weights).tolist(), strict=True))
     rows = []
     for client in cohort.sampled:
-        row: Row = {"client": client, "malicious": client in cohort.attackers}
+        row: ClientRow = {"client": client, "malicious": client in cohort.attackers}
         outcome = sent.outcomes.get(client)
         if outcome is None:
             row["status"] = "timed_out" if client in present else "dropped"
@@ -102,7 +58,7 @@ def _status(weight: float | None, skipped: str) -> str:
 
 
 def _round_metrics(
-    config: Config, rows: list[Row], sent: Sent, decision: Decision
+    config: Config, rows: list[ClientRow], sent: Sent, decision: Decision
 ) -> dict[str, float]:
     statuses = [row["status"] for row in rows]
     metrics: dict[str, float] = {
@@ -121,14 +77,14 @@ def _round_metrics(
             metrics[f"{side}/accepted"] = len(used)
             metrics[f"{side}/weight"] = sum(row["weight"] for row in used)
         metrics |= _means(side, senders, sent)
-    if hasattr(config.defense, "f"):
-        metrics["attackers/outnumber_f"] = metrics["attackers/present"] > config.defense.f
+    if (f := config.defense.assumed_attackers) is not None:
+        metrics["attackers/outnumber_f"] = metrics["attackers/present"] > f
     metrics |= {f"attack/{name}": value for name, value in sent.attack_metrics.items()}
     metrics |= {f"defense/{name}": value for name, value in decision.context.metrics.items()}
     return metrics
 
 
-def _means(side: str, rows: list[Row], sent: Sent) -> dict[str, float]:
+def _means(side: str, rows: list[ClientRow], sent: Sent) -> dict[str, float]:
     columns = defaultdict(list)
     for row in rows:
         for name in ("norm", "cosine", "loss", *sent.outcomes[row["client"]].metrics):

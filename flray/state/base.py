@@ -1,63 +1,46 @@
 """All that changes between rounds, as one value. A checkpoint is that value."""
 
-from collections.abc import Collection, Hashable
-from copy import deepcopy
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from flray.component import Memory
-from flray.config.schema import Config
-from flray.state.overlap import refuse_overlap, sameness
 
 NO_MODEL = np.zeros(0, np.float32)
+STORED_AS = {"clients": "client_algorithm", "attackers": "clients"}
+"""The fields that have another name in a checkpoint."""
 
 
 @dataclass(frozen=True)
 class State:
-    """A round takes the dicts over and changes them in place, since they can be very large.
-
-    The fields' names are the checkpoint's, but for the two in `as_tree`.
-    """
+    """Nothing in it is ever written to. A step returns a new one that shares what has not changed,
+    so to fork a run is only to keep its state."""
 
     round: int
     """The round under way, or between rounds the one that has just ended."""
     model: np.ndarray
-    """Parameters, and then buffers. Never written to."""
+    """The global model's parameters, and then its buffers."""
+    protocol: Memory = field(default_factory=dict)
     algorithm: Memory = field(default_factory=dict)
     optimizer: Memory = field(default_factory=dict)
     attack: Memory = field(default_factory=dict)
     defense: Memory = field(default_factory=dict)
     steps: list[Memory] = field(default_factory=list)
-    """Of the defence's steps, in their order."""
+    """What each of the defence's steps remembers, in their order."""
     holdout: Memory = field(default_factory=dict)
-    """The algorithm's, for the server when it trains on the holdout as a client would."""
+    """What the algorithm remembers for the server, which trains on the holdout like a client."""
     clients: dict[int, Memory] = field(default_factory=dict)
-    """The algorithm's for each client that has any."""
+    """What the algorithm remembers for each client, if anything."""
     attackers: dict[int, Memory] = field(default_factory=dict)
-    """The attack's for each attacker that has any."""
+    """What the attack remembers for each attacker, if anything."""
 
-    @classmethod
-    def first(cls, config: Config, model: np.ndarray) -> Self:
-        """A plugin may have filled its `state` while it was built."""
-        return cls(
-            round=0,
-            model=model,
-            algorithm=deepcopy(config.algorithm.state),
-            optimizer=deepcopy(config.server.optimizer.state),
-            attack=deepcopy(config.attack.state),
-            defense=deepcopy(config.defense.state),
-            steps=[deepcopy(step.state) for step in config.steps],
-        )
+    def with_clients(self, memories: Mapping[int, Memory]) -> Self:
+        return replace(self, clients=_merged(self.clients, memories))
 
-    def keep(self, client: int, memory: Memory) -> None:
-        _keep(self.clients, client, memory)
-
-    def keep_attacker(self, client: int, memory: Memory) -> None:
-        _keep(self.attackers, client, memory)
+    def with_attackers(self, memories: Mapping[int, Memory]) -> Self:
+        return replace(self, attackers=_merged(self.attackers, memories))
 
     def for_clients(self, clients: list[int], attackers: Collection[int]) -> "State":
         """What a worker needs to train these clients, but for the model."""
@@ -74,65 +57,22 @@ class State:
         """What the attackers need to craft and, if they know the server, to simulate it."""
         if not knows_server:
             return State(self.round, NO_MODEL, attack=self.attack)
-        return replace(self, model=NO_MODEL, optimizer={}, clients={}, attackers={})
-
-    def with_defense_copied(self) -> Self:
-        """For a decision that must leave no trace."""
-        defense, steps, holdout = deepcopy((self.defense, self.steps, self.holdout))
-        return replace(self, defense=defense, steps=steps, holdout=holdout)
+        return replace(self, model=NO_MODEL, protocol={}, clients={}, attackers={})
 
     def as_tree(self) -> dict[str, Any]:
         """Clients are sorted, so that the bytes do not depend on which worker finished first."""
-        tree = vars(self).copy()
-        tree["client_algorithm"] = dict(sorted(tree.pop("clients").items()))
-        tree["clients"] = dict(sorted(tree.pop("attackers").items()))
-        return tree
+        in_order = {name: dict(sorted(getattr(self, name).items())) for name in STORED_AS}
+        return {STORED_AS.get(name, name): v for name, v in (vars(self) | in_order).items()}
 
-    def restored(self, tree: dict[str, Any]) -> Self:
-        """What an older checkpoint lacks stays as it is here."""
-        names = {"clients": "attackers", "client_algorithm": "clients"}
-        return replace(self, **{names.get(key, key): value for key, value in tree.items()})
+    @classmethod
+    def from_tree(cls, tree: dict[str, Any]) -> Self:
+        names = {stored: name for name, stored in STORED_AS.items()}
+        return cls(**{names.get(key, key): value for key, value in tree.items()})
 
 
-def _keep(memories: dict[int, Memory], client: int, memory: Memory) -> None:
-    if memory:
-        memories[client] = memory
-    else:
-        memories.pop(client, None)
-
-
-def copy_to(memory: Any, device: torch.device) -> Any:
-    """State travels on the CPU, since the server's machine may have no GPU.
-
-    One object that is held in two places stays one.
-    """
-    copies: dict[Hashable, Any] = {}
-    arrays: list[Tensor | np.ndarray] = []
-
-    def copied(value: Any) -> Any:
-        if (place := sameness(value)) not in copies:
-            arrays.extend([value] * isinstance(value, Tensor | np.ndarray))
-            copy: Any
-            if isinstance(value, Tensor):
-                copy = value.detach().to(device, copy=True)
-            elif type(value) is dict:
-                copy = {key: copied(item) for key, item in value.items()}
-            elif type(value) in (list, tuple):
-                copy = type(value)(map(copied, value))
-            else:
-                copy = deepcopy(value)
-            copies[place] = copy
-        return copies[place]
-
-    result = copied(memory)
-    refuse_overlap(arrays)
-    return result
-
-
-def bytes_in(memory: Any) -> int:
-    """Of its tensors and arrays."""
-    if isinstance(memory, Tensor | np.ndarray):
-        return memory.nbytes
-    if isinstance(memory, dict):
-        return sum(map(bytes_in, memory.values()))
-    return sum(map(bytes_in, memory)) if isinstance(memory, list | tuple) else 0
+def _merged(memories: dict[int, Memory], new: Mapping[int, Memory]) -> dict[int, Memory]:
+    """An empty memory takes no entry, since most algorithms have a million clients keep nothing."""
+    merged = memories | dict(new)
+    for client in (client for client, memory in new.items() if not memory):
+        del merged[client]
+    return merged

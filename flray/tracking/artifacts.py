@@ -12,7 +12,7 @@ from flray.data.client_split import ClientSplit
 from flray.grid.cells import Cell
 from flray.grid.client_files import client_names, label, write_client_files
 from flray.report.escaping import spreadsheet
-from flray.simulation.loop import INVERSION
+from flray.simulation.record import INVERSION
 from flray.tracking.spool import Spool
 from flray.tracking.summary import Summary
 

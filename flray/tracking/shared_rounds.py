@@ -16,7 +16,8 @@ from flray.tracking.upload import Upload
 
 log = logging.getLogger(__name__)
 
-Run = Callable[[Config, bytes | None], Iterator[Progress]]
+RunUntil = Callable[[Config, bytes | None, int], Iterator[Progress]]
+"""Runs a config from a checkpoint up to a round."""
 
 
 class SharedRounds:
@@ -58,7 +59,7 @@ class SharedRounds:
             self._hand_over(upload, round, state)
         return gains
 
-    def train(self, upload: Upload, run: Run) -> Iterator[RoundEntry]:
+    def train(self, upload: Upload, run: RunUntil) -> Iterator[RoundEntry]:
         """Up to the cell's fork, if it is enlisted and no further on than the shared prefix."""
         cell, forks = upload.cell, self._prefix.forks
         try:
@@ -71,9 +72,9 @@ class SharedRounds:
             self._is_broken = True
         self._step_down(cell)
 
-    def _segment(self, upload: Upload, run: Run, until: int) -> Iterator[RoundEntry]:
+    def _segment(self, upload: Upload, run: RunUntil, until: int) -> Iterator[RoundEntry]:
         records = []
-        for record, state in run(self._prefix.config(until), self._spool.rewind()):
+        for record, state in run(self._prefix.config, self._spool.rewind(), until):
             yield record
             records.append(record)
             if state is not None:

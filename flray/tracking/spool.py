@@ -16,7 +16,7 @@ import numpy as np
 from flray.errors import StorageError
 from flray.grid.lineage import RoundEntry
 from flray.privacy.secret import KEY_BYTES
-from flray.simulation.loop import UPDATES
+from flray.simulation.record import UPDATES
 from flray.state import checkpoint
 from flray.tracking import schema
 

@@ -1,1 +1,1 @@
-"""A round's updates as the server can reach them: the one seam between clients and server."""
+"""How updates reach the server: plain, summed, sharded, encrypted, or shared by two servers."""

@@ -13,12 +13,13 @@ from flray.arithmetic.stripes import Matrix
 from flray.crypto.base import Adder, Cipher, Ciphertext
 from flray.defenses.base import Defense
 from flray.defenses.buffers import BufferBound
-from flray.defenses.context import Report
+from flray.defenses.context import Operation, Report
 from flray.defenses.steps.bucketing import first_buckets
 from flray.stopwatch import Stopwatch
+from flray.transports.base import Connection, Delivery, Transport
 from flray.transports.held import HeldUpdates
 from flray.transports.key_holder import Encrypted, KeyHolder
-from flray.transports.updates import Updates, View, combined
+from flray.transports.updates import OpenedSum, Updates, combined
 
 SMALLEST_BUCKET = 2
 KEY_CENTRE = -1
@@ -43,13 +44,9 @@ class EncryptedUpdates(Updates):
         self._held, self._keys, self._watch = held, keys, watch
         self._bytes_up = self._bytes_down = self._clipped = 0
         self._parameters, self._rounding = parameters, dict[str, float]()
-        self._opened: list[View] = []
+        self._opened: list[OpenedSum] = []
         self._buckets: tuple[Tensor, Tensor] | None = None
         """Their mixing, and their mean buffers."""
-
-    @classmethod
-    def serves(cls, defense: Defense) -> bool:
-        return super().serves(defense) or bool(first_buckets(defense))
 
     def weighted_sum(self, weights: Tensor, for_buffers: Tensor | None = None) -> Tensor:
         self._clipped = 0  # a second sum clips the same values
@@ -77,7 +74,7 @@ class EncryptedUpdates(Updates):
         of_buckets = None if weights is None else (mixing > 0).double() @ weights
         return combined(buffers, of_buckets, bound)
 
-    def opened(self) -> list[View]:
+    def opened(self) -> list[OpenedSum]:
         return self._opened
 
     def _bucket_means(self, mixing: Tensor) -> UpdateMatrix:
@@ -111,7 +108,7 @@ class EncryptedUpdates(Updates):
         self._rounding = self._rounding or {"rounding_error": self._rounding_error(rows[0].numpy())}
         for each, row in zip(sums, rows, strict=True):
             members = [client for client, weight in each.items() if weight and client != KEY_CENTRE]
-            self._opened.append(View(members, row[: self._parameters]))
+            self._opened.append(OpenedSum(members, row[: self._parameters]))
         return rows
 
     def traffic(self, receivers: int, vector_bytes: int, shared_bytes: int) -> dict[str, float]:
@@ -140,8 +137,30 @@ class EncryptedUpdates(Updates):
         return float(np.linalg.norm(found - true) / np.linalg.norm(true)) if true.any() else 0.0
 
 
+class EncryptedTransport(Transport[Delivery]):
+    offers = frozenset({Operation.WEIGHTED_SUM})
+    pools = ("crypto",)
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        cipher, pool = connection.scheme, connection.pools.crypto
+        assert isinstance(cipher, Cipher)
+        self._keys = KeyHolder(cipher, pool, connection.most_senders, connection.size)
+
+    @classmethod
+    def serves(cls, defense: Defense) -> bool:
+        return super().serves(defense) or bool(first_buckets(defense))
+
+    def open(self, samples: dict[int, int], keeps_honest: bool) -> Delivery:
+        return Delivery(self.connection.pools.clients)
+
+    def receive(self, delivery: Delivery, reports: Iterable[Report], model: np.ndarray) -> Updates:
+        watch, parameters = self.connection.watch, self.connection.parameters
+        return EncryptedUpdates(reports, delivery.held, self._keys, watch, parameters)
+
+
 class _Unopened(UpdateMatrix):
-    """UpdateMatrix that can only be put into buckets."""
+    """Rows that can only be put into buckets."""
 
     def __init__(self, count: int, open: Callable[[Tensor], UpdateMatrix]) -> None:
         self._count, self._open = count, open

@@ -9,19 +9,18 @@ import torch
 from torch import Tensor
 
 from flray.arithmetic import kernels
-from flray.defenses.context import Operation, Report
+from flray.defenses.context import Report
 from flray.models.network import CPU
+from flray.transports.base import Delivery, Transport
 from flray.transports.updates import Updates
 
 Reader = Callable[[list[int]], list[Tensor]]
-"""These clients' updates: parameters, and then buffers."""
+"""Reads these clients' updates: parameters, and then buffers."""
 
 WORTH_A_GPU = 1 << 24  # values in a round's matrix
 
 
 class PlainUpdates(Updates):
-    offers = frozenset(Operation)
-
     def __init__(
         self, reports: Iterable[Report], read: Reader, parameters: int, device: torch.device = CPU
     ) -> None:
@@ -60,6 +59,14 @@ class PlainUpdates(Updates):
         for target, row in zip(matrix, rows, strict=True):
             target.copy_(row[:split])
         return matrix, torch.stack([row[split:] for row in rows]).to(self.device)
+
+
+class PlainTransport(Transport[Delivery]):
+    def open(self, samples: dict[int, int], keeps_honest: bool) -> Delivery:
+        return Delivery(self.connection.pools.clients)
+
+    def receive(self, delivery: Delivery, reports: Iterable[Report], model: np.ndarray) -> Updates:
+        return PlainUpdates(reports, delivery.held.read, self.connection.parameters)
 
 
 def add_rows(total: np.ndarray, rows: list[Tensor], weights: Iterable[float]) -> Tensor:

@@ -1,23 +1,22 @@
-"""The interface of a round's updates, whichever way they travel."""
+"""The interface of a round's updates, as the server has them under any transport."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from math import isfinite
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from flray.arithmetic import kernels, ranks
 from flray.arithmetic.matrix import UpdateMatrix
-from flray.defenses.base import Defense
 from flray.defenses.buffers import BufferBound
 from flray.defenses.context import Operation, Report
 from flray.models.network import CPU
 
 
-class View(NamedTuple):
-    """A vector that a scheme has opened."""
+class OpenedSum(NamedTuple):
+    """A vector that has been decrypted, or put together from its shares."""
 
     clients: list[int]
     """Those whose updates are in it."""
@@ -30,9 +29,8 @@ class Updates(ABC):
     Here alone, an update that is not finite is dropped and counted.
     """
 
-    offers: ClassVar[frozenset[Operation]] = frozenset({Operation.WEIGHTED_SUM})
     device: torch.device = CPU
-    """Of the rows."""
+    """Where the rows lie."""
 
     def __init__(self, reports: Iterable[Report]) -> None:
         self.reports: list[Report] = []
@@ -44,10 +42,6 @@ class Updates(ABC):
             else:
                 self.non_finite.append(report.client)
         self.clients = [report.client for report in self.reports]
-
-    @classmethod
-    def serves(cls, defense: Defense) -> bool:
-        return defense.needs <= cls.offers
 
     @abstractmethod
     def weighted_sum(self, weights: Tensor, for_buffers: Tensor | None = None) -> Tensor:
@@ -63,26 +57,26 @@ class Updates(ABC):
         return self.weighted_sum(kernels.shares(factors)).mul_(float(factors.sum())).add_(noise)
 
     def lengths(self) -> Tensor:
-        """Of each update with its buffers, as the server measures it, in float64 on the CPU."""
+        """The length of each update with its buffers, in float64 on the CPU."""
         raise self._hidden(Operation.GRAM)
 
     def matrix(self) -> Tensor:
-        """The parameters, an update a row."""
+        """The updates' parameters, a row for each client."""
         raise self._hidden(Operation.MATRIX)
 
     def rows(self) -> UpdateMatrix:
-        """The same, as a rule works on them: their inner products come this way too."""
+        """The updates as a rule works on them. They may offer inner products alone."""
         return UpdateMatrix(self.matrix())
 
     def buffers(self) -> Tensor:
-        """BatchNorm's buffers, an update a row. They come with the matrix."""
+        """BatchNorm's buffers, a row for each client."""
         raise self._hidden(Operation.MATRIX)
 
     def combined_buffers(self, weights: Tensor | None, bound: BufferBound | None) -> Tensor:
-        """Their mean by a rule's weights, or their median if it has none, within the bound."""
+        """The bounded mean of the buffers by a rule's weights, or their median if it has none."""
         return combined(self.buffers(), weights, bound)
 
-    def opened(self) -> list[View]:
+    def opened(self) -> list[OpenedSum]:
         """All that has been opened so far, where the updates themselves are hidden."""
         return []
 

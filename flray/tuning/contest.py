@@ -122,7 +122,7 @@ def _phases(job: Job, contests: list[list[Pairing]]) -> list[list[Aim]]:
 def _attacks_aims(pairing: Pairing) -> list[Aim]:
     """In a mix with a backdoor, an untargeted part still wants low accuracy."""
     parts, ranges = parts_of(pairing.variants[0].config.attack), pairing.ranges(True)
-    untargeted = [f"attack.of.{n}." for n, part in enumerate(parts) if not part.overrides("goal")]
+    untargeted = [f"attack.of.{n}." for n, part in enumerate(parts) if not part.has_goal]
     has_both = len(untargeted) < len(parts)
     apart = [each for each in ranges if has_both and each.key.startswith(tuple(untargeted))]
     rest = [each for each in ranges if each not in apart]

@@ -97,7 +97,7 @@ def _outcome(cell: Variant, result: Result) -> HoldoutScores | None:
             "data.holdout",
         )
     success = result.metrics.get("holdout_success_rate")
-    if success is None and cell.config.attack.overrides("goal"):
+    if success is None and cell.config.attack.has_goal:
         raise InputError(
             f"{cell.config.attack.title} has no sample to aim at in the trial '{cell.label}'. "
             "Raise data.holdout, which may lack the class, or see that the attack starts and that "

@@ -16,7 +16,7 @@ from flray.actors.scaling import local_plan
 from flray.cell.failures import blame
 from flray.clients.numerics import as_in_a_worker
 from flray.config.job import load_job
-from flray.config.schema import Resources
+from flray.config.sections import Resources
 from flray.errors import CellError, DeviceFault
 from flray.grid.cells import prepare
 from flray.memory import memory_limit

@@ -14,7 +14,7 @@ import flray
 from flray.actors import cluster as nodes_of
 from flray.actors.scaling import Scaler
 from flray.actors.startup import private_environment, private_folder
-from flray.config.schema import Resources
+from flray.config.sections import Resources
 from flray.environment import environment
 from flray.grid.demand import GB, Demand, Node
 from flray.home import flray_home

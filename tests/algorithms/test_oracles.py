@@ -198,7 +198,7 @@ def test_buffers_bypass_the_server_optimiser():
     values = {"model": f"{PLUGINS}:Normed", "rounds": 1}
     plain = simulate(**values)
     adam = simulate(**values, server={"optimizer": "adam", "lr": 0.3, "weight_decay": 0.1})
-    split = plain.simulation.federation.server.parameters
+    split = plain.simulation.federation.server.layout.parameters
     np.testing.assert_array_equal(adam.model[split:], plain.model[split:])
     assert np.abs(adam.model - plain.model)[:split].max() > 0.1
 

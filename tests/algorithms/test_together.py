@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from flray.clients.step import ClientStep
 from tests.local import SMALL, pretending, simulate
 
 DSGD = {"algorithm": "dsgd", "training": {"lr": 0.3, "batch_size": 30, "weight_decay": 0.01}}
@@ -16,9 +17,12 @@ CASES = [
 
 @pytest.mark.parametrize("values", CASES, ids=str)
 def test_one_pass_gives_each_client_its_own_bits_and_autograds_gradient(values, monkeypatch):
+    alone, step = [], ClientStep.__call__
+    monkeypatch.setattr(ClientStep, "__call__", lambda *given: alone.append(1) or step(*given))
     together = simulate(**DSGD | values)
+    assert len(alone) == sum(together.series("attackers/present"))
     assert simulate(workers=pretending(4), **DSGD | values).sha == together.sha
-    monkeypatch.setattr("flray.simulation.worker.can_train_together", lambda *_: False)
+    monkeypatch.setattr("flray.clients.group.can_train_together", lambda *_: False)
     assert simulate(**DSGD | values).sha == together.sha
     monkeypatch.setattr("flray.models.dense.DenseStack.of", lambda *_: None)
     general = simulate(**DSGD | values)

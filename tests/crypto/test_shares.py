@@ -16,8 +16,8 @@ from flray.defenses.context import Report
 from flray.errors import WorkerLost
 from flray.transports import shared_matrix
 from flray.transports.held import HeldUpdates
-from flray.transports.shared import SharedUpdates
 from flray.transports.shared_matrix import Parties, ServersInProcess
+from flray.transports.two_server import SharedUpdates
 from flray.workers import InProcess
 from tests.spies import spy
 

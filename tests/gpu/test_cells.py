@@ -120,7 +120,7 @@ def assert_weights_stay_in_the_vector(gpu):
     setup, worker = setup_for(**CELL | {"model": f"{MODELS}:Recurrent"}), ClientWorker(CUDA)
     with gpu():
         worker.load(setup.config, setup.dataset, setup.split)
-        network = worker._network
+        network = worker._attackers._network
         network.module(torch.ones(2, *IMAGES["shape"], device=CUDA))
         network.load(torch.zeros_like(network.vector))
         assert not any(weights.any() for weights in network.trainable)

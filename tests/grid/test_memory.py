@@ -10,7 +10,7 @@ from flray.component import Sizes
 from flray.config.job import load_job
 from flray.errors import InputError
 from flray.grid.cells import prepare
-from flray.state.base import bytes_in
+from flray.state.memory import bytes_in
 from tests.local import SMALL, simulate
 
 KINDS = ("defense", "step", "optimizer", "attack", "algorithm")

@@ -6,7 +6,7 @@ import pytest
 
 from flray.actors.cluster import bundles_for, launchable_nodes
 from flray.config.job import load_job
-from flray.config.schema import Resources
+from flray.config.sections import Resources
 from flray.errors import InputError
 from flray.grid import plan
 from flray.grid.cells import prepare

@@ -32,11 +32,11 @@ def cells_of(**values):
     return prepare(load_job(BASE | values)).cells
 
 
-def rounds_of(cell, config=None, checkpoint=None):
+def rounds_of(cell, config=None, checkpoint=None, until=None):
     """The records, and the last checkpoint."""
     config = config or cell.config
     setup = Setup.of(config, cell.dataset)
-    steps = list(simulation_of(setup).run(checkpoint))
+    steps = list(simulation_of(setup).run(checkpoint, until))
     return [step.record for step in steps], steps[-1].checkpoint
 
 
@@ -69,8 +69,8 @@ def test_a_cell_that_leaves_a_prefix_is_the_cell_that_ran_alone(values):
     cells = cells_of(**values, grid={"attack": ATTACKS})
     (prefix,) = shared_prefixes(cells)
     assert [prefix.forks[cell.id] for cell in cells] == [2, 1, 2, 2, 2]
-    first = rounds_of(cells[0], prefix.config(1))
-    second = rounds_of(cells[0], prefix.config(2), first[1])
+    first = rounds_of(cells[0], prefix.config, until=1)
+    second = rounds_of(cells[0], prefix.config, first[1], until=2)
     for cell in cells:
         shared, state = first if prefix.forks[cell.id] == 1 else (first[0] + second[0], second[1])
         own, last = rounds_of(cell, checkpoint=prefix.checkpoint_for(cell, state))
@@ -155,6 +155,6 @@ def test_all_that_reads_the_number_of_rounds_is_known():
         if not (name := path.relative_to(package).as_posix()).startswith(elsewhere)
         and re.search(r"config\.rounds\b", path.read_text())
     }
-    assert readers == {f"simulation/{n}.py" for n in ("budget", "loop", "round")} | {
-        "config/privacy.py"
+    assert readers == {"cell/budget.py", "config/privacy.py"} | {
+        f"simulation/{name}.py" for name in ("loop", "worker")
     }

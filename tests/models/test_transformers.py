@@ -11,7 +11,7 @@ import torch
 from flray.attacks.word_trigger import WordTrigger
 from flray.cell.setup import Setup
 from flray.errors import InputError
-from flray.server.holdout import ServerHoldout
+from flray.server.holdout import ServerData, ServerHoldout
 from tests.data.samples import cells, resumed_sha, reviews, setup_for, tiny_model, trained
 from tests.local import simulation_of
 
@@ -90,8 +90,8 @@ def test_all_networks_of_a_process_share_one_base_which_no_training_changes(job)
     weights, simulation = setup.dataset.pretrained.weights, simulation_of(setup)
     before, start = weights.copy(), weights.ctypes.data
     list(simulation.run())
-    copied = (
-        ServerHoldout(setup).at(simulation.state).network(torch.zeros(len(simulation.state.model)))
+    copied = ServerHoldout(ServerData(setup), simulation.state).network(
+        torch.zeros(len(simulation.state.model))
     )
     for module in (setup.network().module, copied):
         base = [

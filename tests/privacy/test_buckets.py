@@ -73,7 +73,7 @@ def test_no_bucket_of_one_is_decrypted_whoever_drops_out(size, monkeypatch):
 def test_the_updates_refuse_whatever_else_a_step_might_ask():
     simulation = simulation_of(setup_of(defense=behind_buckets("median"), encryption=SHE))
     federation, state = simulation.federation, replace(simulation.state, round=1)
-    sent, _ = federation.clients.train(state, federation.population.cohort(1, False))
+    _, sent = federation.train(state, range(6))
     rows, pairs = federation.receive(sent).rows(), torch.eye(3).repeat(1, 2).double() / 2
     for mixing in (torch.eye(6), torch.ones(2, 6), torch.ones(6)):
         with pytest.raises(PermissionError):

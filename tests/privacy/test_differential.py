@@ -120,9 +120,7 @@ def test_one_client_moves_the_sum_by_the_clip_unless_it_cannot_be_measured(encry
     setup, models = setup_of(**values, privacy=privacy, attack=attack, encryption=encryption), []
     for present in ([0, 1, 2, 3], [0, 1, 3]):
         simulation = simulation_of(setup)
-        cohort = simulation.federation.population.cohort(1, attack != "none")
-        without = cohort._replace(present=present)
-        simulation.federation.population.cohort = lambda *_, cohort=without: cohort
+        simulation.federation.population.sample = lambda _, present=present: present
         list(simulation.run())
         models.append(simulation.state.model.astype(float))
     moved = 4 * np.linalg.norm(models[0] - models[1])
@@ -151,7 +149,7 @@ def test_under_local_privacy_an_overflow_sends_noise_and_an_attacker_sends_none(
 
 def test_central_cohorts_are_independent_draws():
     clients = config_of(clients={"count": 10, "per_round": 3}).clients
-    cohorts = [Population(clients, 0, Secret(b"key")).cohort(r, False).sampled for r in range(1500)]
+    cohorts = [Population(clients, 0, Secret(b"key")).sample(r) for r in range(1500)]
     taken = np.array([np.isin(range(10), cohort) for cohort in cohorts])
     assert np.abs(taken.mean(axis=0) - 0.3).max() < 0.04
     assert np.abs(np.corrcoef(taken.T) - np.eye(10)).max() < 0.08  # a fixed size gives -0.11

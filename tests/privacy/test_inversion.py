@@ -10,7 +10,6 @@ from flray.config.job import load_job
 from flray.errors import InputError
 from flray.grid.cells import prepare
 from flray.privacy.scoring import decoys_for, picture, score
-from flray.simulation.round import run_round
 from tests.local import PLUGINS, SMALL, setup_of, simulate, simulation_of
 
 SHE = {"name": "she", "k0": 256, "k1": 80, "k2": 96}
@@ -110,7 +109,7 @@ def test_decoys_are_as_many_different_rows_of_the_same_classes():
 
 def test_the_picture_shows_the_true_image_above_the_recovered_one():
     simulation = simulation_of(setup_of(**ONE_IMAGE, **inverting(views=1)))
-    _, record = run_round(simulation.federation, simulation.state)
+    _, record = simulation.federation.play(simulation.state)
     true, recovered, decoy = np.asarray(Image.open(io.BytesIO(record.inversion)), int)[
         2:, 64:, 0
     ].reshape(3, 58, -1)

@@ -53,7 +53,10 @@ def test_also_for_resnet18_and_its_buffers(defense):
     values = {"model": "resnet18", "data": data, "clients": clients, "training": training}
     plain, _ = assert_as_in_plaintext(**values, rounds=1, attack="sign_flip", defense=defense)
     federation = plain.simulation.federation
-    assert np.abs(plain.model - federation.first_model)[federation.server.parameters :].max() > 0.01
+    assert (
+        np.abs(plain.model - federation.first_model)[federation.server.layout.parameters :].max()
+        > 0.01
+    )
 
 
 @pytest.mark.parametrize("defense", ["fedavg", "multi_krum"])

@@ -7,6 +7,7 @@ import torch
 from flray.defenses.context import Report
 from flray.errors import CellError, InputError
 from flray.models.network import CPU
+from flray.server.holdout import ServerHoldout
 from flray.transports.plain import PlainUpdates
 from tests.local import EXAMPLES, PLUGINS, setup_of, simulate, simulation_of
 
@@ -119,10 +120,11 @@ def test_the_server_trains_on_the_holdout_by_the_clients_algorithm():
 def test_layers_and_the_holdouts_network_fit_together(model):
     simulation = simulation_of(setup_of(model=model))
     server = simulation.federation.server
-    holdout, zero = server.holdout.at(simulation.state), torch.zeros(server.parameters)
+    holdout = ServerHoldout(server.aggregator.data, simulation.state)
+    zero = torch.zeros(server.layout.parameters)
     before = dict(holdout.network(zero).named_parameters())
-    assert list(before) == list(server.layers)
-    for name, columns in server.layers.items():
+    assert list(before) == list(server.layout.layers)
+    for name, columns in server.layout.layers.items():
         update = zero.clone()
         update[columns] = 0.01
         for other, after in holdout.network(update).named_parameters():

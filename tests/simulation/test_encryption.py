@@ -9,7 +9,6 @@ import torch
 
 from flray.crypto.she import SecretKey, She
 from flray.randomness import stream
-from flray.server.decision import decide
 from flray.stopwatch import Stopwatch
 from flray.transports import encrypted as encrypted_updates
 from flray.transports.encrypted import add_ciphertexts
@@ -21,7 +20,10 @@ def test_she_matches_the_plain_aggregate_for_resnet18_and_its_buffers():
     values = {"model": "resnet18", "data": data, "clients": {"count": 2}, "rounds": 1}
     plain, encrypted = simulate(**values), simulate(**values, encryption="she")
     federation = plain.simulation.federation
-    assert np.abs(plain.model - federation.first_model)[federation.server.parameters :].max() > 0.05
+    assert (
+        np.abs(plain.model - federation.first_model)[federation.server.layout.parameters :].max()
+        > 0.05
+    )
     assert np.abs(encrypted.model - plain.model).max() < 1e-5
     assert encrypted.last("clipped_values") == 0
 
@@ -65,12 +67,13 @@ def test_the_server_holds_and_receives_no_key_and_no_plaintext(monkeypatch):
         return add_ciphertexts(cipher, public, pieces, watch)
 
     monkeypatch.setattr(encrypted_updates, "add_ciphertexts", recording)
-    sent, state = federation.clients.train(state, federation.population.cohort(1, False))
+    state, sent = federation.train(state, range(6))
     updates = federation.receive(sent)
-    decision = decide(federation.server, replace(state, model=None), updates, stream(0, "defense"))
+    aggregator = federation.server.aggregator
+    _, decision = aggregator.decide(replace(state, model=None), updates, stream(0, "defense"))
     assert not decision.skipped
     assert (decision.context.model, decision.context.holdout) == (None, None)
-    known = reachable([federation.server.defense, updates.reports, received])
+    known = reachable([aggregator.selector, updates.reports, received])
     arrays = [item for item in known if isinstance(item, np.ndarray | torch.Tensor)]
     assert {array.dtype for array in arrays} == {np.dtype(np.uint8)}
     assert not any(isinstance(item, SecretKey) for item in reachable([known, federation.server]))

@@ -47,7 +47,7 @@ def test_buffers_are_the_median_or_the_mean_of_all_where_a_rule_chooses_one(defe
     values = {"model": f"{PLUGINS}:Normed", "defense": defense, "rounds": 1, "server": {"lr": 0.5}}
     setup, run = setup_of(**values), simulate(**values)
     first, updates = updates_by_hand(setup, range(6))
-    split = run.simulation.federation.server.parameters
+    split = run.simulation.federation.server.layout.parameters
     step = (np.median if defense == "median" else np.mean)(updates, axis=0)
     assert len(first) > split
     np.testing.assert_allclose(run.model[split:], (first + step)[split:], atol=1e-6)
@@ -177,7 +177,7 @@ def test_a_fixed_number_of_attackers_joins_each_round():
     clients = Clients(count=50, per_round=5, malicious=0.1, malicious_per_round=2)
     population = Population(clients, seed=0)
     for round in range(1, 20):
-        sampled = population.cohort(round, attacked=True).sampled
+        sampled = population.sample(round)
         assert (len(set(sampled)), np.isin(sampled, population.attackers).sum()) == (5, 2)
 
 

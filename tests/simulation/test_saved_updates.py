@@ -3,7 +3,7 @@ import pytest
 import safetensors.numpy
 
 import flray
-from flray.simulation.loop import UPDATES
+from flray.simulation.record import UPDATES
 from flray.transports.shard_worker import ShardWorker
 from flray.workers import InProcess
 from tests.local import simulate

@@ -5,7 +5,7 @@ import pytest
 from flray import registry
 from flray.arithmetic import float32_distances, ranks, stripes
 from flray.config.job import load_job
-from flray.config.schema import Resources
+from flray.config.sections import Resources
 from flray.errors import InputError, WorkerLost
 from flray.grid import plan
 from flray.grid.cells import prepare

@@ -1,4 +1,4 @@
-"""Updates that nobody has sent, for a rehearsal of the server's decision."""
+"""Updates that nobody has sent, on which a decision of the server is simulated."""
 
 from collections.abc import Iterable
 
@@ -6,14 +6,12 @@ import torch
 from torch import Tensor
 
 from flray.arithmetic.matrix import UpdateMatrix
-from flray.defenses.context import Operation, Report
+from flray.defenses.context import Report
 from flray.transports.updates import Updates
 
 
-class SupposedUpdates(Updates):
+class SimulatedUpdates(Updates):
     """They have no buffers."""
-
-    offers = frozenset(Operation)
 
     def __init__(self, reports: Iterable[Report], rows: UpdateMatrix, device: torch.device) -> None:
         """The rows are all finite, and in the order of the clients' ids."""

@@ -11,19 +11,19 @@ from flray.arithmetic import kernels
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.arithmetic.span import Span
 from flray.crypto.two_server import TwoServer
+from flray.data.dataset import as_tensor
 from flray.defenses.buffers import BufferBound
 from flray.defenses.context import Operation, Report
 from flray.errors import CellError
+from flray.transports.base import Delivery, Transport
 from flray.transports.held import HeldUpdates
 from flray.transports.shared_matrix import Parties, SharedMatrix
-from flray.transports.updates import Updates, View
+from flray.transports.updates import OpenedSum, Updates
 
 BYTES_FOR_A_BYTE = 4  # two words of 64 bits for a float32
 
 
 class SharedUpdates(Updates):
-    offers = frozenset(Operation) - {Operation.MATRIX}
-
     def __init__(
         self,
         reports: Iterable[Report],
@@ -85,9 +85,9 @@ class SharedUpdates(Updates):
             return bound.combined([Span(part, part.units) for part in self._buffers], weights)
         return torch.cat([part.combine(kernels.shares(weights).numpy()) for part in self._buffers])
 
-    def opened(self) -> list[View]:
+    def opened(self) -> list[OpenedSum]:
         return [
-            View([self.clients[row] for row in np.flatnonzero(coefficients)], vector)
+            OpenedSum([self.clients[row] for row in np.flatnonzero(coefficients)], vector)
             for coefficients, vector in self._parameters.openings
         ]
 
@@ -100,3 +100,22 @@ class SharedUpdates(Updates):
         if openings := self._parameters.openings:
             found["rounding_error"] = self._parameters.rounding_error(openings[0])
         return found
+
+
+class TwoServerTransport(Transport[Delivery]):
+    offers = frozenset(Operation) - {Operation.MATRIX}
+    pools = ("crypto", "servers")
+    measures_updates = True
+
+    def open(self, samples: dict[int, int], keeps_honest: bool) -> Delivery:
+        return Delivery(self.connection.pools.clients)
+
+    def receive(self, delivery: Delivery, reports: Iterable[Report], model: np.ndarray) -> Updates:
+        link, scheme = self.connection, self.connection.scheme
+        assert isinstance(scheme, TwoServer)
+        parties, count = Parties(link.pools.servers, link.pools.crypto), link.parameters
+        with link.watch.phase("encrypt"):
+            updates = SharedUpdates(reports, delivery.held, scheme, parties, count, link.buffers)
+        if link.reads_reports:
+            updates.measure_reports(as_tensor(model[:count]), link.bounds_buffers)
+        return updates

@@ -1,0 +1,1 @@
+"""Protocols: who steps when."""

@@ -1,0 +1,47 @@
+"""The base class of protocols, and the steps that a protocol puts in order."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from flray.capabilities import promise
+from flray.component import Component, Context
+from flray.state.base import State
+
+
+class Played(NamedTuple):
+    """A round that has been played."""
+
+    state: State
+    record: Any
+    """What happened in it, for flray to log."""
+
+
+@dataclass(kw_only=True)
+class ProtocolContext(Context):
+    """The federation in one round. No step changes the state that it is given."""
+
+    clients: int
+    """How many there are. Their ids count from 0."""
+    sample: Callable[[], list[int]]
+    """`sample()` is the clients that the section `clients` draws for this round."""
+    train: Callable[[State, Iterable[int]], tuple[State, Any]]
+    """`state, sent = train(state, ids)` is the clients' step, from the state's model. Some of them
+    may drop out, and the attackers among them attack."""
+    aggregate: Callable[[State, Any], Played]
+    """`aggregate(state, sent)` is the server's step: the defence, and then the optimiser."""
+
+
+class Protocol(Component):
+    """Says who steps when. A round is one step of the server."""
+
+    trains_the_sample: ClassVar[bool] = promise(False)
+    """Each round trains the sampled clients once. Differential privacy's bound assumes this."""
+    reads_states_once: ClassVar[bool] = promise(False)
+    """It never goes back to a state that it has stepped from, so a plugin's part of that state can
+    be reused in place of a copy."""
+
+    @abstractmethod
+    def play(self, state: State, context: ProtocolContext) -> Played:
+        """Plays one round from `state`, and returns what `context.aggregate` has returned."""
