@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import flray
+from flray.protocols.rounds import Rounds
 from flray.registry import built_ins
 from flray.state import checkpoint
 from tests.local import SMALL, WAYS_TO_TRAIN, setup_of, simulate, simulation_of
@@ -148,6 +149,10 @@ class Replays(flray.Attack):
         return -updates
 
 
+class Keeps(Rounds):
+    """A subclass's states are never donated, so a fork outlasts its round."""
+
+
 FOUND = []
 
 
@@ -165,7 +170,7 @@ FOUND = []
 )
 def test_a_fork_that_gets_the_real_updates_has_the_real_models(values):
     FOUND.clear()
-    simulation = simulation_of(setup_of(**CELL | values, attack=Replays, rounds=4))
+    simulation = simulation_of(setup_of(**CELL | values, attack=Replays, rounds=4, protocol=Keeps))
     models = [simulation.state.model for _ in simulation.run()]
     fork = FOUND[1][0]
     for (_, malicious, honest), model in zip(FOUND[1:], models[1:], strict=True):
