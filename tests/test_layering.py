@@ -1,6 +1,7 @@
 """Imports run one way, and Ray and MLflow stay in their own packages."""
 
 import ast
+from collections import defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -53,3 +54,14 @@ def test_every_package_has_its_place():
 
 def test_no_modules_import_each_other_in_a_circle():
     assert set(TopologicalSorter(IMPORTS).static_order()) >= MODULES.keys()
+
+
+def test_no_name_of_a_type_is_defined_twice():
+    places = defaultdict(list)
+    for module, path in MODULES.items():
+        for node in ast.parse(path.read_text()).body:
+            target = node.targets[0] if isinstance(node, ast.Assign) else node
+            name = node.name if isinstance(node, ast.ClassDef) else getattr(target, "id", "")
+            if name[:1].isupper() and not name.isupper():
+                places[name].append(module)
+    assert not {name: modules for name, modules in places.items() if len(modules) > 1}
