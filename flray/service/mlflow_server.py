@@ -25,7 +25,7 @@ from flray.tracking.store import (
 )
 
 
-class Server(Daemon):
+class MlflowServer(Daemon):
     def __init__(self, home: Path, listener: socket.socket) -> None:
         self._port, nonce = listener.getsockname()[1], secrets.token_hex(16)
         self._secret = login.secret_of(self._port, nonce)
@@ -57,7 +57,7 @@ def local_uri(home: Path) -> str:
 
 
 @contextmanager
-def mlflow_server(home: Path, listener: socket.socket) -> Iterator[Server]:
+def mlflow_server(home: Path, listener: socket.socket) -> Iterator[MlflowServer]:
     """Yields it once it answers."""
     if not login.ray_token():  # Ray is slow to import
         ensure_token()
@@ -69,7 +69,7 @@ def mlflow_server(home: Path, listener: socket.socket) -> Iterator[Server]:
         raise InputError(f"cannot write to {home}: {error.strerror}.", "FLRAY_HOME") from None
     with quiet_mlflow():  # the server would migrate any store, and not notice that it has moved
         open_store(home, local_uri(home))
-    with Server(home, listener) as server:
+    with MlflowServer(home, listener) as server:
         listener.close()  # or a client would wait on it if the server had died
         server.wait_until(lambda: answers(f"{server.url}/health"))
         yield server
