@@ -20,6 +20,7 @@ from flray.data.arrays import NAMES
 from flray.data.dataset import Dataset
 from flray.models.network import build_network
 from flray.randomness import stream
+from flray.tasks.classification import Classification
 
 WORKLOADS = {
     "mlp-1000": {"model": "mlp", "clients": 1000, "per_round": 100, "rounds": 12},
@@ -74,7 +75,7 @@ def save_for_peers(dataset: Dataset, folder: Path) -> None:
         np.save(folder / f"{name}.npy", getattr(dataset, name))
     for name in ("mlp", "cnn"):
         network = build_network(
-            registry.build("model", name, folder), dataset, stream(0, "weights")
+            registry.build("model", name, folder), Classification(), dataset, stream(0, "weights")
         )
         weights = {k: v.contiguous().clone() for k, v in network.module.state_dict().items()}
         save_file(weights, folder / f"{name}.safetensors")

@@ -38,6 +38,7 @@ _PUBLIC = {
     "Schedule": "flray.training.schedules",
     "Need": "flray.component",
     "Sizes": "flray.component",
+    "Score": "flray.tasks.scores",
     "Task": "flray.tasks.base",
     "Model": "flray.models.base",
     "DataSource": "flray.data.base",

@@ -51,7 +51,7 @@ def run(
     with messages_on_stderr() as console, quiet_mlflow(), as_in_a_worker():
 
         def run_grid(grid: Grid) -> Results:
-            display = Display(console, len(grid.cells), has_bars=not debug)
+            display = Display(console, grid.cells, has_bars=not debug)
             if debug:
                 return run_in_process(grid, display)
             cluster = startup.cluster_address(address)

@@ -95,6 +95,8 @@ class Component(Settings):
     writes_in_place: ClassVar[bool] = True
     """It may write into the tensors that it is given or keeps, so it gets copies of them. That is
     assumed of every plugin. No built-in does, and the tests hold them to it."""
+    needs_classes: ClassVar[bool] = False
+    """For an attack or a defence: it works only on labels that are classes, and on their logits."""
 
     _reference: str = PrivateAttr(default="")
     _state: dict[str, Any] = PrivateAttr(default_factory=dict)

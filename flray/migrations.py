@@ -21,6 +21,7 @@ import safetensors.numpy
 
 from flray.config.labels import value_label
 from flray.config.shares import KEY, real_share, with_share
+from flray.tasks.scores import CLASSIFICATION
 
 REVISION = "revision"
 """The param that holds the revision of the round loop. A run without it has revision 1."""
@@ -66,6 +67,8 @@ AS_IT_WAS: dict[str, dict[str, dict[str, Any]]] = {
 
 def upgraded_params(params: Mapping[str, str]) -> dict[str, str]:
     """Adds the settings that the run had and did not log."""
+    if params.get("task", "none") == "none":
+        params = {**params, "task": "classification"}
     if REVISION in params:
         return dict(params)
     found = {REVISION: EARLIER}
@@ -95,8 +98,10 @@ def upgraded_config(values: dict[str, Any]) -> dict[str, Any]:
         isinstance(values.get(section), dict) and key in values[section]
         for section, key in spelt_out.items()
     )
-    if not is_resolved or "task" in values:
+    if not is_resolved:
         return values
+    if "task" in values:
+        return values | {"task": values["task"] or "classification"}
     found = {key: _filled(key, value) for key, value in values.items()}
     probes = [_filled("attack", each) for each in values["evaluation"]["probes"] or ()]
     return found | {
@@ -107,9 +112,20 @@ def upgraded_config(values: dict[str, Any]) -> dict[str, Any]:
 
 def upgraded_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     """Adds the keys that a grid's `grid.json` lacks."""
-    lacking = {"names": {}, "knowledge": "", "tuned": [], "private": ""}
+    lacking = {
+        "names": {},
+        "knowledge": "",
+        "tuned": [],
+        "private": "",
+        "scores": stored_scores(None),
+    }
     cells = [lacking | entry for entry in manifest["cells"]]
     return {"case_keys": []} | manifest | {"cells": cells}
+
+
+def stored_scores(text: str | None) -> str:
+    """The description of a run's scores. A run that stored none is one of classification."""
+    return text or CLASSIFICATION.as_text()
 
 
 def upgraded_totals(

@@ -1,59 +1,20 @@
-"""What a run gives back."""
+"""The results that `flray.run` and `flray.load` return."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from math import isfinite
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 from flray.config.labels import value_label
 from flray.errors import InputError, suggestion
+from flray.tasks.scores import Scorecard
 
 if TYPE_CHECKING:
     import pandas
 
 Status = Literal["finished", "failed", "not_applicable"]
 Curves = dict[str, dict[int, float]]
-"""By metric, then by round."""
-
-
-class Score(NamedTuple):
-    """A metric that is part of a cell's result: its value is the last that any round logged."""
-
-    title: str = ""
-    """With one, the report has a table of it."""
-    better: int = 1
-    """1 if the defender wants it high, -1 if low, 0 if neither."""
-    is_share: bool = True
-    """From 0 to 1, and shown in per cent."""
-    is_evaluated: bool = True
-    """Logged by each evaluation, so that `summary/` holds the mean of the last few."""
-
-
-SCORES = {
-    "accuracy": Score(),
-    "precision": Score(),
-    "recall": Score(),
-    "f1": Score(),
-    "loss": Score(better=-1, is_share=False),
-    "success_rate": Score(better=-1),
-    "holdout_accuracy": Score("Holdout accuracy"),
-    "holdout_success_rate": Score(better=-1),
-    "balanced_accuracy": Score("Balanced accuracy"),
-    "auc": Score("AUC"),
-    "client_accuracy/worst": Score("Accuracy of the worst honest client"),
-    "client_accuracy/mean": Score("Mean accuracy of the honest clients"),
-    "epsilon": Score("Privacy loss ε", better=-1, is_share=False, is_evaluated=False),
-    "inversion/ssim": Score("SSIM of inverted samples", -1, is_share=False, is_evaluated=False),
-    "inversion/decoy_ssim": Score("SSIM of decoys", 0, is_share=False, is_evaluated=False),
-}
-
-
-def is_score(metric: str) -> bool:
-    return metric in SCORES or metric.startswith("probe/")
-
-
-def is_evaluated(metric: str) -> bool:
-    return is_score(metric) and SCORES.get(metric, Score()).is_evaluated
+"""Values by metric, and then by round."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +26,7 @@ class Result:
     cell: dict[str, Any]
     """The cell's value on each axis of the grid."""
     metrics: dict[str, float] = field(default_factory=dict)
-    """Each as it was last measured."""
+    """The last value of each score."""
     model_sha256: str | None = None
     round_seconds: list[float] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
@@ -73,11 +34,14 @@ class Result:
     reason: str | None = None
     tuned: dict[str, float] = field(default_factory=dict)
     """What tuning chose, by dotted key."""
+    scorecard: Scorecard | None = field(default=None, repr=False)
+    """Describes the metrics of a finished cell. Its `headline` is the score that ranks cells."""
 
     def as_json(self) -> dict[str, Any]:
-        """With null for a metric that is not finite, which JSON cannot hold."""
+        """The result as plain data, with null for a metric that is not finite."""
         metrics = {name: v if isfinite(v) else None for name, v in self.metrics.items()}
         values = asdict(self) | {"metrics": metrics}
+        del values["scorecard"]
         return {
             key: value for key, value in values.items() if key not in ("reason", "tuned") or value
         }

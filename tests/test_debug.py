@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 import flray
 from flray.cli import app
 from flray.cli.tables import print_results
+from flray.tasks.scores import CLASSIFICATION
 from tests.end_to_end.support import Command
 from tests.local import SMALL
 
@@ -103,6 +104,7 @@ def test_the_closing_table_fits_on_a_screen_with_the_spread(attacks, defenses, c
                 status="finished",
                 cell={"attack": f"a{attack}", "defense": f"d{defense}", "seed": seed},
                 metrics={"accuracy": 0.7 + seed / 10},
+                scorecard=CLASSIFICATION,
             )
             for attack, defense, seed in product(range(attacks), range(defenses), range(3))
         )

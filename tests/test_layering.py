@@ -9,7 +9,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "flray"
 LAYERS = """
-    errors randomness home environment workers stopwatch memory capabilities
+    errors randomness home environment workers stopwatch memory capabilities escaping drawing
     validation component plugins registry arithmetic state
     crypto data tasks models training algorithms optimizers defenses attacks privacy
     transports protocols config migrations cell evaluation clients server adversary simulation

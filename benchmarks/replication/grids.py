@@ -12,7 +12,7 @@ import pandas as pd
 import flray
 from flray.config.labels import value_label
 from flray.home import flray_home
-from flray.results import is_score
+from flray.tasks.scores import CLASSIFICATION
 from flray.tracking import schema
 from flray.tracking.history import SUMMARY, newest_grid
 from flray.tracking.store import Store, open_store
@@ -61,7 +61,9 @@ def load(name: str) -> Grid:
         row["flags"] = run.data.tags.get(schema.FLAGS, "")
         for key, value in run.data.metrics.items():
             if (metric := key.removeprefix(SUMMARY)) != key:
-                row[metric] = 100 * value if is_score(metric) and metric != "loss" else value
+                row[metric] = (
+                    100 * value if metric in CLASSIFICATION and metric != "loss" else value
+                )
         rows.append(row)
     rows = [row for row in rows if row["seed"] not in broken]
     if not rows:

@@ -22,16 +22,19 @@ def leaderboard(out: Path) -> None:
         print_table(facet.title, pd.DataFrame(_line(facet, each) for each in standings(facet)))
     if tuned := tuned_table(facets):
         print_table("Tuned", pd.DataFrame([whose, *rest] for whose, rest in tuned.rows).astype(str))
-    save(as_png(maps.heat_maps(maps.ACCURACY, facets)[1]), out / "leaderboard-accuracy.png")
+    save(
+        as_png(maps.heat_maps(maps.headline_quantity(facets[1].headline), facets)[1]),
+        out / "leaderboard-accuracy.png",
+    )
 
 
 def _line(facet: Facet, standing: Standing) -> dict[str, object]:
     column, clean = standing.defense, facet.rows["none"]
     backdoor = readings.worst_case(facet, column, readings.success_rate, sign=-1)
-    cost = readings.accuracy(clean["fedavg"]).estimate.mean
-    cost -= readings.accuracy(clean[column]).estimate.mean
+    cost = readings.headline(clean["fedavg"]).estimate.mean
+    cost -= readings.headline(clean[column]).estimate.mean
     worst = standing.worst.reading.estimate
-    client = readings.worst_case(facet, column, worst_client).reading.estimate
+    client = readings.worst_case(facet, column, worst_client, sign=1).reading.estimate
     return {
         "rank": standing.rank or "",
         "defence": f"`{column}`",

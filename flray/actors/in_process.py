@@ -39,7 +39,11 @@ def run_in_process(grid: Grid, display: Display) -> Results:
             result = replace(result, reason=cell.incompatibility)
         else:
             with torch.random.fork_rng(devices=[]), environment(_without_rays_debugger()):
-                summary = summarize(_rounds(cell, device, display, logged), cell.config.is_attacked)
+                summary = summarize(
+                    _rounds(cell, device, display, logged),
+                    cell.config.task.scorecard,
+                    cell.config.is_attacked,
+                )
             result = summary.added_to(replace(result, status="finished"))
         display.end(cell.label, result)
         results.append(result)

@@ -73,7 +73,7 @@ def invert(setup: Setup, train: Samples, test: Samples, model: np.ndarray, targe
     network.load(as_tensor(model))
     seed_torch(rng, device)
     update, images = as_tensor(target.update).to(device), Images(dataset.shape.sample, low, high)
-    recovered = recover(network, update, images, count, settings.iterations, rng)
+    recovered = recover(network, config.task, update, images, count, settings.iterations, rng)
 
     true = _true_images(setup, trainer, train, target, rng)
     decoys = decoys_for(true.y.cpu().numpy(), dataset.y_test, rng)

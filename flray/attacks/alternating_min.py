@@ -44,6 +44,7 @@ class AlternatingMin(OwnPace, StagedAttack):
 
     name = "alternating_min"
     source = "Bhagoji et al. 2019"
+    needs_classes = True
     revision = 2
 
     victim: NonNegativeInt = 5

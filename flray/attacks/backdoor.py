@@ -45,6 +45,7 @@ class OwnPace(Attack):
 class Backdoor(OwnPace):
     """Puts a trigger into a share of its samples, and labels those as `target`."""
 
+    needs_classes = True
     revision = 2
     at_most_scales_updates = keeping("craft")
 

@@ -17,6 +17,7 @@ class FedAttack(Attack):
 
     name = "fedattack"
     source = "Wu et al. 2022"
+    needs_classes = True
     revision = 2
 
     poison: float = Field(1.0, ge=0, le=1)

@@ -13,6 +13,8 @@ from flray.attacks.tools import random_rows
 class Mislabelling(Attack):
     """Gives a share of its samples a wrong label, the same in every round."""
 
+    needs_classes = True
+
     poison: float = Field(0.5, ge=0, le=1)
     """The share of each attacker's labels to corrupt."""
 

@@ -19,6 +19,7 @@ class TargetedLabelFlip(Attack):
 
     name = "targeted_label_flip"
     source = "Tolpegin et al. 2020"
+    needs_classes = True
 
     victim: NonNegativeInt = 1
     """The class to be mistaken, counted from 0."""

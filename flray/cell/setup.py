@@ -8,15 +8,16 @@ from typing import Self
 import numpy as np
 import torch
 
-from flray.cell.client_accuracy import ClientTests
 from flray.cell.cohort import attackers_of
 from flray.config.schema import Config
 from flray.data.base import holdout_asked
 from flray.data.client_split import ClientSplit, lend, split_among_clients
 from flray.data.dataset import Dataset
+from flray.data.partitions import natural_clients
 from flray.models.network import CPU, Network, build_network
 from flray.randomness import stream
 from flray.state.base import State
+from flray.tasks.base import Analysis
 from flray.training.trainer import Trainer
 
 
@@ -67,8 +68,11 @@ class Setup:
         return np.ones_like(sizes) if self.config.clients.weights == "equal" else sizes
 
     @cached_property
-    def client_tests(self) -> ClientTests:
-        return ClientTests(self.config, self.dataset, self.split)
+    def analysis(self) -> Analysis:
+        config, dataset = self.config, self.dataset
+        natural = natural_clients(config.partition, dataset)
+        attackers = attackers_of(config.clients, config.seed)
+        return config.task.analysis(dataset, self.split, natural, attackers)
 
     def holdout_scored(self, was_read: bool) -> int:
         """The holdout is scored on its first so many rows: once a rule has read it, the unseen."""
@@ -78,7 +82,7 @@ class Setup:
     def network(self, device: torch.device = CPU) -> Network:
         """A network that holds the cell's first weights."""
         rng = stream(self.config.seed, "weights")
-        return build_network(self.config.model, self.dataset, rng, device)
+        return build_network(self.config.model, self.config.task, self.dataset, rng, device)
 
     def trainer(self, device: torch.device = CPU) -> Trainer:
         config = self.config

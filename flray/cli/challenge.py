@@ -1,4 +1,4 @@
-"""`flray challenge`: one more defence in the leaderboard's grid, and where it stands."""
+"""`flray challenge`: adds a defence to the leaderboard's grid, and says how it ranks."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,7 @@ from flray.home import flray_home
 from flray.report.estimates import SEEDS_FOR_AN_INTERVAL
 from flray.report.layout import Facet, arrange
 from flray.report.standings import Standing, standings
+from flray.tasks.scores import Score
 from flray.tracking.history import newest_grid
 from flray.tracking.store import existing_store
 
@@ -25,10 +26,10 @@ STEPS = "defense.steps"
 
 
 def challenge(defense: str, overrides: Sequence[str], quick: bool, address: str | None) -> bool:
-    """Whether every cell ran."""
+    """Run the challenge, and return whether no cell failed."""
     file = JOBS / "leaderboard" / ("quick.yaml" if quick else "standard.yaml")
     job = load_job(file, overrides)
-    results = flray.run(file, [*overrides, *_entered(defense, job)], address=address)
+    results = flray.run(file, [*overrides, *_overrides_adding(defense, job)], address=address)
     for facet in arrange(newest_grid(existing_store(flray_home()), job.name)):
         if CHALLENGER in facet.columns:
             typer.echo("\n".join(_verdict(facet)) + "\n")
@@ -36,8 +37,8 @@ def challenge(defense: str, overrides: Sequence[str], quick: bool, address: str 
     return all(result.status != "failed" for result in results)
 
 
-def _entered(defense: str, job: Job) -> list[str]:
-    """The overrides that add it. A setting with steps of its own needs a rule that has none."""
+def _overrides_adding(defense: str, job: Job) -> list[str]:
+    """A case that sets `defense.steps` is left out for a defence that cannot take them."""
     given: Any = read_text(defense, defense).values if defense.startswith("{") else defense
     entry = (given if isinstance(given, dict) else {"name": given}) | {"as": CHALLENGER}
     grid = job.values["grid"]
@@ -54,12 +55,14 @@ def _entered(defense: str, job: Job) -> list[str]:
 
 def _verdict(facet: Facet) -> Iterator[str]:
     table = standings(facet)
-    (own,) = (each for each in table if each.defense == CHALLENGER)
+    score, (own,) = facet.headline, (each for each in table if each.defense == CHALLENGER)
     yield from filter(None, [facet.title])
     width = max(len(each.defense) for each in table)
-    yield f"rank  {'defence':<{width}}  worst case"
+    yield f"rank  {'defence':<{width}}  worst case" + f" ({score.name}, lower is better)" * (
+        score.sign < 0
+    )
     for each in table:
-        yield f"{each.rank or '':>4}  {each.defense:<{width}}  {_worst(each)}"
+        yield f"{each.rank or '':>4}  {each.defense:<{width}}  {_worst(each, score)}"
     if not own.worst.group:
         yield f"The {CHALLENGER} has no result: {', '.join(own.worst.reading.notes)}."
         return
@@ -77,18 +80,19 @@ def _verdict(facet: Facet) -> Iterator[str]:
     best = next((each for each in table if each is not own and each.is_comparable), None)
     if best and (test := own.beside(best)):
         found = test.difference
-        margin = "" if found.margin is None else f" ± {100 * found.margin:.1f}"
+        margin = "" if found.margin is None else f" ± {score.factor * found.margin:{score.digits}}"
         p = "too few to test" if test.p is None else f"p = {test.p:.3f}"
         yield (
-            f"Beside the best rival, {best.defense}, its worst case is {100 * found.mean:+z.1f}"
-            f"{margin} points, paired over {found.seeds} seeds ({p})."
+            f"Beside the best rival, {best.defense}, its worst case is "
+            f"{score.factor * found.mean:+{score.digits}}{margin}{' points' * score.is_share}, "
+            f"paired over {found.seeds} seeds ({p})."
         )
 
 
-def _worst(standing: Standing) -> str:
-    notes = ", ".join(standing.worst.reading.notes)
-    if not standing.worst.group:
+def _worst(standing: Standing, score: Score) -> str:
+    notes, found = ", ".join(standing.worst.reading.notes), standing.worst.reading.estimate
+    if not found:
         return notes
-    return f"{100 * standing.accuracy:5.1f}% under {standing.worst.row}" + f" ({notes})" * bool(
-        notes
-    )
+    value = f"{score.factor * found.mean:{score.digits}}"
+    text = f"{value:>5}{'%' * score.is_share} under {standing.worst.row}"
+    return f"{text} ({notes})" if notes else text

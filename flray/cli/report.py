@@ -1,4 +1,4 @@
-"""`flray report`."""
+"""`flray report`: writes the report of stored grids again."""
 
 from pathlib import Path
 

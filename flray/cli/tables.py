@@ -1,8 +1,8 @@
-"""The table that ends a run. However large the grid, it fits on one screen."""
+"""Prints the table that ends a run. However large the grid, it fits on one screen."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from math import inf, isfinite
+from collections.abc import Iterator, Sequence
+from math import isfinite
 from statistics import fmean, stdev
 
 from rich import box
@@ -12,15 +12,14 @@ from rich.text import Text
 
 from flray.config.labels import value_label
 from flray.results import Result, Results
+from flray.tasks.scores import EPSILON, SUCCESS_RATE, Score
 
 WIDTH_OF_A_LOG = 200
 MOST_CELLS_LISTED, MOST_ROWS, MOST_COLUMNS = 12, 16, 8
-SHOWN = ("accuracy", "holdout_accuracy", "f1", "loss", "success_rate", "epsilon")
-SHOWN_OVER_SEEDS = ("accuracy", "holdout_accuracy", "success_rate", "epsilon")
 SPREAD = "mean ± standard deviation over seeds"
 
 BySetting = dict[tuple[str, ...], list[Result]]
-"""By their labels on the axes other than the seed."""
+"""Results by their labels on the axes other than the seed."""
 
 
 def print_results(results: Results) -> None:
@@ -32,15 +31,16 @@ def print_results(results: Results) -> None:
             print_table(console, *_group_by_group(axes, groups))
             console.out(f"Last round: {SPREAD}.", highlight=False)
     else:
-        rows, caption = _summary(results)
-        print_table(console, *rows)
-        console.out(f"{caption}\n{len(results)} cells: {_tally(results)}.", highlight=False)
+        for rows, caption in _summaries(results):
+            print_table(console, *rows)
+            console.out(caption, highlight=False)
+        console.out(f"{len(results)} cells: {_counts(results)}.", highlight=False)
     if any(result.run_id for result in results):
         console.out(f"Open the runs in MLflow {_where()}", highlight=False)
 
 
 def print_table(console: Console, head: Sequence[str], *rows: Sequence[str]) -> None:
-    """Numbers stand to the right."""
+    """Columns of numbers are aligned to the right."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for place, title in enumerate(head):
         is_numeric = all(row[place][:1] in "+-<.0123456789" for row in rows)
@@ -63,7 +63,7 @@ def _where() -> str:
 
 
 def _cell_by_cell(results: Results) -> list[list[str]]:
-    metrics = [name for name in SHOWN if any(name in result.metrics for result in results)]
+    metrics = _columns(results, over_seeds=False)
     rows = [[*results[0].cell, *metrics, "seconds", "status"]]
     for result in results:
         numbers = [_number(result.metrics.get(name)) for name in metrics]
@@ -80,55 +80,89 @@ def _over_seeds(results: Results) -> tuple[list[str], BySetting]:
     return axes, groups
 
 
-def _summary(results: Results) -> tuple[list[list[str]], str]:
+def _columns(results: Sequence[Result], over_seeds: bool) -> list[str]:
+    cards = dict.fromkeys(each.scorecard for each in results if each.scorecard)
+    shown = [score for card in cards for score in (card.headline, card.holdout)]
+    if over_seeds:
+        shown += [SUCCESS_RATE, EPSILON]
+    else:
+        shown += [score for card in cards for score in card.scores.values() if score.in_terminal]
+    names = dict.fromkeys(score.name for score in shown)
+    return [name for name in names if any(name in each.metrics for each in results)]
+
+
+def _summaries(results: Results) -> Iterator[tuple[list[list[str]], str]]:
+    """Rows and a caption. A large grid gets a table for each headline score that it has."""
     axes, groups = _over_seeds(results)
-    if len(groups) <= MOST_ROWS:
-        return _group_by_group(axes, groups), f"Last round: {SPREAD}."
+    headlines = {
+        labels: next((each.scorecard.headline for each in seeds if each.scorecard), None)
+        for labels, seeds in groups.items()
+    }
+    scores = list(dict.fromkeys(filter(None, headlines.values())))
+    if len(groups) <= MOST_ROWS or not scores:
+        yield _group_by_group(axes, dict([*groups.items()][:MOST_ROWS])), f"Last round: {SPREAD}."
+        return
+    for score in scores:
+        # Settings of which no seed finished are shown in the first table.
+        own = {
+            key: seeds for key, seeds in groups.items() if (headlines[key] or scores[0]) == score
+        }
+        yield _summary(axes, own, score)
+
+
+def _summary(axes: list[str], groups: BySetting, score: Score) -> tuple[list[list[str]], str]:
     across = axes.index("defense") if "defense" in axes else len(axes) - 1
     columns = list(dict.fromkeys(labels[across] for labels in groups))
     lines: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
     for labels, seeds in groups.items():
         mark = "*" * any(each.flags or each.status != "finished" for each in seeds)
         lines[labels[:across] + labels[across + 1 :]][labels[across]] = (
-            _mean(seeds, "accuracy") + mark
+            _mean(seeds, score.name) + mark
         )
     if len(columns) <= MOST_COLUMNS and len(lines) <= MOST_ROWS:
         rows = [[*side, *(line.get(c, "") for c in columns)] for side, line in lines.items()]
         head = [*axes[:across], *axes[across + 1 :], *columns]
-        return [head, *rows], f"Last round's accuracy: {SPREAD}. *: a seed is flagged or missing."
-    ranked = sorted(groups.items(), key=lambda item: -fmean(_values(item[1], "accuracy") or [-inf]))
-    scored = [item for item in ranked if _values(item[1], "accuracy")] or ranked
+        caption = f"Last round's {score.name}: {SPREAD}. *: a seed is flagged or missing."
+        return [head, *rows], caption
+    scored = [item for item in groups.items() if _values(item[1], score.name)]
+    scored.sort(key=lambda item: -score.sign * fmean(_values(item[1], score.name)))
     half = MOST_ROWS // 2
     ends = dict(scored[:half] + scored[-half:])
     caption = (
-        f"The {len(ends)} of {len(groups)} settings with the highest and the lowest accuracy: "
+        f"The {len(ends)} of {len(groups)} settings with the best and the worst {score.name}: "
         f"{SPREAD}. `flray report` has all."
     )
     return _group_by_group(axes, ends), caption
 
 
 def _group_by_group(axes: list[str], groups: BySetting) -> list[list[str]]:
-    cells = [result for seeds in groups.values() for result in seeds]
-    metrics = [name for name in SHOWN_OVER_SEEDS if any(name in each.metrics for each in cells)]
+    metrics = _columns([each for seeds in groups.values() for each in seeds], over_seeds=True)
     rows = [
-        [*labels, *(_mean(seeds, name) for name in metrics), _tally(seeds)]
+        [*labels, *(_mean(seeds, name) for name in metrics), _counts(seeds)]
         for labels, seeds in groups.items()
     ]
     return [[*axes, *metrics, "seeds"], *rows]
 
 
 def _values(seeds: list[Result], metric: str) -> list[float]:
-    values = (each.metrics.get(metric, inf) for each in seeds if each.status == "finished")
-    return list(filter(isfinite, values))
+    """A headline score that is not finite counts as the worst. Any other such value is left out."""
+    values = []
+    for each in (each for each in seeds if metric in each.metrics):
+        if each.scorecard and metric == each.scorecard.headline.name:
+            values.append(each.scorecard.headline.or_worst(each.metrics[metric]))
+        elif isfinite(each.metrics[metric]):
+            values.append(each.metrics[metric])
+    return values
 
 
 def _mean(seeds: list[Result], metric: str) -> str:
     values = _values(seeds, metric)
-    spread = f" ± {_number(stdev(values))}" if len(values) > 1 else ""
+    has_spread = len(values) > 1 and all(map(isfinite, values))
+    spread = f" ± {_number(stdev(values))}" if has_spread else ""
     return _number(fmean(values)) + spread if values else ""
 
 
-def _tally(results: list[Result]) -> str:
+def _counts(results: list[Result]) -> str:
     counts = Counter(word for each in results for word in (each.status, *each.flags))
     return ", ".join(f"{count} {word.replace('_', ' ')}" for word, count in counts.items())
 

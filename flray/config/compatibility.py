@@ -7,13 +7,14 @@ from flray.attacks.backdoor import OwnPace
 from flray.attacks.threat import parts_of
 from flray.config import privacy as private
 from flray.config.cell_settings import CellSettings
+from flray.config.task_conflicts import task_conflict
 from flray.errors import InputError
 from flray.training.settings import Training
 from flray.validation import validate
 
 
 def incompatibility(config: CellSettings) -> InputError | None:
-    found = _nobody_attacks(config) or _training_conflict(config)
+    found = task_conflict(config) or _nobody_attacks(config) or _training_conflict(config)
     return found or private.incompatibility(config) or _too_few_updates(config)
 
 

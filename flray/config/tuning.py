@@ -1,4 +1,4 @@
-"""`{tune: [low, high]}` in place of a number, and the job's `tuning` section."""
+"""Reads `{tune: [low, high]}` in place of a number, and the job's `tuning` section."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from flray.validation import canonical, validate
 TUNING, TUNE, TUNED = "tuning", "tune", "tuned"
 ATTACKERS = "attack"
 DEFENDERS = ("defense", "training", "server", "algorithm", "model")
-CLIP = "privacy.clip"  # the rest of `privacy` is a promise, and accuracy would choose none
+CLIP = "privacy.clip"  # the rest of `privacy` is a guarantee, which tuning would weaken
 LOGARITHMIC = 10  # from this ratio of the ends
 EDGE = 0.02  # of the range
 
@@ -27,11 +27,12 @@ class Tuning(Settings):
     """How the values of `{tune: [low, high]}` are searched for."""
 
     trials: int = Field(12, ge=2, le=1000)
-    """For each search, and so for every rival."""
+    """The trials of each search, so that every attack and defence gets as many."""
     seeds: int = Field(1, ge=1, le=100)
-    """That a trial is averaged over. None of them is a seed of the grid."""
+    """How many seeds a trial is averaged over. None of them is a seed of the grid."""
     triggered: float = Field(0.5, ge=0, le=1)
-    """Under a targeted attack a defence scores accuracy x (1 - this x success rate)."""
+    """Under a targeted attack a defence gets its headline score x (1 - this x success rate). A
+    score for which lower is better is divided by that instead."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Range:
         return self.at(0.5)
 
     def at(self, share: float) -> float:
-        """The value so far along, in few enough digits to be typed again."""
+        """The value at this share of the range, rounded so that it can be typed again."""
         low, high = self.low, self.high
         value = low * (high / low) ** share if self._is_logarithmic else low + share * (high - low)
         if self.is_whole:
@@ -78,7 +79,7 @@ def is_range(value: Any) -> bool:
 
 
 def validated(values: dict[str, Any], folder: Path) -> tuple[Config, TunedValues]:
-    """A cell with the middle of each of its ranges. It is checked at their ends too."""
+    """A cell's config with the middle of each range. The ends of the ranges are checked too."""
     try:
         # A plugin's parameter may itself be a mapping with that one key.
         return validate(Config, values, folder), {}
@@ -113,12 +114,12 @@ def filled(values: Any, choice: TunedValues) -> Any:
 
 
 def marked(value: Any) -> Any:
-    """With a word for each range, as tables show it."""
+    """The value with the word `tuned` in place of each range, as tables show it."""
     return _replaced(value, {place: TUNED for place, _ in _found(value)})
 
 
 def described(choice: TunedValues) -> list[dict[str, Any]]:
-    """As plain data, for a report."""
+    """The chosen values and their ranges as plain data, for a report."""
     return [
         {"key": r.key, "value": value, "low": r.low, "high": r.high, "edge": r.is_at_an_edge(value)}
         for r, value in choice.items()
@@ -152,7 +153,7 @@ def _ranges(values: dict[str, Any]) -> Iterator[Range]:
         key = Range(place, 0, 1).key
         if place[0] not in (ATTACKERS, *DEFENDERS) and key != CLIP:
             raise InputError(
-                "is part of the task, which no rival may choose. List its values under `grid`. "
+                "cannot be tuned, since all cells must share it. List its values under `grid`. "
                 f"Only {CLIP} and parameters of {', '.join((ATTACKERS, *DEFENDERS))} can be tuned.",
                 key,
             )

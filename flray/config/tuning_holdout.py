@@ -1,4 +1,4 @@
-"""The holdout of a job that tunes."""
+"""Enlarges the default holdout of a job that tunes, since trials are scored on it."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ from flray.config.expansion import Variant
 
 
 def with_room_to_tune(variants: list[Variant]) -> list[Variant]:
-    """The default becomes `large` in every cell, so that untuned rivals train on the same rows."""
+    """The default becomes `large` in every cell, so that untuned cells train on the same rows."""
     if not any(variant.tuned for variant in variants):
         return variants
     return [_enlarged(each) if each.config.data.holdout is None else each for each in variants]

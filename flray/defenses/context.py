@@ -48,7 +48,7 @@ class Holdout(Protocol):
         """The update of a client that holds the holdout and takes a typical number of steps."""
 
     def loss(self, update: Tensor) -> float:
-        """The holdout's cross-entropy under the global model plus `update`."""
+        """The task's loss on the holdout under the global model plus `update`."""
 
     def network(self, update: Tensor) -> nn.Module:
         """The global model plus `update`, as a new module on the CPU, in eval mode."""

@@ -36,6 +36,7 @@ class DeepSight(Rule):
 
     name = "deepsight"
     source = "Rieger et al. 2022"
+    needs_classes = True
     needs_holdout = True
 
     tolerance: float = Field(1 / 3, gt=0, le=1)

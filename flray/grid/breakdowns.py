@@ -18,14 +18,14 @@ KIND = re.compile(r"failed: (\w+):")
 class _Error:
     detail: str
     shared: set[tuple[str, str]]
-    """The plugins and the places on the axes that all cells which met it have."""
+    """The plugins and the values on the axes that all cells with this error have in common."""
     cells: int = 0
-    is_escaped: bool = False
-    """A cell that has all of those has finished."""
+    has_exception: bool = False
+    """Some cell with all of those finished, so they do not predict the error."""
 
 
 class Breakdowns:
-    """Two cells with one error stop those that have its plugin and all else that the two share.
+    """Once two cells fail with one error, skip those that have all that the two have in common.
 
     So an error under one attack leaves the other attacks to run, until one of them meets it too.
     """
@@ -37,7 +37,7 @@ class Breakdowns:
     def note_finished(self, cell: Cell) -> None:
         self._finished.append(cell)
         for error in self._errors.values():
-            error.is_escaped |= error.shared <= _traits(cell)
+            error.has_exception |= error.shared <= _traits(cell)
 
     def note_failed(self, cell: Cell, detail: str) -> None:
         if suspects := [p for p in cell.config.plugins() if _is_involved(p, detail)]:
@@ -47,14 +47,14 @@ class Breakdowns:
             key = frozenset(map(_name, suspects)), error
             known = self._errors.setdefault(key, _Error(detail, _traits(cell)))
             known.cells, known.shared = known.cells + 1, known.shared & _traits(cell)
-            known.is_escaped = known.is_escaped or any(
+            known.has_exception = known.has_exception or any(
                 known.shared <= _traits(other) for other in self._finished
             )
 
     def foreseen(self, cell: Cell) -> str | None:
-        """Why the cell is not run, and then the error in full."""
+        """The reason to skip this cell, followed by the whole error, or None if it should run."""
         for error in self._errors.values():
-            if error.cells > 1 and not error.is_escaped and error.shared <= _traits(cell):
+            if error.cells > 1 and not error.has_exception and error.shared <= _traits(cell):
                 return f"not run, since {error.cells} cells like it met one error: {error.detail}"
         return None
 

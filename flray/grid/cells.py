@@ -148,7 +148,7 @@ class _Inspector:
             self._classified.add(id(dataset))
         with _user_code("attack"):
             config = with_suited_probes(config, dataset, is_alone)
-            other_data = unsuited(config.attack, dataset)
+            other_data = unsuited(config.attack, config.task, dataset)
         config = with_rate(with_clients(config, dataset), dataset)
         clients = config.clients
         variant = replace(variant, coordinates=with_share(variant.coordinates, clients.malicious))
@@ -200,14 +200,16 @@ class _Inspector:
         if (
             key := f"{_key(config.data, config.model, init)} {config.seed}"
         ) not in self._first_weights:
-            network = build_network(config.model, dataset, stream(config.seed, "weights"))
+            network = build_network(
+                config.model, config.task, dataset, stream(config.seed, "weights")
+            )
             named_weights.load(network, path, named_weights.meaning_of(config.model, dataset))
             weights = network.vector.numpy().tobytes()
             self._first_weights[key] = self._distinct_weights.setdefault(weights, weights)
         return config.model_copy(update={"init": init.holding(self._first_weights[key])})
 
     def _fit(self, config: Config) -> ModelProfile:
-        if (key := _key(config.data, config.model)) not in self._fits:
+        if (key := _key(config.data, config.model, config.task)) not in self._fits:
             with _user_code("model"):
                 self._fits[key] = fit(config, partial(self._dataset, config.data))
         return self._fits[key]

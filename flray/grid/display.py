@@ -1,8 +1,8 @@
-"""Progress on stderr: live bars on a terminal, plain lines in a log."""
+"""Shows progress on stderr: live bars on a terminal, plain lines in a log."""
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.table import Column
 
+from flray.grid.cells import Cell
 from flray.results import Result
 
 log = logging.getLogger(__name__)
@@ -49,20 +50,21 @@ def messages_on_stderr() -> Iterator[Console]:
 @dataclass
 class _Bar:
     task: TaskID
+    headline: str
     rounds: int
     first_round: int
     started: float
     line_due: float = 0.0
-    accuracy: str = ""
+    score: str = ""
 
 
 class Display:
-    def __init__(self, console: Console, cells: int, has_bars: bool = True) -> None:
+    def __init__(self, console: Console, cells: Sequence[Cell], has_bars: bool = True) -> None:
         self.progress = Progress(
             TextColumn("{task.description}", markup=False, table_column=Column(max_width=60)),
             BarColumn(bar_width=20),
             TextColumn("{task.fields[unit]} {task.completed:.0f}/{task.total}"),
-            TextColumn("{task.fields[accuracy]}"),
+            TextColumn("{task.fields[score]}"),
             TimeRemainingColumn(),
             console=console,
             transient=True,
@@ -70,13 +72,14 @@ class Display:
             speed_estimate_period=600,
             disable=not (has_bars and console.is_terminal),
         )
-        self._cells, self._ended = cells, 0
-        self._grid = self.progress.add_task("grid", total=cells, unit="cell", accuracy="")
+        self._cells, self._ended = len(cells), 0
+        self._headlines = {cell.label: cell.config.task.scorecard.headline.name for cell in cells}
+        self._grid = self.progress.add_task("grid", total=len(cells), unit="cell", score="")
         self._bars: dict[str, _Bar] = {}
         self._forecast_end = self._forecast_due = 0.0
 
     def forecast(self, seconds_left: float) -> None:
-        """Said once, and again whenever it has proved wrong."""
+        """Say how long the grid will take, and again whenever that has proved wrong."""
         now = time.monotonic()
         drift = abs(now + seconds_left - self._forecast_end)
         is_news = drift > max(FORECAST_DRIFT * seconds_left, LEAST_FORECAST_SECONDS)
@@ -92,10 +95,8 @@ class Display:
 
     def start(self, label: str, done: int, rounds: int, how: str = "resuming") -> None:
         self._remove(label)
-        task = self.progress.add_task(
-            label, total=rounds, completed=done, unit="round", accuracy=""
-        )
-        self._bars[label] = _Bar(task, rounds, done, time.monotonic())
+        task = self.progress.add_task(label, total=rounds, completed=done, unit="round", score="")
+        self._bars[label] = _Bar(task, self._headlines[label], rounds, done, time.monotonic())
         if done and how:
             log.info("%s: %s after round %d", label, how, done)
 
@@ -103,22 +104,21 @@ class Display:
         bar, now = self._bars[label], time.monotonic()
         if round == bar.first_round + 1:  # leave the actors' start out of the estimate
             bar.started = now - metrics["seconds/round"]
-        if "accuracy" in metrics:
-            bar.accuracy = f"accuracy {metrics['accuracy']:.3f}"
-        self.progress.update(bar.task, completed=round, accuracy=bar.accuracy)
+        if bar.headline in metrics:
+            bar.score = f"{bar.headline} {metrics[bar.headline]:.3f}"
+        self.progress.update(bar.task, completed=round, score=bar.score)
         if self.progress.disable and now >= bar.line_due:
             bar.line_due = now + LINE_SECONDS
             left = (now - bar.started) / (round - bar.first_round) * (bar.rounds - round)
-            parts = (f"round {round}/{bar.rounds}", bar.accuracy, f"{timedelta(0, int(left))} left")
+            parts = (f"round {round}/{bar.rounds}", bar.score, f"{timedelta(0, int(left))} left")
             log.info("%s: %s", label, ", ".join(filter(None, parts)))
 
     def end(self, label: str, result: Result, reused: bool = False) -> None:
         self._remove(label)
         self._ended += 1
         self.progress.advance(self._grid)
-        detail = result.reason or ", ".join(
-            [f"accuracy {result.metrics['accuracy']:.3f}", *result.flags]
-        )
+        name = self._headlines[label]
+        detail = result.reason or ", ".join([f"{name} {result.metrics[name]:.3f}", *result.flags])
         status = "already finished" if reused else result.status.replace("_", " ")
         level = logging.WARNING if result.status == "failed" else logging.INFO
         log.log(level, "[%d/%d] %s: %s: %s", self._ended, self._cells, label, status, detail)

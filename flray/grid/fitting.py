@@ -1,4 +1,8 @@
-"""Tries a model on the data before a run, and lets it settle how ambiguous inputs are read."""
+"""Tries a model on the data before a run, and measures it.
+
+An array does not say whether it holds pixels, measurements or token ids. Unless the config says,
+a user's own model is tried on each reading that could be meant, and gets the first that it takes.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -15,11 +19,8 @@ from flray.data.dataset import Dataset, Reading
 from flray.data.inputs import NotPixels
 from flray.data.npz import Npz
 from flray.errors import InputError
-from flray.models.bag import Bag
 from flray.models.base import MAX_PARAMETERS, Model, check_parameters
-from flray.models.endings import ending_of
 from flray.models.network import CPU, Network, build_network
-from flray.models.transformer import Transformers
 from flray.randomness import stream
 
 LARGE_MODEL, LARGE_SAMPLE = 30_000_000, 200_000
@@ -32,8 +33,7 @@ class ModelProfile(NamedTuple):
     dataset: Dataset
     model_bytes: int
     activation_bytes: int
-    """Of one sample."""
-    adapted: list[str]
+    """What the layers put out for one sample."""
     products: int
     """Multiplications for one sample, roughly."""
     layers: int
@@ -44,27 +44,27 @@ class ReadsIds(InputError):
 
 
 def fit(config: Config, load: Loader) -> ModelProfile:
-    """The first reading of the data that the model takes. If none, the usual one's error."""
+    """Try the model on the data. If no reading suits it, raise the most telling error."""
     data, is_own = config.data, [c for c in config.plugins() if c is config.model]
-    if isinstance(config.model, Transformers):
-        return _try(config.model, config.model.with_own_tokens(load(None)), is_settled=True)
+    if config.model.is_pretrained:
+        return _try(config, config.model.prepare(load(None)), is_reading_fixed=True)
     is_open = not (data.read_as or data.layout or data.scale)
     if not (is_own and is_open and (isinstance(data, Npz) or not data.name)):
-        return _try(config.model, load(None), is_settled=True)
+        return _try(config, load(None), is_reading_fixed=True)
     errors: list[Exception] = []
     for reading in _readings(load, errors):
         try:
-            return _try(config.model, load(reading), is_settled=False)
+            return _try(config, load(reading), is_reading_fixed=False)
         except Exception as error:
             errors.append(error)
-    # A model that looks its inputs up has said most about them when it got them as ids.
+    # For a model with an embedding, the error that it gave on ids is the one that helps.
     wants_ids = isinstance(errors[0], ReadsIds) or "indices" in str(errors[0])
     as_ids = (error for error in errors[1:] if wants_ids and isinstance(error, IndexError))
     raise next(as_ids, next((error for error in errors if isinstance(error, ReadsIds)), errors[0]))
 
 
 def _readings(load: Loader, errors: list[Exception]) -> Iterator[Reading | None]:
-    """In the order of likelihood. `errors` grows as they are tried."""
+    """The readings, the likeliest first. The caller adds each one's error to `errors`."""
     usual = None
     with suppress(NotPixels):
         usual = load(None)
@@ -80,40 +80,36 @@ def _readings(load: Loader, errors: list[Exception]) -> Iterator[Reading | None]
         yield from ("values", None, "ids")
 
 
-def _try(model: Model, dataset: Dataset, is_settled: bool) -> ModelProfile:
+def _try(config: Config, dataset: Dataset, is_reading_fixed: bool) -> ModelProfile:
     calls: list[_Call] = []
-    is_built_in = type(model).build.__module__.startswith("flray.")
-    if dataset.tokenizer and is_built_in and not isinstance(model, Bag | Transformers):
+    model, is_built_in = config.model, config.model.is_built_in
+    if dataset.tokenizer and is_built_in and not model.reads_text:
         raise InputError(f"{model.title} cannot read text. Use bag or transformers.")
-    if (model.static or is_built_in) and not isinstance(model, Transformers):
-        empty = _without_memory(model, dataset)
+    if (model.static or is_built_in) and not model.is_pretrained:
+        empty = _on_meta_device(model, dataset)
         count = sum(p.numel() for p in empty.parameters() if not is_lazy(p))
         check_parameters(count)
         is_large = count > LARGE_MODEL or prod(dataset.shape.sample) > LARGE_SAMPLE
         if is_large and is_built_in:
-            # A built-in needs no proof, and the plan may yet refuse what a trial would allocate.
+            # A built-in is known to work, and a real trial might not fit in memory.
             _count_calls(empty, calls)
             kind = torch.int64 if dataset.tokenizer else torch.float32
             empty.eval()(torch.empty(2, *dataset.shape.sample, dtype=kind, device="meta"))
-            return _measured(dataset, 4 * count, calls, [])
-    network = build_network(model, dataset, stream(0, "weights"))
+            return _measured(dataset, 4 * count, calls)
+    network = build_network(model, config.task, dataset, stream(0, "weights"))
     _count_calls(network.module, calls)
     network.module.eval()
-    x = dataset.train(CPU).take(_trial_rows(dataset)).x.clone()
-    if is_settled or dataset.reading == "ids" or dataset.scaling == "unchanged":
-        logits = network.module(x)
+    x, y = (part.clone() for part in dataset.train(CPU).take(_trial_rows(dataset)))
+    if is_reading_fixed or dataset.reading == "ids" or dataset.scaling == "unchanged":
+        output = network.module(x)
     else:
         with _WatchForIds(x.requires_grad_(), network):
-            logits = network.module(x.clone())
-    shape = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-    if shape != (2, dataset.shape.classes):
-        raise InputError(f"must map 2 samples to (2, {dataset.shape.classes}) logits, not {shape}.")
-    if ending := ending_of(logits, network.trainable):
-        raise InputError(f"ends in a {ending} that flray cannot undo. Remove it, to return logits.")
-    return _measured(dataset, network.vector.nbytes, calls, network.adapted)
+            output = network.module(x.clone())
+    config.task.check_output(output, y, dataset.shape, network.trainable)
+    return _measured(dataset, network.vector.nbytes, calls)
 
 
-def _without_memory(model: Model, dataset: Dataset) -> nn.Module:
+def _on_meta_device(model: Model, dataset: Dataset) -> nn.Module:
     try:
         with torch.device("meta"):
             return model.build(dataset.shape)
@@ -124,24 +120,22 @@ def _without_memory(model: Model, dataset: Dataset) -> nn.Module:
 
 
 def _trial_rows(dataset: Dataset) -> Tensor | slice:
-    """Of texts the longest, since memory is planned by them."""
+    """Two rows. Of texts it takes the longest, since that needs the most memory."""
     if not dataset.tokenizer:
         return slice(2)
     return torch.tensor([(dataset.x_train != dataset.tokenizer.pad).sum(axis=1).argmax()] * 2)
 
 
 class _Call(NamedTuple):
-    """Of a layer, on two samples."""
+    """One call of a layer, on two samples."""
 
     output_bytes: int
     products: int
 
 
-def _measured(
-    dataset: Dataset, model_bytes: int, calls: list[_Call], adapted: list[str]
-) -> ModelProfile:
+def _measured(dataset: Dataset, model_bytes: int, calls: list[_Call]) -> ModelProfile:
     output_bytes, products = (sum(each) // 2 for each in zip(_Call(0, 0), *calls, strict=True))
-    return ModelProfile(dataset, model_bytes, output_bytes, adapted, products, len(calls))
+    return ModelProfile(dataset, model_bytes, output_bytes, products, len(calls))
 
 
 def _count_calls(module: nn.Module, calls: list[_Call]) -> None:

@@ -42,7 +42,8 @@ def measure_client_state(config: Config, dataset: Dataset) -> int:
     """Measures in bytes what the algorithm keeps for a client, by training one for a step."""
     if not config.algorithm.has_client_half:
         return 0
-    config, network = deepcopy(config), build_network(config.model, dataset, stream(0, "weights"))
+    config = deepcopy(config)
+    network = build_network(config.model, config.task, dataset, stream(0, "weights"))
     training = config.training.model_copy(update={"steps": 1, "epochs": None})
     step = ClientStep(config, Trainer(network, training, config.task))
     assignment = Assignment(1, 0, dataset.train(CPU), np.arange(2), stream(0, "training"))

@@ -5,8 +5,10 @@ from pathlib import Path
 from flray.attacks.base import Attack
 from flray.config.natural import with_names
 from flray.config.schema import Config
+from flray.config.task_conflicts import attack_conflict
 from flray.data.dataset import Dataset, Unsuited
 from flray.data.partitions import natural_clients
+from flray.tasks.base import Task
 from flray.validation import validate
 
 
@@ -18,8 +20,10 @@ def with_clients(config: Config, dataset: Dataset) -> Config:
     return validate(Config, given | {"clients": with_names(config.clients, clients.names)}, Path())
 
 
-def unsuited(attack: Attack, dataset: Dataset) -> Unsuited | None:
+def unsuited(attack: Attack, task: Task, dataset: Dataset) -> Unsuited | None:
     """Why the attack does not suit this kind of data, if so. Any other error is raised."""
+    if conflict := attack_conflict(attack, task):
+        return conflict
     try:
         attack.check(dataset.shape)
     except Unsuited as reason:
@@ -29,7 +33,7 @@ def unsuited(attack: Attack, dataset: Dataset) -> Unsuited | None:
 
 def with_suited_probes(config: Config, dataset: Dataset, is_alone: bool) -> Config:
     """Drops the probes that do not suit the data. In a job of one cell that is an error."""
-    reasons = [unsuited(probe, dataset) for probe in config.evaluation.probes]
+    reasons = [unsuited(probe, config.task, dataset) for probe in config.evaluation.probes]
     if not any(reasons):
         return config
     if is_alone:

@@ -15,12 +15,12 @@ from flray.config.schema import Config
 from flray.config.tuning import Range
 from flray.data.base import holdout_size
 from flray.data.dataset import Dataset
-from flray.models.transformer import Transformers
+from flray.models.base import Model
 from flray.plugins import files, live
 from flray.plugins.inputs import version_of
 from flray.simulation import loop
 
-UNDECISIVE = ("data", "task", "resources", "tracking")
+UNDECISIVE = ("data", "resources", "tracking")
 
 
 def cell_id(config: Config, dataset: Dataset, tuned: Iterable[Range] = ()) -> str:
@@ -93,7 +93,7 @@ def _hashable(value: Any) -> Any:
         return value.digest
     if isinstance(value, BaseModel):
         # The data's fingerprint holds a transformer's weights themselves.
-        skipped = ("id", "hub_revision") if isinstance(value, Transformers) else ()
+        skipped = value.keys_in_fingerprint if isinstance(value, Model) else ()
         keys = (key for key in type(value).model_fields if key not in skipped)
         found = {key: _hashable(getattr(value, key)) for key in keys}
         if isinstance(value, Component):

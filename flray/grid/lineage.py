@@ -5,7 +5,6 @@ from copy import deepcopy
 from typing import Any
 
 from flray.config.schema import Config
-from flray.results import is_evaluated
 
 RoundEntry = dict[str, Any]
 """One round as it is stored: its number, its time, its metrics and a row for each client."""
@@ -28,9 +27,11 @@ def as_if_not_last(records: Iterable[RoundEntry], config: Config) -> Iterator[Ro
     for record in records:
         if record.pop("final", None) and record["round"] % config.evaluation.every:
             metrics = record["metrics"].items()
-            record["metrics"] = {name: v for name, v in metrics if not _is_of_evaluation(name)}
+            record["metrics"] = {
+                name: v for name, v in metrics if not _is_of_evaluation(config, name)
+            }
         yield record
 
 
-def _is_of_evaluation(metric: str) -> bool:
-    return is_evaluated(metric) or metric.startswith(("client_accuracy/", "seconds/evaluate"))
+def _is_of_evaluation(config: Config, metric: str) -> bool:
+    return config.task.scorecard.is_evaluated(metric) or metric.startswith("seconds/evaluate")

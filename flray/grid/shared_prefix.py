@@ -9,7 +9,7 @@ from typing import Any
 from flray.attacks.base import Attack
 from flray.attacks.threat import parts_of
 from flray.config.schema import Config
-from flray.evaluation.scoring import HOLDOUT_SUCCESS, ON_HOLDOUT, goals
+from flray.evaluation.goals import HOLDOUT_SUCCESS, ON_HOLDOUT, goals
 from flray.grid.cells import Cell
 from flray.grid.lineage import RoundEntry
 from flray.grid.observers import EvaluationOfAll, Observers

@@ -17,6 +17,7 @@ class Bag(Model):
     """
 
     name = "bag"
+    reads_text = True
     source = "after Joulin et al. 2017"
     highest_lr = 0.1
 

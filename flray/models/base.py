@@ -6,7 +6,7 @@ from typing import ClassVar
 from torch import nn
 
 from flray.component import Component
-from flray.data.dataset import DataShape
+from flray.data.dataset import Dataset, DataShape
 from flray.data.text import Tokenizer
 from flray.errors import InputError
 
@@ -14,21 +14,40 @@ MAX_PARAMETERS = 500_000_000
 
 
 class Model(Component):
-    """Builds a torch module that maps a float32 batch to class logits."""
+    """Builds a torch module that maps a float32 batch to the task's output, such as logits."""
 
     static: ClassVar[bool] = False
     """The module draws no random numbers, never branches on its data and takes any memory
     layout, so flray may run it channels-last and replay it as a CUDA graph."""
     highest_lr: ClassVar[float] = 0.01
     """The most that the default `training.lr` rises to on a small data set."""
+    reads_text: ClassVar[bool] = False
+    """For a built-in model: it takes token ids. A user's own is simply tried on them."""
+    is_pretrained: ClassVar[bool] = False
+    """It brings its own tokenizer and weights, which `prepare` adds to the data."""
+    keys_in_fingerprint: ClassVar[tuple[str, ...]] = ()
+    """The parameters that only say where such weights are. A cell's id has the weights instead."""
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether flray's own code builds the module, which then needs no adapting."""
+        return self.build.__module__.partition(".")[0] == "flray"
 
     @abstractmethod
     def build(self, data: DataShape) -> nn.Module:
         """A new module. torch's random state is seeded for this call."""
 
+    def prepare(self, dataset: Dataset) -> Dataset:
+        """For a model that `is_pretrained`: the data as it reads them, with its weights."""
+        return dataset
+
+    def saved_files(self, module: nn.Module, dataset: Dataset) -> dict[str, bytes]:
+        """For a model that `is_pretrained`: the files that its own library loads, by name."""
+        return {}
+
 
 def check_parameters(count: int) -> None:
-    """Before they are allocated."""
+    """Refuse a model that is too large, before its parameters are allocated."""
     if count > MAX_PARAMETERS:
         raise InputError(
             f"has {count:,} parameters, over the limit of {MAX_PARAMETERS:,}.", "model"
@@ -45,7 +64,7 @@ def image_size(model: Model, data: DataShape) -> tuple[int, ...]:
 
 
 def tokenizer_for(model: Model, data: DataShape) -> Tokenizer:
-    """For a model that reads only text."""
+    """The data's tokenizer, for a model that reads only text."""
     if not data.tokenizer:
         raise InputError(
             f"{model.title} needs text. Name a table's column of it in data.text, or use mlp.",

@@ -10,11 +10,11 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import nll_loss
 
 from flray.arithmetic.blocks import one_blas_thread
 from flray.models.network import Network
 from flray.models.scaling import Normalize
+from flray.tasks.base import LossGradient
 
 
 class Layer(NamedTuple):
@@ -29,12 +29,16 @@ _ones = lru_cache(torch.ones)
 
 
 class DenseStack:
-    def __init__(self, layers: list[Layer], momentum: float, scaling: Normalize | None) -> None:
-        self._layers, self._momentum, self._scaling = layers, momentum, scaling
+    def __init__(
+        self, layers: list[Layer], loss: LossGradient, momentum: float, scaling: Normalize | None
+    ) -> None:
+        self._layers, self._loss, self._momentum, self._scaling = layers, loss, momentum, scaling
 
     @classmethod
-    def of(cls, network: Network, velocities: list[Tensor], momentum: float) -> Self | None:
-        """None unless the network is exactly Flatten, Linear, (ReLU, Linear)..."""
+    def of(
+        cls, network: Network, loss: LossGradient, velocities: list[Tensor], momentum: float
+    ) -> Self | None:
+        """The stack, or None unless the network is exactly Flatten, Linear, (ReLU, Linear)..."""
         module, scaling = network.module, next(network.module.children(), None)
         if isinstance(scaling, Normalize):
             _, module = module.children()
@@ -50,20 +54,17 @@ class DenseStack:
         tensors = [tensor.detach() for tensor in network.trainable]
         parts = zip(tensors[::2], tensors[1::2], velocities[::2], velocities[1::2], strict=True)
         layers = [Layer(weight, weight.T, *rest) for weight, *rest in parts]
-        return cls(layers, momentum, scaling)
+        return cls(layers, loss, momentum, scaling)
 
     def accumulate(self, x: Tensor, y: Tensor) -> Tensor:
-        """velocity = momentum x velocity + the mean cross-entropy's gradient. Returns the loss."""
+        """Set velocity = momentum x velocity + the mean loss's gradient, and return the loss."""
         inputs = [(self._scaling.forward(x) if self._scaling else x).flatten(1)]
         for layer in self._layers[:-1]:
             inputs.append(torch.addmm(layer.bias, inputs[-1], layer.transposed).relu_())
         last = self._layers[-1]
-        logs = torch.addmm(last.bias, inputs[-1], last.transposed).log_softmax(dim=1)
-        loss = nll_loss(logs, y)
+        loss, error = self._loss.of_batch(torch.addmm(last.bias, inputs[-1], last.transposed), y)
         count = y.shape[0]
         blend, ones = {"beta": self._momentum, "alpha": 1 / count}, _ones(count)
-        error = logs.exp_()
-        error.numpy()[np.arange(count), y.numpy()] -= 1
         for layer in reversed(self._layers):
             layer_input, by_unit = inputs.pop(), error.T
             layer.weight_velocity.addmm_(by_unit, layer_input, **blend)
@@ -77,7 +78,7 @@ class DenseStack:
 
         NumPy multiplies a stack one matrix at a time, so no batch's bits depend on the others.
         """
-        stack, count = y.shape
+        stack, count = y.shape[:2]
         x = self._scaling.forward(x) if self._scaling else x
         inputs = [x.reshape(stack, count, -1).numpy()]
         with one_blas_thread(), np.errstate(all="ignore"):
@@ -85,14 +86,7 @@ class DenseStack:
                 values = inputs[-1] @ layer.transposed.numpy()
                 values += layer.bias.numpy()
                 inputs.append(values if layer is self._layers[-1] else np.maximum(values, 0))
-            logits = inputs.pop()
-            logits -= logits.max(axis=2, keepdims=True)
-            error = np.exp(logits)
-            totals = error.sum(axis=2, keepdims=True)
-            right = np.arange(stack)[:, None], np.arange(count), y.numpy()
-            losses = (np.log(totals[..., 0]) - logits[right]).mean(axis=1)
-            error /= totals
-            error[right] -= 1
+            losses, error = self._loss.of_batches(inputs.pop(), y.numpy())
             error /= count
             flat, end = out.numpy(), out.shape[1]
             for layer in reversed(self._layers):

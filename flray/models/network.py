@@ -10,7 +10,8 @@ from flray.data.dataset import Dataset
 from flray.errors import InputError
 from flray.models.adapting import adapt, frozen_buffers, is_exported
 from flray.models.base import Model
-from flray.models.scaling import WIDE, Normalize, Standardize, Widen
+from flray.models.scaling import FLOAT64_BUFFERS, Normalize, Standardize, Widen
+from flray.tasks.base import Task
 
 CPU = torch.device("cpu")
 
@@ -18,16 +19,15 @@ CPU = torch.device("cpu")
 class Network:
     """`vector` holds the trainable `parameters` first, then the float buffers (BatchNorm's).
 
-    What is frozen is not in it: every process builds that from the seed.
+    Frozen weights are not in it: every process builds them from the seed.
     """
 
     def __init__(self, module: nn.Module, device: torch.device = CPU) -> None:
         self.module = self.own = module.to(device)
         """`own` is the module as its model built it."""
-        self.adapted: list[str] = []
         saved, frozen = module.state_dict(), frozen_buffers(module)
         for name, tensor in (*module.named_parameters(), *module.named_buffers()):
-            if tensor.is_floating_point() and not name.endswith(WIDE):
+            if tensor.is_floating_point() and not name.endswith(FLOAT64_BUFFERS):
                 tensor.data = tensor.data.float()
         self.device = device
         named = {name: p for name, p in module.named_parameters() if p.requires_grad}
@@ -57,7 +57,7 @@ class Network:
         return _views(flat, self.trainable)
 
     def load(self, vector: Tensor) -> None:
-        """Take these weights, leaving nothing of whoever used the network before."""
+        """Take these weights, and reset the counters that an earlier client has advanced."""
         self.vector.copy_(vector)
         for counter, first in zip(self._counters, self._first_counts, strict=True):
             counter.copy_(first)
@@ -72,33 +72,32 @@ def _views(flat: Tensor, like: list[Tensor]) -> list[Tensor]:
 
 
 def build_network(
-    model: Model, dataset: Dataset, rng: np.random.Generator, device: torch.device = CPU
+    model: Model, task: Task, dataset: Dataset, rng: np.random.Generator, device: torch.device = CPU
 ) -> Network:
-    """`model` fitted to `dataset`, with first weights that depend on `rng` alone."""
+    """The model for this task and data, with first weights that depend on `rng` alone."""
     with torch.random.fork_rng(devices=[]):
         seed_torch(rng, CPU)
         own = model.build(dataset.shape)
         if not isinstance(own, nn.Module):
             raise InputError(f"{model.title}.build must return a torch.nn.Module.", "model")
-        module, adapted = _behind_scaling(own, dataset), []
-        if type(model).build.__module__.partition(".")[0] != "flray":
-            adapted = adapt(
-                module, dataset.train(CPU).take(slice(2)).x.clone(), dataset.shape.classes
-            )
+        module = _with_scaling(own, dataset)
+        if not model.is_built_in:
+            example = dataset.train(CPU).take(slice(2)).x.clone()
+            adapt(module, example, dataset.shape.classes if task.has_classes else None)
     if model.static:
         for parameter in module.parameters():
             if parameter.dim() == 4:
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
     network = Network(module, device)
-    network.own, network.adapted = own, adapted
+    network.own = own
     return network
 
 
-def _behind_scaling(module: nn.Module, dataset: Dataset) -> nn.Module:
-    """A model that flray saved has its scaling inside."""
+def _with_scaling(module: nn.Module, dataset: Dataset) -> nn.Module:
+    """The module with a layer in front that scales its inputs, unless it was saved with one."""
     saved = (layer for layer in module.modules() if is_exported(layer))
     inside = {name.rpartition(".")[2] for layer in saved for name, _ in layer.named_buffers()}
-    if dataset.shift and WIDE[0] in inside:
+    if dataset.shift and FLOAT64_BUFFERS[0] in inside:
         return nn.Sequential(Widen(dataset.shift), module)
     if len(dataset.shape.sample) == 1 and not dataset.is_as_saved and "spread" not in inside:
         return nn.Sequential(Standardize(*dataset.feature_moments), module)

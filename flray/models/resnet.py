@@ -12,7 +12,7 @@ REGISTER = 16  # the floats in the widest vector register of a CPU
 
 
 class CentreTapConv(nn.Conv2d):
-    """A padded 3x3 convolution. Of one pixel only the centre tap sees anything but padding."""
+    """A padded 3x3 convolution. On a single pixel it uses only its centre weight."""
 
     def forward(self, input: Tensor) -> Tensor:
         if input.shape[2:] != (1, 1):

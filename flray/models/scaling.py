@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from flray.data.dataset import Shift
 
-WIDE = ("float64_offset", "float64_divisor")
+FLOAT64_BUFFERS = ("float64_offset", "float64_divisor")
 """The only tensors of a network that are not narrowed to float32."""
 
 
@@ -24,11 +24,11 @@ class Standardize(nn.Module):
 
 
 class Normalize(Standardize):
-    """The same for the channels of images."""
+    """Standardises each channel of an image."""
 
 
 class Narrow(nn.Module):
-    """Does to raw float64 rows what was done to the data when it was loaded."""
+    """Shifts and scales raw float64 rows as the loader did, so that float32 keeps their digits."""
 
     float64_offset: Tensor
     float64_divisor: Tensor
@@ -43,7 +43,7 @@ class Narrow(nn.Module):
 
 
 class Widen(Narrow):
-    """Undoes that, for a saved model that does it itself."""
+    """Turns loaded rows back into raw ones, for a saved model that has its own `Narrow`."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x.double() * self.float64_divisor + self.float64_offset

@@ -22,7 +22,7 @@ from flray.models.base import Model, check_parameters, tokenizer_for
 TOKENS_WORTH_A_PASS = 48  # on a CPU, one more pass through the model costs as much as these
 
 _prepared: WeakValueDictionary[tuple[Any, ...], Dataset] = WeakValueDictionary()
-"""So that the cells of a grid share one copy of the weights."""
+"""Lets the cells of a grid share one copy of the weights."""
 
 
 class Transformers(Model):
@@ -35,6 +35,8 @@ class Transformers(Model):
 
     name = "transformers"
     source = "Wolf et al. 2020; LoRA: Hu et al. 2022"
+    reads_text = is_pretrained = True
+    keys_in_fingerprint = ("id", "hub_revision")
 
     id: str | Path
     """A name on the Hugging Face hub, or a folder that `save_pretrained` wrote."""
@@ -59,16 +61,18 @@ class Transformers(Model):
         return Path(given) if is_a_path or ((info.context or Path()) / given).is_dir() else given
 
     @model_validator(mode="after")
-    def _nothing_is_ignored(self) -> Self:
+    def _every_key_has_an_effect(self) -> Self:
         for key in ("alpha", "targets", "freeze_a"):
             if getattr(self, key) and not self.lora:
-                raise InputError("is for adapters. Set model.lora to their rank.", key)
+                raise InputError(
+                    "applies only to LoRA adapters. Set model.lora to their rank.", key
+                )
         if self.hub_revision and isinstance(self.id, Path):
             raise InputError("is for the hub, but model.id is a folder.", "hub_revision")
         return self
 
-    def with_own_tokens(self, dataset: Dataset) -> Dataset:
-        """The texts as this model's tokenizer reads them, and its weights. On the driver."""
+    def prepare(self, dataset: Dataset) -> Dataset:
+        """The texts as this model's tokenizer reads them, with the model's weights beside them."""
         tokenizer_for(self, dataset.shape)
         assert dataset.texts
         base = load_pretrained(self.id, self.hub_revision)
@@ -86,7 +90,7 @@ class Transformers(Model):
         import transformers
 
         base = data.pretrained
-        assert base, "the data must come from `with_own_tokens`"
+        assert base, "the data must come from `prepare`"
         config = transformers.CONFIG_MAPPING[base.config["model_type"]].from_dict(dict(base.config))
         config.num_labels, config.use_cache = data.classes, False
         kinds: Any = transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
@@ -144,9 +148,9 @@ class Transformers(Model):
                 weight.requires_grad_(False)
         return model
 
-    def saved_files(self, classifier: nn.Module, dataset: Dataset) -> dict[str, bytes]:
+    def saved_files(self, module: nn.Module, dataset: Dataset) -> dict[str, bytes]:
         """As `save_pretrained` writes them, by name: under `lora` the adapter, without the base."""
-        model: Any = classifier.model
+        model: Any = module.model
         base = dataset.pretrained
         assert base
         for weight in model.parameters():
@@ -165,7 +169,7 @@ class Transformers(Model):
 
 
 class Classifier(nn.Module):
-    """Padded token ids in, logits out. Little of the padding reaches the model."""
+    """Maps padded token ids to logits, and cuts off most of the padding before the model."""
 
     def __init__(self, model: nn.Module, pad: int, dropout: bool) -> None:
         super().__init__()
@@ -197,7 +201,7 @@ class Classifier(nn.Module):
 
 
 def runs_of_like_length(lengths: list[int]) -> Iterator[slice]:
-    """Of falling lengths: a run is cut in two wherever that saves more padding than it costs."""
+    """Splits falling lengths into runs, wherever that saves more padding than a pass costs."""
     waiting = [slice(0, len(lengths))]
     while waiting:
         run = waiting.pop()
@@ -211,7 +215,7 @@ def runs_of_like_length(lengths: list[int]) -> Iterator[slice]:
 
 @contextmanager
 def whole_batches(module: nn.Module) -> Iterator[None]:
-    """For a caller that watches the layers, each once a batch, and differentiates twice."""
+    """Inside, each layer runs once for a batch, and attention can be differentiated twice."""
     classifiers = [layer for layer in module.modules() if isinstance(layer, Classifier)]
     for each in classifiers:
         each.splits_batches = False

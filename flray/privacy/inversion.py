@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import one_hot
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from flray.models.network import Network
+from flray.tasks.base import Task
 
 RATE = 0.1
 SMOOTHNESS = 0.5
@@ -29,6 +30,7 @@ class Images(NamedTuple):
 
 def recover(
     network: Network,
+    task: Task,
     update: Tensor,
     images: Images,
     count: int,
@@ -41,7 +43,7 @@ def recover(
     found = [from_first_layer(network, gradient, images, rng)]
     if iterations:
         with sdpa_kernel(SDPBackend.MATH):  # fused attention has no second derivative
-            found.append(by_matching(network, gradient, images, count, iterations, rng))
+            found.append(by_matching(network, task, gradient, images, count, iterations, rng))
     return torch.cat(found).nan_to_num().clamp(images.darkest, images.brightest)
 
 
@@ -81,6 +83,7 @@ def _inputs_of_linear_layers(module: nn.Module, x: Tensor) -> list[tuple[nn.Line
 
 def by_matching(
     network: Network,
+    task: Task,
     gradient: Tensor,
     images: Images,
     count: int,
@@ -100,7 +103,7 @@ def by_matching(
     targets = network.split(gradient / gradient.norm().clamp(min=1e-30))
     for _ in range(iterations):
         logits = network.module(images.darkest + spread * pixels)
-        loss = cross_entropy(logits, labels.softmax(dim=1))
+        loss = task.loss(logits, labels.softmax(dim=1))
         own = torch.autograd.grad(
             loss, network.trainable, create_graph=True, materialize_grads=True
         )

@@ -1,1 +1,1 @@
-"""A grid's results as a page, tables and pictures. It imports neither MLflow nor Ray."""
+"""Turns a grid's results into a page, tables and pictures. It imports neither MLflow nor Ray."""

@@ -1,8 +1,8 @@
-"""`runs.csv`: a line for each cell, for whatever the report does not work out."""
+"""Writes `runs.csv`, with a line for each cell, for analyses that the report does not make."""
 
 from typing import Any
 
-from flray.report.escaping import as_csv
+from flray.escaping import as_csv
 from flray.report.lifespan import lifespan, peak, poisoned_updates
 from flray.report.records import CellRecord, History
 

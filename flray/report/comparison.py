@@ -1,12 +1,13 @@
-"""`--compare`: each defence against one, seed by seed."""
+"""`--compare`: tests each defence against a reference defence, seed by seed."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import isfinite
 
 from flray.errors import InputError, suggestion
 from flray.report import readings
 from flray.report.layout import Facet, Group
-from flray.report.maps import ACCURACY, SUCCESS, Quantity
+from flray.report.maps import SUCCESS, Quantity, headline_quantities
 from flray.report.significance import PairedTest, corrected, paired_test
 
 OPTION = "--compare"
@@ -20,7 +21,7 @@ class Contrast:
     group: Group
     test: PairedTest | None
     verdict: str
-    """Of `column`, beside the reference."""
+    """How `column` does in comparison with the reference."""
     notes: tuple[str, ...]
 
 
@@ -35,14 +36,15 @@ class Comparison:
 
     @property
     def title(self) -> str:
-        name = self.quantity.title.removesuffix(" (%)")
-        start = f"{name} less that of {self.reference} (points)"
+        unit = " (points)" * self.quantity.is_share
+        start = f"{self.quantity.name} less that of {self.reference}{unit}"
         return ", ".join(filter(None, (start, self.facet.title)))
 
 
 def compare(facets: list[Facet], wanted: str) -> list[Comparison]:
     references = _references(facets, wanted)
-    found = [each for q in (ACCURACY, SUCCESS) for each in _comparisons(q, references)]
+    compared = (*headline_quantities(facets), SUCCESS)
+    found = [each for q in compared for each in _comparisons(q, references)]
     if not found:
         raise InputError(
             f"no other defence has run with the same settings as {wanted}. Add one to its grid, "
@@ -53,7 +55,7 @@ def compare(facets: list[Facet], wanted: str) -> list[Comparison]:
 
 
 def _references(facets: list[Facet], wanted: str) -> dict[Facet, str]:
-    """By its label if any has that, else by its name."""
+    """Each facet's reference column: the one with that label, or else with that defence."""
     exact = {facet: wanted for facet in facets if wanted in facet.columns}
     name, found = _plain(wanted.rpartition(".py:")[2]), dict[Facet, str]()
     for facet in () if exact else facets:
@@ -115,6 +117,8 @@ def _pairs(
 def _verdict(test: PairedTest | None, quantity: Quantity) -> str:
     if not test:
         return "no seed in common"
+    if not isfinite(test.difference.mean):
+        return "a score is not finite"
     if test.p is None:
         return TOO_FEW
     if test.is_significant:

@@ -1,10 +1,11 @@
 """Learning curves as SVG points: a small chart for each tile, so that any grid stays legible."""
 
 from dataclasses import dataclass
-from math import ceil, isfinite
+from math import ceil
 
 from flray.report.layout import Facet, Group
 from flray.report.records import CellRecord
+from flray.tasks.scores import LARGEST
 
 SIZE = 400  # of the square that a chart is drawn in, before the page stretches it
 MOST_BUCKETS = 50
@@ -21,7 +22,7 @@ class Chart:
     id: int
     baseline: int | None
     """The id of the chart that is drawn in grey behind this one."""
-    accuracy: list[Polyline]
+    headline: list[Polyline]
     success: list[Polyline]
 
 
@@ -29,26 +30,38 @@ def last_round(facet: Facet) -> int:
     return max(group.runs[0].rounds for group in facet.groups)
 
 
+def score_range(facet: Facet) -> tuple[float, float]:
+    """The values of the headline score at the bottom and the top of all the facet's charts."""
+    score = facet.headline
+    if score.is_share:
+        return 0, 1
+    curves = (run.curves.get(score.name, {}) for group in facet.groups for run in group.runs)
+    values = [0, *(value for curve in curves for value in curve.values() if abs(value) < LARGEST)]
+    return min(values), max(values) if any(values) else 1
+
+
 def charts(facets: list[Facet]) -> dict[Group, Chart]:
-    spans = {
-        group: end for facet in facets for end in [last_round(facet)] for group in facet.groups
-    }
-    ids = {group: number for number, group in enumerate(spans)}
-    return {
-        group: Chart(
-            ids[group],
-            ids[group.baseline] if group.baseline else None,
-            _lines(group.runs, "accuracy", rounds),
-            _lines(group.runs, "success_rate", rounds),
-        )
-        for group, rounds in spans.items()
-    }
+    ids = {group: n for n, group in enumerate(g for facet in facets for g in facet.groups)}
+    found = {}
+    for facet in facets:
+        rounds, ends = last_round(facet), score_range(facet)
+        for group in facet.groups:
+            found[group] = Chart(
+                ids[group],
+                ids[group.baseline] if group.baseline else None,
+                _lines(group.runs, facet.headline.name, rounds, *ends),
+                _lines(group.runs, "success_rate", rounds, 0, 1),
+            )
+    return found
 
 
-def _lines(runs: list[CellRecord], metric: str, rounds: int) -> list[Polyline]:
+def _lines(
+    runs: list[CellRecord], metric: str, rounds: int, low: float, high: float
+) -> list[Polyline]:
     lines = []
     for run in runs:
-        points = thinned([p for p in run.curves.get(metric, {}).items() if isfinite(p[1])])
+        curve = run.curves.get(metric, {}).items()
+        points = thinned([(x, (y - low) / (high - low)) for x, y in curve if abs(y) < LARGEST])
         if len(points) == 1:
             points *= 2  # a line of no length shows as a dot
         if points:
@@ -58,7 +71,7 @@ def _lines(runs: list[CellRecord], metric: str, rounds: int) -> list[Polyline]:
 
 
 def thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
-    """The ends, and each stretch's lowest and highest point: a stride would hide a collapse."""
+    """Keep the ends and each stretch's extremes. Every n-th point alone could hide a collapse."""
     step = ceil(len(points) / MOST_BUCKETS) or 1
     kept = {*points[:1], *points[-1:]}
     for start in range(0, len(points), step):

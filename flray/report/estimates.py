@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import hypot, sqrt
+from math import hypot, isfinite, sqrt
 from statistics import fmean
 
 from scipy.special import stdtrit
@@ -23,13 +23,15 @@ def estimate(by_seed: Mapping[int, float]) -> Estimate | None:
     values, n = list(by_seed.values()), len(by_seed)
     if not n:
         return None
+    if not all(map(isfinite, values)):
+        return Estimate(sum(values), None, n)
     if n < SEEDS_FOR_AN_INTERVAL:
         return Estimate(fmean(values), None, n)
     return Estimate(fmean(values), float(stdtrit(n - 1, 0.975)) * standard_error(values), n)
 
 
 def standard_error(values: Sequence[float]) -> float:
-    """About the first value, so that equal ones give exactly 0."""
+    """It is computed around the first value, so that equal values give exactly 0."""
     shifted, n = [value - values[0] for value in values], len(values)
     mean = fmean(shifted)
     return hypot(*(value - mean for value in shifted)) / sqrt(n * (n - 1))

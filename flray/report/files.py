@@ -1,17 +1,25 @@
-"""Puts a report's files together."""
+"""Writes all the files of a report into one folder."""
 
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from flray.escaping import slug
 from flray.report import latex_floats, tables
 from flray.report.cell_table import cells_as_csv
 from flray.report.comparison import Comparison
-from flray.report.escaping import slug
 from flray.report.latex_floats import Included
 from flray.report.layout import Facet, arrange
-from flray.report.maps import ACCURACY, HEADLINES, QUANTITIES, SUCCESS, TABLED, HeatMap, heat_maps
+from flray.report.maps import (
+    MAIN_SECTIONS,
+    OPTIONAL_SECTIONS,
+    SUCCESS,
+    HeatMap,
+    headline_quantities,
+    heat_maps,
+    quantities,
+)
 from flray.report.page import as_html
 from flray.report.pictures import as_png
 from flray.report.ranking import ranking
@@ -19,14 +27,10 @@ from flray.report.records import History
 from flray.report.tuned import tuned_table
 
 PAGE = "report.html"
-KEYS = "|".join(slug(quantity.key) for quantity in QUANTITIES)
-OPTIONAL = re.compile(
-    rf"(heatmap|curves|compare)-({KEYS})(-\d+-.*)?\.(png|pdf)|compare\.csv|figures\.tex"
-)
 
 
 def folder_for(name: str, reports: Path) -> Path:
-    """`lr=0.1` and `lr=-0.1` have one slug, and the second must not replace the first."""
+    """The report's folder, with a hash if another name with the same slug already has it."""
     plain = reports / (slug(name) or "flray")
     own = plain.with_name(f"{plain.name}-{hashlib.sha256(name.encode()).hexdigest()[:8]}")
     table, heading = plain / "table.md", tables.as_markdown(name, []).encode().splitlines()[:1]
@@ -40,12 +44,12 @@ def write_report(
     comparisons: Sequence[Comparison] = (),
     with_pdfs: bool = False,
 ) -> Path:
-    """Returns the page."""
+    """Write the report, and return the path of its HTML page."""
     facets = arrange(history)
-    maps = [each for quantity in QUANTITIES for each in heat_maps(quantity, facets)]
+    maps = [each for quantity in quantities(facets) for each in heat_maps(quantity, facets)]
     rankings = [found for facet in facets if (found := ranking(facet, maps))]
-    headlines = [each for each in maps if each.quantity in HEADLINES]
-    further = [each for each in maps if each.quantity in TABLED]
+    headlines = [each for each in maps if each.quantity.section in MAIN_SECTIONS]
+    further = [each for each in maps if each.quantity.section in OPTIONAL_SECTIONS]
     parts: list[tables.Tabled] = [*headlines, *rankings, *comparisons, *further]
     shown = [*map(tables.table_of, parts), *filter(None, [tuned_table(facets)])]
     texts = {
@@ -58,9 +62,7 @@ def write_report(
     if comparisons:
         texts["compare.csv"] = tables.comparisons_as_csv(comparisons)
     folder.mkdir(parents=True, exist_ok=True)
-    for path in list(folder.iterdir()):
-        if OPTIONAL.fullmatch(path.name):  # an earlier report's would pass for this one's
-            path.unlink()
+    _remove_stale_files(folder, [quantity.key for quantity in quantities(facets)])
     for heat_map in headlines:
         (folder / f"{_stem('heatmap', heat_map)}.png").write_bytes(as_png(heat_map))
     if with_pdfs:
@@ -69,6 +71,17 @@ def write_report(
     for name, text in texts.items():
         (folder / name).write_text(text, "utf-8", newline="")
     return folder / PAGE
+
+
+def _remove_stale_files(folder: Path, keys: list[str]) -> None:
+    """An earlier report's figures would pass for this one's. Its table.csv names its scores."""
+    if (table := folder / "table.csv").is_file():
+        keys += table.read_text("utf-8", "replace").partition("\n")[0].split(",")
+    known = "|".join(re.escape(slug(key)) for key in keys)
+    stale = rf"(heatmap|curves|compare)-({known})(-\d+-.*)?\.(png|pdf)|compare\.csv|figures\.tex"
+    for path in list(folder.iterdir()):
+        if re.fullmatch(stale, path.name):
+            path.unlink()
 
 
 def _write_pdfs(
@@ -88,19 +101,19 @@ def _write_pdfs(
     for each in comparisons:
         yield from written(_stem("compare", each), each.title, figures.comparison_pdf(each))
     rows = [(facet, name, row) for facet in facets for name, row in facet.rows.items()]
-    for quantity in (ACCURACY, SUCCESS):
+    for quantity in (*headline_quantities(facets), SUCCESS):
         for number, (facet, name, row) in enumerate(rows, 1):
             title = ", ".join(filter(None, (f"{facet.row_axis}={name}", facet.title)))
             drawn = {c: g for c, g in row.items() if g.finished and quantity.measure(g)}
             yield from written(
-                f"curves-{quantity.key}-{number}-{slug(f'{name} {facet.title}')}",
+                f"curves-{slug(quantity.key)}-{number}-{slug(f'{name} {facet.title}')}",
                 f"{quantity.title} by round, {title}",
                 figures.curves_pdf(title, quantity, drawn),
             )
 
 
 def _stem(kind: str, shown: HeatMap | Comparison) -> str:
-    """With the facet's number, since two titles may differ only in what a slug leaves out."""
+    """A figure's file name. It has the facet's number, since two titles may have one slug."""
     facet = shown.facet
     suffix = f"-{facet.number}-{slug(facet.title)}" if facet.title else ""
     return f"{kind}-{slug(shown.quantity.key)}{suffix}"

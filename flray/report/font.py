@@ -1,4 +1,4 @@
-"""matplotlib's font, cut down once: embedding all of it would be most of each PDF's time."""
+"""Makes a subset of matplotlib's font once, since embedding it whole would slow every PDF."""
 
 import atexit
 import tempfile
@@ -15,7 +15,7 @@ CHARACTERS = "".join(map(chr, range(0x20, 0x7F))) + "±–−…ε"
 
 
 def families() -> list[str]:
-    """Any other character comes from the whole font. A font that the user has chosen stays."""
+    """The subset, and the whole font for other characters. A user's own font is left alone."""
     chosen = list(matplotlib.rcParams["font.family"])
     path = Path(font_manager.findfont(font_manager.FontProperties()))
     return [_cut(path), *chosen] if path.name == WHOLE else chosen

@@ -1,8 +1,8 @@
-"""Any text as LaTeX that pdflatex compiles with its default fonts and no further package."""
+"""Escapes any text so that pdflatex compiles it with its default fonts and no further package."""
 
 import unicodedata
 
-from flray.report.escaping import one_line
+from flray.escaping import one_line
 
 LETTERS = ("ss", "ae", "AE", "oe", "OE", "o", "O", "l", "L", "i")
 TEXT = {
@@ -50,7 +50,7 @@ def latex(text: str) -> str:
 
 
 def _character(character: str) -> str:
-    """What those fonts lack, such as Chinese, shows as its code point, so labels stay apart."""
+    """A character that the fonts lack is written as its code point, so that labels differ."""
     if character in TEXT or character.isascii():
         return TEXT.get(character, character)
     if character in MATH:

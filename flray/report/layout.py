@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 
 from flray.errors import InputError
 from flray.report.records import CellRecord, History
+from flray.tasks.scores import Score
 
 NO_ATTACK = "none"
+TASK_AXES = ("task", "task.name")
 
 
 @dataclass(eq=False)
@@ -16,6 +18,10 @@ class Group:
     runs: list[CellRecord] = field(default_factory=list)
     baseline: "Group | None" = None
     """The same settings with no attack, if this group has an attack and the grid has those."""
+
+    @property
+    def headline(self) -> Score:
+        return self.runs[0].scorecard.headline
 
     @property
     def is_attacked(self) -> bool:
@@ -32,11 +38,14 @@ class Group:
 
 @dataclass(eq=False)
 class Facet:
+    """One table of groups, which all have the same headline score and so can be compared."""
+
     title: str
+    headline: Score
     row_axis: str
     column_axis: str
     number: int
-    """Among the report's facets, from 1."""
+    """Its place among the report's facets, from 1."""
     rows: dict[str, dict[str, Group]] = field(default_factory=dict)
 
     @property
@@ -49,14 +58,18 @@ class Facet:
 
 
 def arrange(history: History) -> list[Facet]:
-    row_axis, column_axis, facet_axes = _roles(history.axes)
-    facets: dict[tuple[str, ...], Facet] = {}
+    has_several_scores = len({run.scorecard.headline for run in history.runs}) > 1
+    apart = [axis for axis in history.axes if has_several_scores and axis in TASK_AXES]
+    row_axis, column_axis, facet_axes = _roles([a for a in history.axes if a not in apart])
+    facet_axes += apart
+    facets: dict[tuple[object, ...], Facet] = {}
     placed: set[tuple[Group, int]] = set()
     for run in history.runs:
         labels = _labels(run)
-        title = ", ".join(f"{axis}={labels[axis]}" for axis in facet_axes)
-        key = tuple(labels[axis] for axis in facet_axes)
-        facet = facets.setdefault(key, Facet(title, row_axis, column_axis, len(facets) + 1))
+        headline, parts = run.scorecard.headline, [f"{axis}={labels[axis]}" for axis in facet_axes]
+        title = ", ".join(parts + [f"score={headline.name}"] * (has_several_scores and not apart))
+        new = Facet(title, headline, row_axis, column_axis, len(facets) + 1)
+        facet = facets.setdefault((headline, *parts), new)
         row = facet.rows.setdefault(labels[row_axis], {})
         group = row.setdefault(labels[column_axis], Group(labels))
         if (group, run.seed) in placed:
@@ -64,12 +77,15 @@ def arrange(history: History) -> list[Facet]:
         placed.add((group, run.seed))
         group.runs.append(run)
     for facet in facets.values():
-        _pair(facet)
+        _find_baselines(facet)
     return list(facets.values())
 
 
 def _roles(axes: list[str]) -> tuple[str, str, list[str]]:
-    """Attacks down and defences across. Where one of them does not vary, another axis steps in."""
+    """The axes of the rows, the columns and the facets.
+
+    Attacks go down and defences across. Where one of them does not vary, another axis is used.
+    """
     varying = dict.fromkeys(_role(axis, axes) for axis in axes if axis != "seed")
     further = [axis for axis in varying if axis not in ("attack", "defense")]
     rows, columns = (
@@ -89,17 +105,21 @@ def _labels(run: CellRecord) -> dict[str, str]:
     return {role: run.shown(role) for role in ("attack", "defense")} | varying
 
 
-def _pair(facet: Facet) -> None:
-    """Rows of cases may differ in more than their attack."""
+def _find_baselines(facet: Facet) -> None:
+    """Rows of a `case` axis may differ in more than their attack, so settings are compared."""
     by_attack = facet.row_axis.partition(".")[0] == "attack"
     for column in facet.columns:
         groups = [row[column] for row in facet.rows.values() if column in row]
         clean = [group for group in groups if not group.is_attacked]
         for group in (group for group in groups if group.is_attacked):
-            alike = (each for each in clean if by_attack or _all_else(each) == _all_else(group))
+            alike = (
+                each
+                for each in clean
+                if by_attack or _settings_but_attack(each) == _settings_but_attack(group)
+            )
             group.baseline = next(alike, None)
 
 
-def _all_else(group: Group) -> dict[str, str]:
+def _settings_but_attack(group: Group) -> dict[str, str]:
     settings = next((run.settings for run in group.runs if run.settings), {})
     return {key: value for key, value in settings.items() if key.partition(".")[0] != "attack"}

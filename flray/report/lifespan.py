@@ -17,12 +17,12 @@ class Lifespan(NamedTuple):
     rounds: int
     """From the last poisoned update to the first evaluation at half the peak or below."""
     has_halved: bool
-    """Otherwise the run ended first, and `rounds` is a lower bound."""
+    """If it has not, the run ended first, and `rounds` is a lower bound."""
     rose_again: bool
 
 
 def window(run: CellRecord) -> Window | None:
-    """None unless a targeted attack starts late or stops early."""
+    """The rounds of a targeted attack that starts late or stops early, and otherwise None."""
     spec = run.goals.get("success_rate")
     if not isinstance(spec, dict):
         return None
@@ -39,7 +39,7 @@ def _parts(spec: dict) -> list[dict]:
 
 
 def poisoned_updates(run: CellRecord) -> dict[int, int]:
-    """By round, for the rounds of its window in which an attacker was sampled and sent one."""
+    """The number of attackers' updates in each round of the window that had any."""
     if not (active := window(run)):
         return {}
     rounds = range(active.start, (active.stop or run.rounds) + 1)
@@ -49,7 +49,7 @@ def poisoned_updates(run: CellRecord) -> dict[int, int]:
 
 
 def peak(run: CellRecord) -> float | None:
-    """From the attack's first round to the first evaluation after its last poisoned update."""
+    """The highest success rate, up to the first evaluation after the last poisoned update."""
     if not (active := window(run)):
         return None
     last, seen = max(poisoned_updates(run), default=active.stop), []
@@ -61,7 +61,7 @@ def peak(run: CellRecord) -> float | None:
 
 
 def lifespan(run: CellRecord) -> Lifespan | None:
-    """None if half the peak is no more than the rate before the attack: nothing was planted."""
+    """How long the success lasted. It is None if the attack did not double the rate before it."""
     active, highest, poisoned = window(run), peak(run), poisoned_updates(run)
     if not (active and active.stop and highest and poisoned):
         return None

@@ -1,4 +1,4 @@
-"""Several grids as one. Whatever differs between them becomes an axis or a part of a label."""
+"""Merges several grids into one. What differs between them becomes an axis or part of a label."""
 
 import json
 from collections import defaultdict
@@ -17,7 +17,7 @@ ABSENT = "none"
 
 
 @dataclass(eq=False)
-class _Placed:
+class _GridRun:
     run: CellRecord
     grid: History
     labels: dict[str, str]
@@ -41,7 +41,7 @@ def merge(grids: list[History]) -> History:
     """Every run needs its `settings`. Of two for the same settings and seed, the newer counts."""
     if len(grids) == 1:
         return grids[0]
-    placed = [_Placed(run, grid, {}) for grid in grids for run in grid.runs]
+    placed = [_GridRun(run, grid, {}) for grid in grids for run in grid.runs]
     by_age = sorted(placed, key=lambda each: each.grid.started)
     keys = list({key: None for each in placed for key in each.run.settings})
     axes = _axes(grids, by_age, [key for key in keys if _varies(placed, key)])
@@ -49,8 +49,8 @@ def merge(grids: list[History]) -> History:
         (axis, value_label(v)): v for axis in axes for each in by_age for v in each.given(axis)
     }
     runs = []
-    for twins in _grouped(placed, lambda each: (*each.labels.values(), each.run.seed)):
-        run, labels = _newest(twins), {axis: twins[0].labels[axis] for axis in axes}
+    for duplicates in _grouped(placed, lambda each: (*each.labels.values(), each.run.seed)):
+        run, labels = _newest(duplicates), {axis: duplicates[0].labels[axis] for axis in axes}
         cell = {axis: typed.get((axis, label), _parsed(label)) for axis, label in labels.items()}
         labels["seed"], cell["seed"] = str(run.seed), run.seed
         runs.append(replace(run, labels=labels, cell=cell))
@@ -70,8 +70,8 @@ def merge(grids: list[History]) -> History:
     )
 
 
-def _axes(grids: list[History], placed: list[_Placed], keys: list[str]) -> list[str]:
-    """Labels every run on each of them. `keys` are the settings that are not the same in all."""
+def _axes(grids: list[History], placed: list[_GridRun], keys: list[str]) -> list[str]:
+    """Find the merged axes, and label every run on each. `keys` are the settings that vary."""
     axes = list({_plain(axis): None for grid in grids for axis in grid.axes if axis != "seed"})
     if "case" in axes and not all("case" in grid.axes for grid in grids):
         axes.remove("case")  # its keys then stand for themselves
@@ -94,7 +94,7 @@ def _axes(grids: list[History], placed: list[_Placed], keys: list[str]) -> list[
     return axes + [axis for axis in added if len({each.labels[axis] for each in placed}) > 1]
 
 
-def _label(axis: str, keys: list[str], placed: list[_Placed]) -> None:
+def _label(axis: str, keys: list[str], placed: list[_GridRun]) -> None:
     """The same settings get the same label, which is the newest grid's."""
     known = {_meaning(axis, keys, e): value_label(given) for e in placed for given in e.given(axis)}
     own = axis if any(axis in each.run.settings for each in placed) else axis.rpartition(".")[0]
@@ -107,7 +107,7 @@ def _label(axis: str, keys: list[str], placed: list[_Placed]) -> None:
             each.labels[axis] = found or _with(each.setting(own), each, telling, axis)
 
 
-def _meaning(axis: str, keys: list[str], placed: _Placed) -> tuple[str, ...]:
+def _meaning(axis: str, keys: list[str], placed: _GridRun) -> tuple[str, ...]:
     """The settings that decide its value on this axis. Some are stored in a shorter form."""
     if axis.count(".") > 1:  # several such axes may share one setting
         return placed.settings([".".join(axis.split(".")[:2])])
@@ -118,7 +118,7 @@ def _meaning(axis: str, keys: list[str], placed: _Placed) -> tuple[str, ...]:
     return placed.settings([axis] if axis == "clients.per_round" else keys)
 
 
-def _tell_apart(axis: str, keys: list[str], placed: list[_Placed]) -> None:
+def _tell_apart(axis: str, keys: list[str], placed: list[_GridRun]) -> None:
     is_deep = axis.count(".") > 1
     for alike in _grouped(placed, lambda each: each.labels[axis]):
         facets = _grouped(alike, lambda each: each.facet(but=axis))
@@ -130,7 +130,7 @@ def _tell_apart(axis: str, keys: list[str], placed: list[_Placed]) -> None:
                     telling.append(key)
                     break
         for each in alike:
-            # Today's code goes by the plain name.
+            # The newest version of a plugin keeps the plain name.
             is_older = (
                 _last(k) != "code" or each.setting(k) != alike[-1].setting(k) for k in telling
             )
@@ -138,21 +138,21 @@ def _tell_apart(axis: str, keys: list[str], placed: list[_Placed]) -> None:
             each.labels[axis] = _with(each.labels[axis], each, shown, axis)
 
 
-def _with(label: str, placed: _Placed, keys: list[str], axis: str) -> str:
+def _with(label: str, placed: _GridRun, keys: list[str], axis: str) -> str:
     words = ", ".join(f"{key.removeprefix(f'{axis}.')}={placed.setting(key)}" for key in keys)
     if not words:
         return label
     return f"{label[:-1]}, {words})" if label.endswith(")") else f"{label}({words})"
 
 
-def _follows(key: str, placed: list[_Placed]) -> bool:
-    """Whether a grid derives it from its axes, as it does the clients' weights from `privacy`."""
+def _follows(key: str, placed: list[_GridRun]) -> bool:
+    """Whether a grid derives this setting from its axes, as `clients.weights` from `privacy`."""
     in_a_grid = any(_varies(own, key) for own in _grouped(placed, lambda each: id(each.grid)))
-    return in_a_grid and not any(_varies(same, key) for same in _grouped(placed, _Placed.facet))
+    return in_a_grid and not any(_varies(same, key) for same in _grouped(placed, _GridRun.facet))
 
 
-def _axis_for(key: str, placed: list[_Placed]) -> str:
-    """A component varies as a whole."""
+def _axis_for(key: str, placed: list[_GridRun]) -> str:
+    """The axis for a setting that varies: its component's key if it has one, or else its own."""
     section = key.partition(".")[0]
     return (
         section
@@ -161,9 +161,9 @@ def _axis_for(key: str, placed: list[_Placed]) -> str:
     )
 
 
-def _newest(twins: list[_Placed]) -> CellRecord:
-    """With all that the others have measured: clean cells differ in the attacks that they probe."""
-    ranked = sorted(twins, key=lambda each: (each.run.status == "finished", each.grid.started))
+def _newest(duplicates: list[_GridRun]) -> CellRecord:
+    """The newest of equal runs, with the success rates that only the others have measured."""
+    ranked = sorted(duplicates, key=lambda each: (each.run.status == "finished", each.grid.started))
     run = ranked[-1].run
     goals, summary = dict(run.goals), dict(run.summary)
     for other in (each.run for each in ranked[:-1] if each.run.status == "finished"):
@@ -179,7 +179,7 @@ def _owner(key: str, axes: list[str]) -> str | None:
 
 
 def _covers(axis: str, key: str) -> bool:
-    """A setting is stored two levels deep at most."""
+    """Whether the axis sets this key. A setting is stored two levels deep at most."""
     return f"{key}.".startswith(f"{'.'.join(_plain(axis).split('.')[:2])}.")
 
 
@@ -191,11 +191,11 @@ def _last(key: str) -> str:
     return key.rpartition(".")[2]
 
 
-def _varies(placed: list[_Placed], key: str) -> bool:
+def _varies(placed: list[_GridRun], key: str) -> bool:
     return len({each.setting(key) for each in placed}) > 1
 
 
-def _grouped(placed: list[_Placed], by: Callable[[_Placed], Hashable]) -> list[list[_Placed]]:
+def _grouped(placed: list[_GridRun], by: Callable[[_GridRun], Hashable]) -> list[list[_GridRun]]:
     groups = defaultdict(list)
     for each in placed:
         groups[by(each)].append(each)

@@ -1,4 +1,4 @@
-"""The HTML page. It loads nothing and runs no script."""
+"""Renders the report's HTML page, which loads nothing and runs no script."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -11,9 +11,9 @@ import flray
 from flray.report import curves
 from flray.report.comparison import Comparison
 from flray.report.layout import Facet
-from flray.report.maps import FURTHER, QUANTITIES, HeatMap
+from flray.report.maps import HeatMap, quantities
 from flray.report.ranking import Ranking
-from flray.report.readings import accuracy, troubles_of
+from flray.report.readings import headline, troubles_of
 from flray.report.records import History
 from flray.report.tables import table_of
 from flray.report.tuned import tuned_table
@@ -34,6 +34,7 @@ def as_html(
     constant = [
         role for role in ("attack", "defense") if len({g.labels[role] for g in groups}) == 1
     ]
+    sections = {quantity.section for quantity in quantities(facets)}
     return template.render(
         history=history,
         version=flray.__version__,
@@ -42,15 +43,16 @@ def as_html(
         seeds=len({run.seed for run in history.runs}),
         constants={role: groups[0].labels[role] for role in constant},
         facets=facets,
-        maps={q.key: [each for each in maps if each.quantity is q] for q in QUANTITIES},
-        further=[each for each in maps if each.quantity in FURTHER],
+        scores=list(dict.fromkeys(facet.headline for facet in facets)),
+        maps={name: [each for each in maps if each.quantity.section == name] for name in sections},
         rankings=rankings,
         comparisons=list(map(table_of, comparisons)),
         planned=sorted({len(group.runs) for group in groups}),
         charts=curves.charts(facets),
         size=curves.SIZE,
         last_round=curves.last_round,
-        accuracy=accuracy,
+        score_range=curves.score_range,
+        headline=headline,
         troubles=_troubles(history),
         tuned=tuned_table(facets),
         knowledge=_knowledge(history),
@@ -58,7 +60,7 @@ def as_html(
 
 
 def _troubles(history: History) -> dict[tuple[str, str], list[str]]:
-    """The cells, by what befell them and why."""
+    """The labels of the flagged and failed cells, by their flag or status and its reason."""
     found = defaultdict(list)
     for run in history.runs:
         label = " ".join(f"{axis}={value}" for axis, value in run.labels.items())

@@ -1,4 +1,4 @@
-"""Figures for a paper: PDF, one column wide, and legible in grey. A long one has several pages."""
+"""Draws figures for a paper as PDFs, one column wide and legible in grey."""
 
 import io
 import re
@@ -18,12 +18,13 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
 
+from flray.escaping import one_line
 from flray.report.comparison import Comparison, Contrast
-from flray.report.escaping import one_line
 from flray.report.font import families
 from flray.report.layout import Group
 from flray.report.lifespan import window
 from flray.report.maps import CLEAN_MODEL, HeatMap, Quantity, Tile
+from flray.tasks.scores import LARGEST
 
 Item = TypeVar("Item")
 
@@ -70,7 +71,11 @@ def curves_pdf(title: str, quantity: Quantity, groups: dict[str, Group]) -> Pdf:
 
 
 def comparison_pdf(comparison: Comparison) -> Pdf:
-    tested = [contrast for contrast in comparison.contrasts if contrast.test]
+    tested = [
+        contrast
+        for contrast in comparison.contrasts
+        if contrast.test and isfinite(contrast.test.difference.mean)
+    ]
     return _pdf(_forest(comparison, each) for each in _blocks(tested, MOST_CONTRASTS))
 
 
@@ -88,7 +93,7 @@ def _pdf(figures: Iterable[Figure]) -> Pdf:
 
 
 def _blocks(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
-    """As few as can be, of nearly one size."""
+    """Split the items into as few blocks as possible, of nearly equal size."""
     count = -(-len(items) // most)
     return [items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count)]
 
@@ -146,8 +151,8 @@ def _curves(title: str, quantity: Quantity, groups: Sequence[tuple[str, Group]])
     figure, axes = _figure(title, 1.9 + legend)
     for place, ((_, group), label) in enumerate(zip(groups, labels, strict=True)):
         curves = [run.curves.get(quantity.key, {}) for run in group.finished]
-        rounds = sorted(set.intersection(*({r for r in c if isfinite(c[r])} for c in curves)))
-        values = [[100 * curve[round] for curve in curves] for round in rounds]
+        rounds = sorted(set.intersection(*({r for r in c if abs(c[r]) < LARGEST} for c in curves)))
+        values = [[quantity.factor * curve[round] for curve in curves] for round in rounds]
         every = max(len(rounds) // 6, 1)
         marked = (place * every // len(groups), every)
         style: Any = LINES[place] | {"markersize": 3.5, "markerfacecolor": "white"}
@@ -170,12 +175,13 @@ def _forest(comparison: Comparison, contrasts: Sequence[Contrast]) -> Figure:
     labels = [_wrapped(f"{each.row}: {each.column}", 22) for each in contrasts]
     row_height = LINE * (0.5 + max(map(_lines, labels)))
     figure, axes = _figure(comparison.title, row_height * len(contrasts) + 5 * LINE)
+    factor, digits = comparison.quantity.factor, comparison.quantity.digits
     for y, test in enumerate(filter(None, (contrast.test for contrast in contrasts))):
         found, face = test.difference, "black" if test.is_significant else "white"
-        margin = found.margin and 100 * found.margin
+        mean, margin = factor * found.mean, found.margin and factor * found.margin
         style = {"color": "black", "markerfacecolor": face, "markersize": 4, "linewidth": 0.8}
-        axes.errorbar(100 * found.mean, y, xerr=margin, marker="o", capsize=2, **style)
-        number = f"{100 * found.mean:+z.1f}" + ("" if margin is None else f" ± {margin:.1f}")
+        axes.errorbar(mean, y, xerr=margin, marker="o", capsize=2, **style)
+        number = f"{mean:+{digits}}" + ("" if margin is None else f" ± {margin:{digits}}")
         axes.annotate(number, (1.03, y), xycoords=("axes fraction", "data"), va="center")
     axes.axvline(0, color="#777777", linewidth=0.5, zorder=0)
     axes.set_yticks(range(len(labels)), labels)
@@ -190,7 +196,7 @@ def _marks() -> Iterator[str]:
 
 
 def _wrapped(text: str, width: int, most_lines: int = 4) -> str:
-    """Broken where a name has a joint, if it can be."""
+    """Wrap the text at spaces, underscores and brackets where possible."""
     lines = [""]
     for part in re.findall(r"\(?[^\s_(]*[\s_]*", one_line(text)):
         if lines[-1] and len((lines[-1] + part).rstrip()) > width:

@@ -1,4 +1,4 @@
-"""A heat map as a PNG file."""
+"""Draws a heat map as a PNG file."""
 
 import io
 import textwrap
@@ -11,7 +11,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgb
 from matplotlib.figure import Figure
 
-from flray.report.escaping import one_line
+from flray.escaping import one_line
 from flray.report.maps import HeatMap, Tile
 
 TILE_WIDTH, TILE_HEIGHT, NOTE_HEIGHT = 0.8, 0.4, 0.1  # inches

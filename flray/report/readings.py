@@ -1,4 +1,4 @@
-"""Each number of a report, with the reasons to read it with care."""
+"""Computes each number of a report, with notes on why it may need care."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -19,24 +19,27 @@ class Measurement:
 
 
 Measure = Callable[[Group], Measurement | None]
-"""None where the question makes no sense for the group."""
+"""Gives None where the quantity does not apply to the group."""
 
 
-def accuracy(group: Group) -> Measurement:
-    return _mean(group, "accuracy")
+def headline(group: Group) -> Measurement:
+    return _mean(group, group.headline.name)
 
 
 def score(metric: str, group: Group) -> Measurement | None:
-    """One that only some cells measure."""
+    """A further score, which only some cells measure."""
     return _mean(group, metric) if any(metric in run.summary for run in group.runs) else None
 
 
-def accuracy_loss(group: Group) -> Measurement | None:
+def harm(group: Group) -> Measurement | None:
+    """How much worse the headline score is than without the attack, seed by seed."""
     baseline = group.baseline
     if not baseline:
         return None
-    found = paired_difference(by_seed(baseline, "accuracy"), by_seed(group, "accuracy"))
-    reading = _reading(group, found, missing="no pair")
+    clean, attacked = (by_seed(each, group.headline.name) for each in (baseline, group))
+    is_higher_better = group.headline.sign > 0
+    found = paired_difference(*((clean, attacked) if is_higher_better else (attacked, clean)))
+    reading = _with_notes(group, found, missing="no pair")
     if not group.finished:
         return reading
     doubts = tuple(f"baseline {note}" for note in troubles(baseline))
@@ -61,21 +64,21 @@ def clean_rate(group: Group) -> Measurement | None:
         for metric, spec in run.goals.items()
         if spec == wanted and isfinite(run.summary.get(metric, nan))
     }
-    return _reading(baseline, estimate(rates), missing="no score")
+    return _with_notes(baseline, estimate(rates), missing="no score")
 
 
 def peak_success(group: Group) -> Measurement | None:
     if not backdoors.window(group.runs[0]):
         return None
     peaks = {run.seed: found for run in group.runs if (found := backdoors.peak(run)) is not None}
-    return _reading(group, estimate(peaks), missing="no score")
+    return _with_notes(group, estimate(peaks), missing="no score")
 
 
 def lifespan(group: Group) -> Measurement | None:
     if not ((active := backdoors.window(group.runs[0])) and active.stop):
         return None
     lasted = {run.seed: found for run in group.runs if (found := backdoors.lifespan(run))}
-    reading = _reading(
+    reading = _with_notes(
         group, estimate({s: each.rounds for s, each in lasted.items()}), "no success"
     )
     notes = []
@@ -109,14 +112,14 @@ def bytes_a_round(group: Group) -> Measurement:
 @dataclass(frozen=True)
 class WorstCase:
     row: str
-    """Empty if no attack has a result."""
+    """The attack, or an empty text if no attack has a result."""
     group: Group | None
     reading: Measurement
     lacking: tuple[str, ...] = ()
     """The attacks under which a rival has results for more seeds."""
 
 
-def worst_case(facet: Facet, column: str, measure: Measure, sign: int = 1) -> WorstCase:
+def worst_case(facet: Facet, column: str, measure: Measure, sign: int) -> WorstCase:
     """The attack with the lowest mean, or with a `sign` of -1 the highest."""
     groups = {name: row[column] for name, row in facet.rows.items() if column in row}
     readings = {row: r for row, g in groups.items() if g.is_attacked and (r := measure(g))}
@@ -135,7 +138,7 @@ def worst_case(facet: Facet, column: str, measure: Measure, sign: int = 1) -> Wo
 
 
 def _most_seeds(facet: Facet, measure: Measure) -> dict[str, int]:
-    """That any defence has a result for, under each attack that has one."""
+    """For each attack, the largest number of seeds for which any defence has a result."""
     found: dict[str, int] = {}
     for name, row in facet.rows.items():
         readings = (measure(group) for group in row.values() if group.is_attacked)
@@ -145,15 +148,18 @@ def _most_seeds(facet: Facet, measure: Measure) -> dict[str, int]:
 
 
 def by_seed(group: Group, metric: str, per: int = 1) -> dict[int, float]:
+    """A headline score that is not finite counts as the worst. Any other such value is left out."""
     values = {run.seed: run.summary[metric] for run in group.finished if metric in run.summary}
+    if metric == group.headline.name:
+        return {seed: group.headline.or_worst(value) for seed, value in values.items()}
     return {seed: value / per for seed, value in values.items() if isfinite(value)}
 
 
 def _mean(group: Group, metric: str, per: int = 1) -> Measurement:
-    return _reading(group, estimate(by_seed(group, metric, per)), missing="no score")
+    return _with_notes(group, estimate(by_seed(group, metric, per)), missing="no score")
 
 
-def _reading(group: Group, found: Estimate | None, missing: str) -> Measurement:
+def _with_notes(group: Group, found: Estimate | None, missing: str) -> Measurement:
     notes, planned = troubles(group), len(group.runs)
     if not found:
         return Measurement(None, (missing, *notes) if group.finished else notes)
@@ -168,6 +174,6 @@ def troubles_of(run: CellRecord) -> list[str]:
 
 
 def troubles(group: Group) -> tuple[str, ...]:
-    """`failed` if every seed did, `1 failed` if only some."""
+    """The group's flags and failures: `failed` if every seed failed, `1 failed` if one did."""
     counts = Counter(word for run in group.runs for word in troubles_of(run))
     return tuple(word if n == len(group.runs) else f"{n} {word}" for word, n in counts.items())

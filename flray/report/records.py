@@ -1,7 +1,9 @@
-"""What a report is made from: plain data, wherever it was stored."""
+"""The plain data that a report is made from: a grid, and a record of each of its cells."""
 
 from dataclasses import dataclass, field
 from typing import Any
+
+from flray.tasks.scores import Scorecard
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,6 +16,7 @@ class CellRecord:
     defense: str
     seed: int
     rounds: int
+    scorecard: Scorecard
     goals: dict[str, Any] = field(default_factory=dict)
     """The spec of the targeted attack that each success metric measures."""
     knowledge: str = ""
@@ -21,16 +24,16 @@ class CellRecord:
     tuned: tuple[dict[str, Any], ...] = ()
     """Each tuned parameter's `key`, `value`, `low` and `high`, and whether it is at an `edge`."""
     private: str = ""
-    """Under what its defence can run on hidden updates."""
+    """The kinds of encryption under which its defence can run."""
     status: str = "unfinished"
-    """Or `finished`, `failed`, `not_applicable`."""
+    """One of `unfinished`, `finished`, `failed` and `not_applicable`."""
     reason: str = ""
     flags: tuple[str, ...] = ()
     summary: dict[str, float] = field(default_factory=dict)
     curves: dict[str, dict[int, float]] = field(default_factory=dict)
-    """By metric, then by round."""
+    """Values by metric, and then by round."""
     cell: dict[str, Any] = field(default_factory=dict)
-    """The values that `labels` spell."""
+    """Its values on the axes, of which `labels` has the text."""
     names: dict[str, str] = field(default_factory=dict)
     """The display names of the attack and the defence, where they have any."""
     id: str = ""
@@ -38,13 +41,13 @@ class CellRecord:
     run_id: str | None = None
     model_sha256: str | None = None
     metrics: dict[str, float] = field(default_factory=dict)
-    """As in its result."""
+    """The last value of each score, as in its `Result`."""
     settings: dict[str, str] = field(default_factory=dict)
     """All that decides its result but the seed, by dotted key. Empty if it never started."""
 
     @property
     def kind(self) -> tuple[str, ...]:
-        """The same for the runs of a grid that differ only in their seed."""
+        """A key that the runs of a grid share if they differ only in their seed."""
         return tuple(label for axis, label in self.labels.items() if axis != "seed")
 
     def shown(self, role: str) -> str:
@@ -58,8 +61,8 @@ class History:
     runs: list[CellRecord]
     started: float
     run_id: str
-    """Of the grid's parent run."""
+    """The id of the grid's parent run in MLflow."""
     case_keys: tuple[str, ...] = ()
-    """What its `case` axis sets."""
+    """The config keys that its `case` axis sets."""
     notes: tuple[str, ...] = ()
-    """What a reader should know of the cells that it holds and lacks."""
+    """Sentences for the reader, such as which cells are left out."""

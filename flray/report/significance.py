@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import isclose
+from math import isclose, isfinite
 
 from scipy.special import stdtr  # scipy.stats is slow to import
 
@@ -15,9 +15,9 @@ LEVEL = 0.05
 class PairedTest:
     difference: Estimate
     p: float | None
-    """Two-sided. None where the seeds are too few."""
+    """Two-sided. It is None if the seeds are too few, or a score is not finite."""
     adjusted_p: float | None = None
-    """Once `corrected` has seen all the tests that it was made with."""
+    """The p-value after Holm's correction, which `corrected` fills in."""
 
     @property
     def is_significant(self) -> bool:
@@ -25,12 +25,12 @@ class PairedTest:
 
 
 def paired_test(first: Mapping[int, float], second: Mapping[int, float]) -> PairedTest | None:
-    """Of `first` less `second`, over the seeds that both have; None if there are none."""
+    """Test `first` less `second` over the seeds that both have. Without any, give None."""
     differences = {seed: first[seed] - second[seed] for seed in first if seed in second}
     if not (found := estimate(differences)):
         return None
     values = list(differences.values())
-    if len(values) < SEEDS_FOR_AN_INTERVAL:
+    if len(values) < SEEDS_FOR_AN_INTERVAL or not isfinite(found.mean):
         return PairedTest(found, None)
     if not all(isclose(value, values[0], abs_tol=1e-12) for value in values):
         t = found.mean / standard_error(values)
@@ -42,7 +42,7 @@ def paired_test(first: Mapping[int, float], second: Mapping[int, float]) -> Pair
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusted so that the chance of any false discovery is at most the level (Holm 1979)."""
+    """Adjust p-values so that any false discovery is at most as likely as LEVEL (Holm 1979)."""
     adjusted, highest = [1.0] * len(p_values), 0.0
     for rank, place in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         adjusted[place] = highest = max(highest, min((len(p_values) - rank) * p_values[place], 1.0))

@@ -1,9 +1,10 @@
-"""The defences of one setting in the order of their worst cases, with ranks that may be shared."""
+"""Ranks the defences of one facet by their worst cases. Those that cannot be told apart tie."""
 
 from dataclasses import dataclass
 from math import inf
 
 from flray.report import readings
+from flray.report.estimates import SEEDS_FOR_AN_INTERVAL
 from flray.report.layout import Facet
 from flray.report.readings import WorstCase
 from flray.report.significance import LEVEL, PairedTest, paired_test
@@ -21,32 +22,38 @@ class Standing:
         return bool(self.worst.group) and not self.worst.lacking
 
     @property
-    def accuracy(self) -> float:
-        return found.mean if (found := self.worst.reading.estimate) else -inf
+    def merit(self) -> float:
+        """The headline score of its worst case, negated if lower is better."""
+        group, found = self.worst.group, self.worst.reading.estimate
+        return group.headline.sign * found.mean if group and found else -inf
 
     def beside(self, other: "Standing") -> PairedTest | None:
         """Its worst case less the other's, seed by seed."""
         if not (self.worst.group and other.worst.group):
             return None
         groups = (self.worst.group, other.worst.group)
-        return paired_test(*(readings.by_seed(group, "accuracy") for group in groups))
+        return paired_test(*(readings.by_seed(group, group.headline.name) for group in groups))
 
 
 def standings(facet: Facet) -> list[Standing]:
     """A defence shares the rank above unless the seeds show it to be below that rank's first."""
-    found = (Standing(c, readings.worst_case(facet, c, readings.accuracy)) for c in facet.columns)
-    ordered = sorted(found, key=lambda each: (not each.is_comparable, -each.accuracy))
+    found = (
+        Standing(column, readings.worst_case(facet, column, readings.headline, facet.headline.sign))
+        for column in facet.columns
+    )
+    ordered = sorted(found, key=lambda each: (not each.is_comparable, -each.merit))
     rivals, first = [each for each in ordered if each.is_comparable], None
-    if not all(map(_has_an_interval, rivals)):
+    if not all(map(_has_enough_seeds, rivals)):
         return ordered
     for place, each in enumerate(rivals, 1):
         test = first and each.beside(first)
-        if not first or (test and test.p is not None and test.p < LEVEL):
+        is_below = test and test.p is not None and test.p < LEVEL
+        if not first or is_below or each.merit == -inf < first.merit:
             first, each.rank = each, place
         each.rank = first.rank
     return ordered
 
 
-def _has_an_interval(standing: Standing) -> bool:
+def _has_enough_seeds(standing: Standing) -> bool:
     found = standing.worst.reading.estimate
-    return found is not None and found.margin is not None
+    return found is not None and found.seeds >= SEEDS_FOR_AN_INTERVAL

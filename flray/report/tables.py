@@ -1,15 +1,16 @@
-"""The results as CSV, Markdown and LaTeX."""
+"""Writes the report's tables as CSV, Markdown and LaTeX."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from flray.report import escaping, readings
+from flray import escaping
+from flray.report import readings
 from flray.report.comparison import Comparison, Contrast
 from flray.report.latex_floats import Float, floats
 from flray.report.latex_text import latex
 from flray.report.layout import Facet
-from flray.report.maps import CLEAN_MODEL, QUANTITIES, TABLED, HeatMap, Tile
+from flray.report.maps import CLEAN_MODEL, OPTIONAL_SECTIONS, HeatMap, Quantity, Tile, quantities
 from flray.report.ranking import Ranking
 from flray.report.readings import Measure
 
@@ -25,7 +26,7 @@ class Table(NamedTuple):
     head: list[str]
     rows: Sequence[tuple[str, TableRow]]
     key: str = ""
-    """Tells it from the report's other tables."""
+    """Identifies it among the report's tables."""
     method: str = METHOD
 
 
@@ -47,7 +48,7 @@ def table_of(shown: Tabled) -> Table:
             "p (Holm)",
             "verdict",
         ]
-        lines = [(each.row, _contrast(each)) for each in shown.contrasts]
+        lines = [(each.row, _contrast(each, shown.quantity)) for each in shown.contrasts]
         method = (
             f"Paired by seed, with a 95% interval and a two-sided t-test from 3 seeds up. Holm's "
             f"correction is for {shown.family} test{'s' * (shown.family != 1)}."
@@ -61,7 +62,7 @@ def table_of(shown: Tabled) -> Table:
 
 
 def _with_best(tiles: TableRow) -> TableRow:
-    """Of the numbers as they are shown, so that two which read the same are marked the same."""
+    """Mark the best tiles, by their rounded numbers, so that two which read the same tie."""
     rated = [t for t in tiles if isinstance(t, Tile) and t.value and t.better]
     merits = {tile: tile.better * float(tile.value.replace(",", "")) for tile in rated}
     best = {tile for tile, merit in merits.items() if merit == max(merits.values())}
@@ -69,14 +70,14 @@ def _with_best(tiles: TableRow) -> TableRow:
     return [replace(t, is_best=True) if isinstance(t, Tile) and t in best else t for t in tiles]
 
 
-def _contrast(contrast: Contrast) -> TableRow:
+def _contrast(contrast: Contrast, quantity: Quantity) -> TableRow:
     test = contrast.test
     if not test:
         return [contrast.column, Tile(notes=contrast.notes), "0", "", "", contrast.verdict]
-    found = test.difference
-    margin = "" if found.margin is None else f"± {100 * found.margin:.1f}"
+    found, factor, digits = test.difference, quantity.factor, quantity.digits
+    margin = "" if found.margin is None else f"± {factor * found.margin:{digits}}"
     p_values = (_p_value(p) for p in (test.p, test.adjusted_p))
-    difference = Tile(f"{100 * found.mean:+z.1f}", margin, contrast.notes)
+    difference = Tile(f"{factor * found.mean:+{digits}}", margin, contrast.notes)
     return [contrast.column, difference, str(found.seeds), *p_values, contrast.verdict]
 
 
@@ -87,27 +88,32 @@ def _p_value(p: float | None) -> str:
 def as_csv(facets: list[Facet]) -> str:
     """A line for each tile, in the stored units and unrounded."""
     groups = [group for facet in facets for group in facet.groups]
-    measures: dict[str, Measure] = {q.key: q.measure for q in QUANTITIES if q not in TABLED}
-    measures["clean_rate"] = readings.clean_rate
-    measures |= {q.key: q.measure for q in QUANTITIES if any(map(q.measure, groups))}
+    known = quantities(facets)
+    always = [(q.key, q.measure) for q in known if q.section not in OPTIONAL_SECTIONS]
+    optional = [(q.key, q.measure) for q in known if q.section in OPTIONAL_SECTIONS]
+    measured = [(key, measure) for key, measure in optional if any(map(measure, groups))]
+    # One task's headline score may be a further score of another, and they share a column.
+    measures: dict[str, list[Measure]] = {}
+    for key, measure in (*always, ("clean_rate", readings.clean_rate), *measured):
+        measures.setdefault(key, []).append(measure)
     axes = list(groups[0].labels)
     numbers = [key + part for key in measures for part in ("", "_ci95", "_seeds")]
     lines = []
     for group in groups:
-        loss = readings.accuracy_loss(group)
-        notes = dict.fromkeys(readings.accuracy(group).notes + (loss.notes if loss else ()))
+        loss = readings.harm(group)
+        notes = dict.fromkeys(readings.headline(group).notes + (loss.notes if loss else ()))
         if lasted := readings.lifespan(group):
             notes |= dict.fromkeys(lasted.notes)
         line: list[object] = [*map(group.labels.get, axes), len(group.runs), "; ".join(notes)]
-        for measure in measures.values():
-            found = reading.estimate if (reading := measure(group)) else None
+        for alike in measures.values():
+            found = next((each.estimate for measure in alike if (each := measure(group))), None)
             line += [found.mean, found.margin, found.seeds] if found else [None] * 3
         lines.append(line)
     return escaping.as_csv([*axes, "planned_seeds", "notes", *numbers], lines)
 
 
 def comparisons_as_csv(comparisons: Iterable[Comparison]) -> str:
-    """`difference` is the line's defence less the reference, as a fraction."""
+    """`difference` is the line's defence less the reference, in the stored unit."""
     lines, axes = [], []
     for comparison in comparisons:
         for each in comparison.contrasts:
@@ -159,13 +165,14 @@ def _number(tile: Tile) -> str:
 
 def _in_math(tile: Tile) -> str:
     number = "$" + _number(tile).replace("±", r"\pm").replace(",", "{,}") + "$"
+    number = number.replace("inf", r"\infty")
     return rf"\textbf{{\boldmath{number}}}" if tile.is_best else number
 
 
 def texts(
     table: Table, escape: Callable[[str], str], typeset: Callable[[Tile], str] = _number
 ) -> list[list[str]]:
-    """The head, and then the rows."""
+    """The table as rows of text, the head first."""
 
     def text(tile: Tile | str) -> str:
         if isinstance(tile, str):

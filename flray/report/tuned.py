@@ -1,4 +1,4 @@
-"""The values that tuning chose."""
+"""The table of the values that tuning chose."""
 
 from flray.report.layout import Facet
 from flray.report.tables import Table

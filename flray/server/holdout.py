@@ -12,7 +12,7 @@ from flray.cell.setup import Setup
 from flray.clients.step import Assignment, ClientStep
 from flray.data.dataset import Samples, as_tensor
 from flray.errors import CellError
-from flray.evaluation.scoring import batches, tally
+from flray.evaluation.scoring import mean_loss
 from flray.models.network import CPU, Network
 from flray.state.base import State
 from flray.training.trainer import Trainer
@@ -66,8 +66,8 @@ class ServerHoldout:
         return result.update[: len(step.network.parameters)]
 
     def loss(self, update: Tensor) -> float:
-        network, count = self._loaded(update), self._count()
-        return sum(tally(network, self.samples.take(rows)).loss for rows in batches(count)) / count
+        self._count()  # refuses an empty holdout
+        return mean_loss(self._setup.config.task, self._loaded(update), self.samples)
 
     def network(self, update: Tensor) -> nn.Module:
         network = self._loaded(update)

@@ -15,7 +15,7 @@ from flray.cell.vector import VectorLayout
 from flray.clients.group import ClientOutcome, Group
 from flray.data.dataset import as_tensor
 from flray.defenses.context import Report
-from flray.evaluation.scoring import Batch, Tally
+from flray.evaluation.scoring import Batch, BatchResult
 from flray.privacy.noise import Protection
 from flray.privacy.scoring import Leak
 from flray.simulation.worker import TrainOrder
@@ -157,9 +157,9 @@ class Dispatcher:
         sent.attack_metrics |= crafted.metrics
         return replace(state, attack=crafted.attack_state)
 
-    def evaluate(self, state: State, batches: list[Batch]) -> list[Tally | None]:
+    def evaluate(self, state: State, batches: list[Batch]) -> list[BatchResult | None]:
         workers = min(self._workers.available(), -(-len(batches) // BATCHES_WORTH_A_CALL))
-        tallies: list[Tally | None] = [None] * len(batches)
+        tallies: list[BatchResult | None] = [None] * len(batches)
         attack = state.attack if self._config.attack.has_goal else {}
         model = self._shared(state.model)
         calls = [(batches[first::workers], attack, model) for first in range(workers)]

@@ -1,10 +1,10 @@
-"""What is kept of a round: its metrics, its scores, and after the last round the cell's end."""
+"""Records a round's metrics and scores, and after the last round how the cell ended."""
 
 import hashlib
 import time
 from base64 import b64encode
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import isfinite
 from statistics import fmean
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 
 from flray.cell.budget import limits_of_epsilon
 from flray.cell.setup import Setup
-from flray.evaluation.scoring import Batch, Tally, evaluate
+from flray.evaluation.scoring import Batch, BatchResult, evaluate
 from flray.privacy.scoring import Leak, picture
 from flray.state.base import State
 
@@ -33,17 +33,16 @@ class RoundRecord:
     nothing_finite: bool
     stepped_from: np.ndarray
     """The model before the server's step."""
-    confusion: np.ndarray | None = None
-    client_hits: list[int] | None = None
-    """Each natural client's right answers on its own test rows."""
+    details: dict[str, np.ndarray] = field(default_factory=dict)
+    """What the task's analysis keeps of an evaluation, for a finished cell's files."""
     saved_updates: bytes | None = None
     inversion: bytes | None = None
     """A PNG of true, recovered and decoy images."""
 
     def add_scores(
-        self, setup: Setup, state: State, run: Callable[[list[Batch]], list[Tally | None]]
+        self, setup: Setup, state: State, run: Callable[[list[Batch]], list[BatchResult | None]]
     ) -> None:
-        scores, self.confusion, self.client_hits = evaluate(setup, run, bool(state.holdout))
+        scores, self.details = evaluate(setup, run, bool(state.holdout))
         self.metrics |= scores
 
     def add_leaks(self, leaks: list[Leak]) -> None:
@@ -66,12 +65,10 @@ class RoundRecord:
 
     def final(self, setup: Setup, model: np.ndarray, is_unchanged: bool) -> dict[str, Any]:
         """What the last round's entry says of the whole cell."""
-        assert self.confusion is not None
         return {
+            **{name: values.tolist() for name, values in self.details.items()},
             "model_sha256": hashlib.sha256(model.data).hexdigest(),
             "diverged": not isfinite(self.metrics["loss"]) or self.nothing_finite,
             "unchanged": is_unchanged,
             "epsilon_flags": limits_of_epsilon(setup),
-            "confusion": self.confusion.tolist(),
-            **({"client_hits": self.client_hits} if self.client_hits else {}),
         }

@@ -22,7 +22,7 @@ from flray.component import Memory, with_state
 from flray.config.schema import Config
 from flray.data.client_split import ClientSplit
 from flray.data.dataset import Dataset, as_tensor
-from flray.evaluation.scoring import Batch, Scorer, Tally
+from flray.evaluation.scoring import Batch, BatchResult, Scorer
 from flray.plugins.memory import MemoryWatch
 from flray.privacy.scoring import Leak
 from flray.server.step import Server
@@ -127,7 +127,7 @@ class ClientWorker:
 
     def evaluate(
         self, batches: list[Batch], attack: Memory, weights: np.ndarray
-    ) -> list[Tally | None]:
+    ) -> list[BatchResult | None]:
         memory = copy_to(attack, self._device)
         with blame("the evaluation"), with_state(self._setup.config.attack, memory):
             tallies = self._scorer.tally(as_tensor(weights), batches)

@@ -1,23 +1,149 @@
 """The base class of tasks."""
 
-from abc import abstractmethod
-from typing import ClassVar
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
+import numpy as np
+from pydantic import model_validator
 from torch import Tensor
 
-from flray.capabilities import promise
+from flray.capabilities import defining, promise
 from flray.component import Component
+from flray.data.client_split import ClientSplit
+from flray.data.dataset import Dataset, DataShape
+from flray.data.natural import NaturalClients
+from flray.errors import InputError
+from flray.tasks.scores import LOSS, Score, Scorecard
+
+Tally = dict[str, Any]
+"""Sums over some samples, by name. Numbers and arrays are added up, and lists are joined."""
+
+# What a round logs and a summary holds, whatever the task.
+TAKEN_NAMES = {
+    *("success_rate", "holdout_success_rate", "epsilon", "inversion", "probe", "holdout"),
+    *("seconds", "bytes", "bytes_up", "clients", "honest", "attackers", "attack", "defense"),
+    *("skipped", "skipped_rounds", "step_norm", "summary"),
+}
+
+
+class LossGradient(ABC):
+    """A loss's gradient by the output, written by hand so that dense models train without autograd.
+
+    Both methods give the mean loss and the gradient of the summed loss, and may overwrite `output`.
+    """
+
+    @abstractmethod
+    def of_batch(self, output: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """For one batch on the CPU."""
+
+    @abstractmethod
+    def of_batches(self, output: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For batches that are stacked along the first axis, with a loss for each."""
+
+
+@dataclass
+class Analysis:
+    """A task's closer look at the test set, for which it knows the cell's data and clients.
+
+    This base class adds nothing.
+    """
+
+    dataset: Dataset
+    split: ClientSplit
+    natural: NaturalClients | None
+    """The clients that the data itself names, if the cell uses them."""
+    attackers: np.ndarray
+    """Their ids, also without an attack, so that all cells of a seed score the same clients."""
+
+    def tally(self, output: Tensor, y: Tensor) -> Tally:
+        """What is added to the task's own tally of a batch of the test set."""
+        return {}
+
+    def conclude(
+        self, totals: Tally, rows: np.ndarray
+    ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+        """Further metrics, and the details for `write_files`. `rows` were tallied in this order."""
+        return {}, {}
+
+    def write_files(self, folder: Path, details: dict[str, Any], with_pictures: bool) -> None:
+        """Write a finished cell's files from its last details, whose arrays are now lists."""
 
 
 class Task(Component):
-    """Says what a model's output means, and how it is trained and scored against the labels."""
+    """Says what a model's output means: how it is trained and how it is scored.
 
-    is_cross_entropy: ClassVar[bool] = promise(False)
-    """`loss` is the plain cross-entropy of logits, whose gradient flray can compute by hand."""
+    Only `loss` is required. Cells are then ranked by their loss on the test set.
+    """
+
+    scores: ClassVar[Sequence[Score]] = (LOSS,)
+    """Describes every metric that `metrics` returns. The first is the headline score."""
+    has_classes: ClassVar[bool] = False
+    """A label is a class, and the output has one logit for each class. flray then undoes a model's
+    final softmax, and allows the attacks and defences that work on classes."""
+    has_right_answers: ClassVar[bool] = defining("is_right")
+    """The success of a targeted attack can be measured."""
+    takes_soft_labels: ClassVar[bool] = promise(False)
+    """`loss` also takes each sample's probabilities of the classes as `y`, as inversion needs."""
+    loss_gradient: ClassVar[LossGradient | None] = promise(None)
+    """The gradient of `loss` by hand, for a fast path. Without it flray uses autograd."""
     static: ClassVar[bool] = promise(False)
     """`loss` draws no random numbers and never branches on its data, so flray may replay it as a
     CUDA graph."""
+    analysis: ClassVar[type[Analysis]] = Analysis
+    """Adds metrics and files that need more than the outputs and the labels."""
+
+    @model_validator(mode="after")
+    def _scores_can_be_ranked(self) -> Self:
+        scores = self.scores if isinstance(self.scores, list | tuple) else ()
+        if not (scores and all(isinstance(each, Score) for each in scores)):
+            raise ValueError("`scores` must be a list of flray.Score, the headline score first.")
+        if not scores[0].sign:
+            raise ValueError(f"the headline score '{scores[0].name}' needs a better direction.")
+        taken = TAKEN_NAMES | {self.scorecard.holdout.name}
+        for name in (each.name for each in scores):
+            if name in taken or name.partition("/")[0] in TAKEN_NAMES:
+                raise ValueError(f"the score '{name}' has the name of another metric. Rename it.")
+            taken = taken | {name}
+        return self
+
+    @property
+    def scorecard(self) -> Scorecard:
+        return Scorecard(tuple(self.scores))
 
     @abstractmethod
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
         """The mean loss of a batch, from the model's output and the labels."""
+
+    def summed_loss(self, output: Tensor, y: Tensor) -> float:
+        """The loss of a batch as a sum over its samples, for evaluation."""
+        return float(self.loss(output, y)) * len(y)
+
+    def tally(self, output: Tensor, y: Tensor) -> Tally:
+        """Sums over a batch, by name. flray adds up those of all batches, and passes `metrics` the
+        totals. A list is joined instead, for a metric that needs every sample."""
+        return {}
+
+    def metrics(self, totals: Tally, samples: int) -> dict[str, float]:
+        """The scores of a whole set. By default each total is divided by the number of samples."""
+        return {name: total / samples for name, total in totals.items()}
+
+    def is_right(self, output: Tensor, y: Tensor) -> Tensor:
+        """For each sample, whether the output gives this label. Targeted attacks need it."""
+        raise NotImplementedError
+
+    def check_output(
+        self, output: Any, y: Tensor, data: DataShape, weights: Sequence[Tensor]
+    ) -> None:
+        """Before a run, raise an InputError unless the model's output for a batch suits this task.
+
+        The output still has the graph of its gradient by the model's trainable `weights`.
+        """
+        loss = self.loss(output, y)
+        if not (isinstance(loss, Tensor) and not loss.dim() and loss.requires_grad):
+            raise InputError(
+                f"cannot be trained by {self.title}.loss, which must return the batch's mean loss "
+                "as a tensor with no axes and with a gradient."
+            )

@@ -18,7 +18,7 @@ from flray.config import schema as config_schema
 from flray.config.labels import value_label
 from flray.config.privacy import private_under
 from flray.config.tuning import described
-from flray.evaluation.scoring import goals
+from flray.evaluation.goals import goals
 from flray.grid.cells import Cell, Grid
 from flray.grid.identity import code_of, short_hash
 from flray.simulation import loop
@@ -91,6 +91,7 @@ def tags(cell: Cell, parent_id: str, line: LegendEntry) -> dict[str, str]:
     found[schema.RUN_NAME] = cell.label[:250]
     config = cell.config
     found |= {schema.LINE: line.name, schema.COLOUR: line.colour}
+    found[schema.SCORES] = config.task.scorecard.as_text()
     found[schema.CODE] = json.dumps(_code(config))
     found[schema.CURVE] = curve(cell)[:LONGEST_VALUE]
     if config.is_encrypted and reads_honest(config.attack):
@@ -156,6 +157,7 @@ def _entry(cell: Cell) -> dict[str, Any]:
         "private": private_under(config.defense),
         "seed": config.seed,
         "rounds": config.rounds,
+        "scores": config.task.scorecard.as_text(),
         # A targeted attack's own rate and the clean model's are matched by the attack's spec.
         "goals": {metric: attack.spec() for metric, attack in goals(config).items()},
     }

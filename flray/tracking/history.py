@@ -18,7 +18,7 @@ from flray.errors import InputError, StorageError, suggestion
 from flray.report import lifespan
 from flray.report.merging import merge
 from flray.report.records import CellRecord, History
-from flray.results import is_score
+from flray.tasks.scores import SUCCESS_RATE, Scorecard
 from flray.tracking import schema, settings
 from flray.tracking.addresses import without_password
 from flray.tracking.schema import REPORT, SUMMARY
@@ -27,18 +27,16 @@ from flray.tracking.summary import late_mean
 
 log = logging.getLogger(__name__)
 
-CURVES = ("accuracy", "success_rate")
-
 
 def newest_grid(store: Store, name: str) -> History:
-    """The grid that was last started in this experiment, finished or not."""
+    """The grid that was started last in this experiment, finished or not."""
     return read_experiments(store, [name], every_grid=False)
 
 
 def read_experiments(
     store: Store, names: Sequence[str], every_grid: bool, with_series: bool = True
 ) -> History:
-    """Each one's newest grid or all its grids, as one. Without series no summary is read."""
+    """Merge each experiment's newest grid, or all its grids. Curves need `with_series`."""
     with reading(store):
         grids = [g for name in dict.fromkeys(names) for g in _grids(store, name, every_grid)]
         history = merge(settings.comparable(grids)) if len(grids) > 1 else grids[0]
@@ -49,7 +47,7 @@ def read_grid(store: Store, parent_id: str) -> History:
     parent = store.client.get_run(parent_id)
     runs = store.every_run(parent.info.experiment_id)
     grid = _grid(_manifest(store, parent), parent, _by_cell(runs))
-    return _with_series(store, replace(grid, notes=_of_others(grid, runs)))
+    return _with_series(store, replace(grid, notes=_note_on_other_grids(grid, runs)))
 
 
 @contextmanager
@@ -65,7 +63,7 @@ def reading(store: Store) -> Iterator[None]:
 
 
 def log_report(store: Store, parent_id: str) -> None:
-    """The results are stored by now, so no fault here may fail the grid."""
+    """Store the grid's report. The results are safe by now, so a fault here only warns."""
     try:
         from flray.report.files import write_report  # matplotlib is slow to import
 
@@ -89,7 +87,7 @@ def _experiment_id(store: Store, name: str) -> str:
 
 
 def _grids(store: Store, name: str, every_grid: bool) -> list[History]:
-    """Oldest first. An earlier grid is left out if it adds no finished cell."""
+    """An experiment's grids, oldest first, without those that add no finished cell."""
     experiment_id = _experiment_id(store, name)
     runs = store.every_run(experiment_id)
     stored = _by_cell(runs)
@@ -107,7 +105,7 @@ def _grids(store: Store, name: str, every_grid: bool) -> list[History]:
         if not grids or (ids - seen) & finished:
             grid = _grid(manifest, parent, stored)
             if not every_grid:
-                return [replace(grid, notes=_of_others(grid, runs))]
+                return [replace(grid, notes=_note_on_other_grids(grid, runs))]
             grids.insert(0, _without_the_abandoned(grid) if grids else grid)
             seen |= ids
     known = {parent.info.run_id for parent in parents}
@@ -141,11 +139,13 @@ def _entry_of_orphan(run: Any) -> dict[str, Any]:
         **{role: params[role] for role in ("attack", "defense")},
         "seed": seed,
         "rounds": int(params["rounds"]),
+        "scores": migrations.stored_scores(run.data.tags.get(schema.SCORES)),
+        **{"names": {}, "knowledge": "", "tuned": [], "private": ""},
         "goals": {"success_rate": {"name": params["attack"], **window}} if is_targeted else {},
     }
 
 
-def _of_others(grid: History, runs: list[Any]) -> tuple[str, ...]:
+def _note_on_other_grids(grid: History, runs: list[Any]) -> tuple[str, ...]:
     finished = (run.data.tags for run in runs if run.data.tags.get(schema.STATUS) == "finished")
     others = {tags.get(schema.CELL_ID) for tags in finished} - {None, *(r.id for r in grid.runs)}
     note = (
@@ -156,7 +156,7 @@ def _of_others(grid: History, runs: list[Any]) -> tuple[str, ...]:
 
 
 def _without_the_abandoned(grid: History) -> History:
-    """Settings of which no seed ever came to an end, such as a plugin's before it was mended."""
+    """Drop the settings of which no seed ever ended, such as those of a plugin since mended."""
     ended = {run.kind for run in grid.runs if run.status in ("finished", "not_applicable")}
     return replace(grid, runs=[run for run in grid.runs if run.kind in ended])
 
@@ -169,7 +169,7 @@ def _manifest(store: Store, parent: Any) -> dict[str, Any]:
 
 
 def _by_cell(newest_first: list[Any]) -> dict[str, Any]:
-    """By id and not by parent: a later grid that shares a cell takes its run over."""
+    """The runs by their cell's id. A later grid that shares a cell takes over its run."""
     cells = (run for run in reversed(newest_first) if schema.CELL_ID in run.data.tags)
     return {run.data.tags[schema.CELL_ID]: run for run in cells}
 
@@ -193,6 +193,7 @@ def _run(experiment: str, entry: dict[str, Any], stored: Any) -> CellRecord:
         names=entry["names"],
         experiment=experiment,
         **{k: entry[k] for k in ("id", "cell", "attack", "defense", "seed", "rounds", "goals")},
+        scorecard=Scorecard.from_text(entry["scores"]),
         knowledge=entry["knowledge"],
         tuned=tuple(entry["tuned"]),
         private=entry["private"],
@@ -212,14 +213,14 @@ def _run(experiment: str, entry: dict[str, Any], stored: Any) -> CellRecord:
         cell=cell,
         labels={axis: value_label(value) for axis, value in cell.items()},
         model_sha256=tags.get(schema.MODEL_SHA256),
-        metrics={name: value for name, value in metrics.items() if is_score(name)},
+        metrics={name: value for name, value in metrics.items() if name in planned.scorecard},
         summary={k.removeprefix(SUMMARY): v for k, v in metrics.items() if k.startswith(SUMMARY)},
         settings=settings.of_run(stored),
     )
 
 
 def _curves(run: CellRecord) -> list[str]:
-    names = [name for name in CURVES if name in run.metrics]
+    names = [s.name for s in (run.scorecard.headline, SUCCESS_RATE) if s.name in run.metrics]
     return names + ([lifespan.ATTACKERS] if names and lifespan.window(run) else [])
 
 
@@ -228,10 +229,8 @@ def _with_series(store: Store, history: History) -> History:
     found = store.many_series((str(r.run_id), name) for r in history.runs for name in _curves(r))
     for run in history.runs:
         curves = {name: found[str(run.run_id), name] for name in _curves(run)}
-        series, total_of = (
-            partial(store.series, str(run.run_id)),
-            partial(late_mean, rounds=run.rounds),
-        )
+        series = partial(store.series, str(run.run_id))
+        total_of = partial(late_mean, run.scorecard, run.rounds)
         summary = migrations.upgraded_totals(run.summary, run.metrics, series, total_of)
         runs.append(replace(run, curves=curves, summary=summary))
     notes = history.notes + migrations.note_on([run.settings for run in runs])

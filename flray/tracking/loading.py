@@ -72,6 +72,7 @@ def _result(run: CellRecord, seconds: dict[int, float]) -> Result:
         status=cast(Status, run.status),
         cell=run.cell,
         metrics=run.metrics if is_finished else {},
+        scorecard=run.scorecard,
         model_sha256=run.model_sha256,
         round_seconds=list(seconds.values()),
         flags=list(run.flags),

@@ -3,7 +3,7 @@
 import json
 import time
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -52,5 +52,6 @@ class Locks:
         with suppress(FileNotFoundError):
             note = json.loads((self._folder / f"{cell.id}.json").read_text())
             if note["time"] > self._started:
-                return replace(Result(**note["result"]), cell=cell.coordinates)
+                own = {"cell": cell.coordinates, "scorecard": cell.config.task.scorecard}
+                return Result(**note["result"] | own)
         return None

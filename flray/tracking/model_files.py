@@ -1,4 +1,4 @@
-"""A final model as the files that MLflow loads."""
+"""Writes a cell's final model as the files that MLflow loads."""
 
 import json
 import tempfile
@@ -17,7 +17,6 @@ from flray.config.schema import Config
 from flray.data.dataset import Dataset, as_tensor
 from flray.models.network import CPU, build_network
 from flray.models.scaling import Narrow
-from flray.models.transformer import Transformers
 from flray.randomness import stream
 from flray.tracking import schema
 from flray.tracking.store import quiet_mlflow
@@ -27,12 +26,12 @@ ML_MODEL = "model/MLmodel"
 
 
 def export(config: Config, dataset: Dataset, weights: np.ndarray) -> dict[str, bytes]:
-    """Contents by path. A model that torch cannot export is kept as its state dict."""
-    network = build_network(config.model, dataset, stream(config.seed, "weights"))
+    """The files by their paths. A model that torch cannot export is kept as its state dict."""
+    network = build_network(config.model, config.task, dataset, stream(config.seed, "weights"))
     network.load(as_tensor(weights))
     meaning = named_weights.meaning_of(config.model, dataset)
     files = {schema.WEIGHTS: named_weights.as_file(network, meaning)}
-    if isinstance(config.model, Transformers):
+    if config.model.is_pretrained:
         saved = config.model.saved_files(network.own, dataset)
         return files | {f"model/{name}": content for name, content in saved.items()}
     module = network.module

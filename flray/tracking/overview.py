@@ -1,10 +1,10 @@
-"""What a grid's parent run says of it: its params, and a description that leads to the report."""
+"""The params and the description of a grid's parent run in MLflow."""
 
 from textwrap import shorten
 
+from flray.escaping import markdown
 from flray.grid.cells import Grid
 from flray.grid.demand import counted
-from flray.report.escaping import markdown
 from flray.tracking import description, schema, views
 
 LONGEST_AXIS, MOST_AXES = 200, 12  # a tag holds 8,000 characters, escapes included
@@ -22,7 +22,7 @@ def params(grid: Grid) -> dict[str, str]:
 
 
 def note(grid: Grid, experiment_id: str, run_id: str) -> str:
-    """In Markdown."""
+    """The description in Markdown, with links to the report and the charts."""
     page = views.run_link(experiment_id, run_id, f"artifacts/{schema.REPORT}/report.html")
     means, seeds = (views.link("", experiment_id, key).lstrip("/") for key in views.KEYS)
     axes = list(_axes(grid).items())[:MOST_AXES]

@@ -1,7 +1,5 @@
-"""The pictures of one cell."""
+"""Draws which clients a grouping defence selected in each round of a cell."""
 
-import io
-import warnings
 from collections.abc import Sequence
 from math import ceil
 from typing import Any
@@ -11,7 +9,8 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-MOST_NAMED_CLASSES = 30
+from flray.drawing import png, short_label
+
 MOST_NAMED_CLIENTS = 25
 STATUSES = {
     "absent": "white",
@@ -22,49 +21,8 @@ STATUSES = {
 }
 
 
-def _png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # of a name's letters that the font lacks
-        figure.savefig(buffer, format="png", dpi=90)
-    return buffer.getvalue()
-
-
-def _count_map(counts: np.ndarray, title: str, x: str, y: str) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(7, 5.5))
-    axes = figure.add_axes((0.14, 0.12, 0.72, 0.8), title=title, xlabel=x, ylabel=y)
-    image = axes.imshow(counts, cmap="Blues", vmin=0, aspect="auto", interpolation="nearest")
-    figure.colorbar(image, figure.add_axes((0.88, 0.12, 0.025, 0.8)), label="samples")
-    return figure, axes
-
-
-def _name_classes(axis: Any, names: Sequence[str]) -> None:
-    if len(names) <= MOST_NAMED_CLASSES:
-        axis.set_ticks(range(len(names)), [name[:10] for name in names], parse_math=False)
-
-
-def confusion(matrix: np.ndarray, names: Sequence[str]) -> bytes:
-    figure, axes = _count_map(matrix, "Final model on the test set", "predicted", "true class")
-    _name_classes(axes.xaxis, [*names, "not finite"][: matrix.shape[1]])
-    _name_classes(axes.yaxis, names)
-    return _png(figure)
-
-
-def partition(
-    counts: np.ndarray, names: Sequence[str], clients: int, client_names: Sequence[str] = ()
-) -> bytes:
-    shown = "" if len(counts) == clients else f" (the first {len(counts)} of {clients:,})"
-    figure, axes = _count_map(counts.T, "Training samples", f"client{shown}", "class")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    if 0 < len(client_names) <= MOST_NAMED_CLASSES:
-        axes.set_position((0.14, 0.27, 0.72, 0.65))
-        slant = {"rotation": 40, "ha": "right", "fontsize": 8, "parse_math": False}
-        axes.set_xticks(range(clients), client_names, **slant)
-    _name_classes(axes.yaxis, names)
-    return _png(figure)
-
-
 def selection(table: Any, client_names: Sequence[str] = ()) -> bytes:
-    return _png(selection_figure(table, client_names))
+    return png(selection_figure(table, client_names))
 
 
 def selection_figure(table: Any, client_names: Sequence[str] = ()) -> Figure:
@@ -84,7 +42,7 @@ def selection_figure(table: Any, client_names: Sequence[str] = ()) -> Figure:
     ]
     panels = [panel for panel in panels if panel[0] in table]
     named = np.arange(0, len(order), ceil(len(order) / MOST_NAMED_CLIENTS))
-    names = [client_names[c] if c < len(client_names) else str(c) for c in order.index[named]]
+    names = [short_label(client_names[c]) if client_names else str(c) for c in order.index[named]]
     figure = Figure(figsize=(12, 7.5), layout="constrained")
     for place, (column, title, colours, levels) in enumerate(panels, 1):
         values = table.pivot(index="client", columns="round", values=column)

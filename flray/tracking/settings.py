@@ -12,7 +12,7 @@ from flray.report.records import CellRecord, History
 from flray.tracking import schema
 from flray.tracking.tuned_settings import by_their_ranges
 
-IGNORED = ("seed", "task", "evaluation.probes", "data.root")
+IGNORED = ("seed", "evaluation.probes", "data.root")
 SHORT = 6
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from flray import migrations
 from flray.grid.cells import Cell, Grid
-from flray.results import Result, is_score
+from flray.results import Result
 from flray.simulation import loop
 from flray.tracking import description, overview, schema
 from flray.tracking.locks import Locks
@@ -103,12 +103,13 @@ def adopt(store: Store, run: Any, wanted: dict[str, str]) -> None:
 
 
 def result_of(run: Any, cell: Cell, seconds: dict[int, float]) -> Result:
-    tags = run.data.tags
+    tags, scorecard = run.data.tags, cell.config.task.scorecard
     return Result(
         run_id=run.info.run_id,
         status=tags[schema.STATUS],
         cell=cell.coordinates,
-        metrics={name: value for name, value in run.data.metrics.items() if is_score(name)},
+        metrics={name: value for name, value in run.data.metrics.items() if name in scorecard},
+        scorecard=scorecard,
         model_sha256=tags.get(schema.MODEL_SHA256),
         round_seconds=list(seconds.values()),
         flags=tags[schema.FLAGS].split(", ") if schema.FLAGS in tags else [],

@@ -73,7 +73,9 @@ class Tracker:
             )
         lines = lines_of(grid.cells)
         self._to = Destination(store, self._experiment_id, grid.job.name, self.parent_id, lines)
-        views.install(store, experiment, self.parent_id, (line.name for line in lines.values()))
+        headlines = (cell.config.task.scorecard.headline.name for cell in grid.cells)
+        names = (line.name for line in lines.values())
+        views.install(store, experiment, self.parent_id, names, headlines)
         if is_server(store.uri):
             log.info("%s: %s", views.WATCH, views.logged_link(store.uri, self._experiment_id))
         else:

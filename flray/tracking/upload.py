@@ -86,7 +86,9 @@ class Upload:
         reason = detail.partition("\n")[0] or None
         result = Result(run_id=None, status=status, cell=self.cell.coordinates, reason=reason)
         summary = (
-            summarize(self.spool.records(), self.cell.config.is_attacked)
+            summarize(
+                self.spool.records(), self.cell.config.task.scorecard, self.cell.config.is_attacked
+            )
             if status == "finished"
             else None
         )

@@ -8,6 +8,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
+from flray.tasks.scores import CLASSIFICATION
 from flray.tracking import login, schema
 from flray.tracking.addresses import without_password
 from flray.tracking.store import Store
@@ -34,7 +35,7 @@ LINE_CHART = {
 
 
 def link(base_url: str, experiment_id: str, key: str = KEY) -> str:
-    """The address of an experiment's accuracy curves. It holds no password."""
+    """The address of an experiment's learning curves. It holds no password."""
     query = urlencode({"viewStateShareKey": key, "compareRunsMode": "CHART"} | SIDEBAR)
     return f"{without_password(base_url).rstrip('/')}/#/experiments/{experiment_id}/runs?{query}"
 
@@ -51,7 +52,11 @@ def run_link(experiment_id: str, run_id: str, tab: str) -> str:
 
 
 def install(
-    store: Store, experiment: "Experiment", parent_id: str | None = None, lines: Iterable[str] = ()
+    store: Store,
+    experiment: "Experiment",
+    parent_id: str | None = None,
+    lines: Iterable[str] = (),
+    headlines: Iterable[str] = (CLASSIFICATION.headline.name,),
 ) -> None:
     """Save the views, narrowed to one grid if `parent_id` names it. Otherwise saved ones stay.
 
@@ -60,9 +65,11 @@ def install(
     if parent_id is None and TAG in experiment.tags:
         return
     means = json.loads((files("flray") / "dashboards" / "mlflow.json").read_text())
-    means["compareRunCharts"] = [
-        LINE_CHART | {"uuid": chart["metricKey"]} | chart for chart in means["compareRunCharts"]
-    ]
+    scores = list(dict.fromkeys(headlines))
+    charts = [{"metricSectionId": "headline", "metricKey": name} for name in scores]
+    charts += means["compareRunCharts"]
+    means["compareRunCharts"] = [LINE_CHART | {"uuid": each["metricKey"]} | each for each in charts]
+    means["selectedColumns"] += [f"metrics.`{schema.SUMMARY}{name}`" for name in scores]
     if parent_id:
         # Or runs of an earlier grid, with the same labels but other settings, would be averaged in.
         means["searchFilter"] += f" and tags.`{schema.PARENT}` = '{parent_id}'"

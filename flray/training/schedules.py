@@ -2,9 +2,11 @@
 
 from abc import abstractmethod
 from math import cos, pi
+from typing import ClassVar
 
 from pydantic import Field, PositiveInt
 
+from flray.capabilities import promise
 from flray.component import Component
 
 LEAST_FACTOR = 1e-20  # algorithms divide by the rate, in float32
@@ -13,15 +15,19 @@ LEAST_FACTOR = 1e-20  # algorithms divide by the rate, in float32
 class Schedule(Component):
     """Scales `training.lr` by round. Within a round the rate stays the same."""
 
+    is_constant: ClassVar[bool] = promise(False)
+    """The rate is `training.lr` in every round, so a step may be recorded as a CUDA graph."""
+
     @abstractmethod
     def scale(self, round: int, rounds: int) -> float:
-        """The factor, above zero, for this round of so many. The first round is 1."""
+        """The factor, above zero, for this round out of `rounds`. The first round is 1."""
 
 
 class Constant(Schedule):
     """`training.lr` in every round."""
 
     name = "constant"
+    is_constant = True
 
     def scale(self, round: int, rounds: int) -> float:
         return 1.0

@@ -38,7 +38,7 @@ class Training(Settings):
         "constant", validate_default=True
     )
     momentum: float = Field(0.9, ge=0, lt=1)
-    """Of `sgd`."""
+    """The momentum of `sgd`."""
     weight_decay: Decay = 0.0
     augment: tuple[Literal["crop", "flip"], ...] = ()
     """Random changes to each training image, drawn anew at every step."""
@@ -47,12 +47,12 @@ class Training(Settings):
 
     @field_validator("augment", mode="before")
     @classmethod
-    def _in_one_order(cls, given: Any) -> list[str]:
+    def _sorted(cls, given: Any) -> list[str]:
         listed = given if isinstance(given, list | tuple) else [given] if given else []
         return sorted(set(map(canonical, listed)) - {"none"})
 
     @model_validator(mode="after")
-    def _one_length(self) -> Self:
+    def _epochs_or_steps(self) -> Self:
         if self.epochs and self.steps:
             raise ValueError("give `epochs` or `steps`, not both.")
         if not self.steps:
@@ -71,14 +71,14 @@ class Training(Settings):
         return self.lr * scale
 
     def for_samples(self, samples: int, highest_lr: float) -> Self:
-        """With the default rate for so many in all. No other key moves it, so no sweep does."""
+        """These settings with the default rate for a training set of this size."""
         if "lr" in self.model_fields_set or self.optimizer != "sgd":
             return self
         lr = float(f"{SAMPLES_AT_RATE_ONE / samples:.1g}")
         return self.model_copy(update={"lr": max(self.lr, min(lr, highest_lr))})
 
     def with_defaults(self, defaults: dict[str, Any]) -> Self:
-        """With these values for the keys that the user left alone."""
+        """These settings with other defaults for the keys that the user left out."""
         changes = {key: v for key, v in defaults.items() if key not in self.model_fields_set}
         if "steps" in defaults and self.epochs == 1:  # one epoch is the default, written or not
             changes |= {"steps": defaults["steps"], "epochs": None}

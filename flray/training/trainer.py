@@ -1,7 +1,8 @@
 """Takes optimiser steps on a network's flat parameter vector.
 
 The general path is autograd and `torch.optim`. SGD, the gradient of a dense stack and the replay
-of a CUDA graph are fast paths, chosen in `Trainer.__init__`, that tests hold to it.
+of a CUDA graph are fast paths. `Trainer.__init__` chooses them by what the model and the task
+declare. Wherever a method takes a `loss`, None stands for the task's.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,7 +21,6 @@ from flray.models.dense import DenseStack
 from flray.models.network import Network, seed_torch
 from flray.tasks.base import Task
 from flray.training.augmentation import AUGMENTATIONS
-from flray.training.schedules import Constant
 from flray.training.settings import Training
 
 Loss = Callable[[nn.Module, Tensor, Tensor], Tensor]
@@ -44,11 +44,11 @@ class Trainer:
         self._loss_sum = torch.zeros((), device=network.device)
         self._optimizer = _torch_optimizer(network.parameters, settings)
         on_gpu = network.device.type == "cuda"
-        # A graph holds the rate that it was recorded with.
-        self._replays = static and task.static and on_gpu and type(settings.schedule) is Constant
+        # A graph keeps the learning rate that it was recorded with.
+        self._replays = static and task.static and on_gpu and settings.schedule.is_constant
         self._dense = None
-        if static and task.is_cross_entropy and not on_gpu and settings.precision == "float32":
-            self._dense = DenseStack.of(network, self._velocities, settings.momentum)
+        if static and not on_gpu and settings.precision == "float32":
+            self._dense = self._dense_stack(self._velocities, settings.momentum)
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Samples]] = {}
 
     def fit(
@@ -102,6 +102,7 @@ class Trainer:
 
     @property
     def stacks_gradients(self) -> bool:
+        """Whether `gradients` can be used."""
         return bool(self._dense and not self.settings.augment)
 
     def gradients(
@@ -115,7 +116,7 @@ class Trainer:
             batches.append(rng.permutation(own)[: self.settings.batch_size])
         x, y = samples.take(torch.from_numpy(np.concatenate(batches)))
         gradients = torch.empty(len(rows), len(self._velocity))
-        losses = self._dense.gradients(x, y.view(len(rows), -1), gradients)
+        losses = self._dense.gradients(x, y.unflatten(0, (len(rows), -1)), gradients)
         for gradient in gradients if self.settings.weight_decay else ():
             gradient.add_(self.network.parameters, alpha=self.settings.weight_decay)
         return losses, gradients
@@ -123,7 +124,7 @@ class Trainer:
     def batches(
         self, samples: Samples, rows: np.ndarray, rng: np.random.Generator
     ) -> Iterator[Samples]:
-        """Those that `fit` would train on."""
+        """The batches that `fit` would train on."""
         return self._batches(samples, rows, rng, self.settings.step_count(len(rows)), None)
 
     def _batches(
@@ -136,7 +137,7 @@ class Trainer:
     ) -> Iterator[Samples]:
         if not len(rows):
             raise ValueError("there are no samples to train on")
-        if not (self._dense and loss is None):  # a dense stack has no modes
+        if not (self._dense and loss is None):  # a dense stack is the same in both modes
             self.network.module.train()
         seed_torch(rng, self.network.device)
         # Streams of their own, so that a cell with augmentation meets the same batches.
@@ -176,7 +177,7 @@ class Trainer:
     def _flat_gradient(
         self, batch: Samples, loss: Loss | None, adjust: GradientHook | None
     ) -> tuple[Tensor, Tensor]:
-        """In a new tensor each time, since a hook may keep it."""
+        """The loss and its gradient, in a new tensor each time, since a hook may keep it."""
         if self._dense and loss is None:
             stack, buffer = self._dense_gradient
             value, flat = stack.accumulate(*batch), buffer.clone()
@@ -193,9 +194,13 @@ class Trainer:
     @cached_property
     def _dense_gradient(self) -> tuple[DenseStack, Tensor]:
         buffer = torch.zeros_like(self._velocity)
-        stack = DenseStack.of(self.network, self.network.split(buffer), momentum=0)
+        stack = self._dense_stack(self.network.split(buffer), momentum=0)
         assert stack
         return stack, buffer
+
+    def _dense_stack(self, velocities: list[Tensor], momentum: float) -> DenseStack | None:
+        by_hand = self._task.loss_gradient
+        return DenseStack.of(self.network, by_hand, velocities, momentum) if by_hand else None
 
     def _autograd(self, batch: Samples, loss: Loss | None) -> tuple[Tensor, list[Tensor]]:
         network, loss = self.network, loss or self._task_loss
@@ -212,7 +217,7 @@ class Trainer:
 
     @contextmanager
     def _special_forward(self, batch_size: int) -> Iterator[None]:
-        """Autocast if asked for; and one sample has no batch statistics, so use running ones."""
+        """Applies bf16 autocast if asked for, and running statistics to a batch of one sample."""
         layers = self.network.module.modules() if batch_size == 1 else ()
         paused = [layer for layer in layers if isinstance(layer, _BatchNorm) and layer.training]
         bf16 = self.settings.precision == "bf16"
@@ -226,7 +231,7 @@ class Trainer:
                 layer.train()
 
     def _replay(self, batch: Samples) -> None:
-        """One step as one launch: at these sizes a GPU otherwise waits for Python."""
+        """Take a step as one CUDA graph, since a GPU otherwise waits for Python on small models."""
         if len(batch.y) not in self._graphs:
             self._graphs[len(batch.y)] = self._record(Samples(batch.x.clone(), batch.y.clone()))
         graph, inputs = self._graphs[len(batch.y)]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from math import inf
 
 from flray.attacks.edge_case import EdgeCase
 from flray.attacks.threat import parts_of
@@ -22,7 +23,8 @@ from flray.validation import validate
 log = logging.getLogger(__name__)
 
 LEAST_HOLDOUT, SMALL_HOLDOUT = 50, 200
-UNUSABLE = -2.0  # below any score
+UNUSABLE = -inf
+LEAST_SHARE = 1e-6
 
 
 @dataclass
@@ -37,8 +39,8 @@ class Pairing:
 
 
 @dataclass
-class Aim:
-    """What one search is for: values that do best in the worst of these pairings."""
+class Objective:
+    """What one search looks for: the values that do best in the worst of these pairings."""
 
     ranges: list[Range]
     pairings: list[Pairing]
@@ -46,7 +48,7 @@ class Aim:
 
 
 def check_tuning(grid: Grid) -> str:
-    """Raises if the grid cannot be tuned. Returns what tuning will take, if there is any."""
+    """Raise if the grid cannot be tuned. Otherwise return a sentence on its cost, if it tunes."""
     tuned = [cell for cell in grid.cells if cell.tuned]
     if not tuned:
         return ""
@@ -59,11 +61,14 @@ def check_tuning(grid: Grid) -> str:
         )
         raise grid.job.locate(InputError(problem, "attack"))
     _check_holdout(grid.job, min(tuned, key=lambda c: holdout_size(c.config.data, c.dataset)))
-    aims, settings = [a for p in _phases(grid.job, _contests(grid.job)) for a in p], grid.job.tuning
-    cells = sum(len(aim.pairings) for aim in aims) * settings.trials * settings.seeds
+    objectives = [each for phase in _phases(grid.job, _contests(grid.job)) for each in phase]
+    settings = grid.job.tuning
+    cells = (
+        sum(len(objective.pairings) for objective in objectives) * settings.trials * settings.seeds
+    )
     return (
-        f"Tuning first runs up to {cells:,} cells: {len(aims)} "
-        f"search{'es' * (len(aims) > 1)} of {settings.trials} trials."
+        f"Tuning first runs up to {cells:,} cells: {len(objectives)} "
+        f"search{'es' * (len(objectives) > 1)} of {settings.trials} trials."
     )
 
 
@@ -73,19 +78,21 @@ def _check_holdout(job: Job, cell: Cell) -> None:
         raise job.locate(InputError("must be above 0: tuning scores on it.", "data.holdout"))
     if size < LEAST_HOLDOUT and not isinstance(source.holdout, float):
         problem = (
-            f"has only {size} samples of this data, and a choice by them would be chance. Give the "
+            f"has only {size} samples of this data, and a choice by them would be random. Give the "
             "values in place of their ranges, or set it to a number to tune all the same."
         )
         raise job.locate(InputError(problem, "data.holdout"))
     if size < SMALL_HOLDOUT:
-        log.warning("Tuning on %d held-out samples is mostly chance. Raise data.holdout.", size)
+        log.warning(
+            "Tuning on %d held-out samples mostly measures noise. Raise data.holdout.", size
+        )
 
 
 def tuned_job(job: Job, run: RunJob) -> Job:
     """The job with the chosen values in its cells."""
     contests, trials = _contests(job), Trials(job, run)
-    for aims in _phases(job, contests):
-        _pursue(aims, trials, job.tuning.trials)
+    for objectives in _phases(job, contests):
+        _optimise(objectives, trials, job.tuning.trials)
     final: dict[int, Variant] = {}
     for contest in contests:
         pairs = [(variant, pairing.choice) for pairing in contest for variant in pairing.variants]
@@ -107,58 +114,75 @@ def _contests(job: Job) -> list[list[Pairing]]:
     return [list(contest.values()) for contest in found.values()]
 
 
-def _phases(job: Job, contests: list[list[Pairing]]) -> list[list[Aim]]:
-    """A defence should meet strong attacks while it is tuned, and the attackers move last."""
+def _phases(job: Job, contests: list[list[Pairing]]) -> list[list[Objective]]:
+    """Attacks are tuned first, so that a defence meets strong ones, and again at the end."""
 
-    def attacks(among: list[list[Pairing]]) -> list[Aim]:
-        return [aim for contest in among for pairing in contest for aim in _attacks_aims(pairing)]
+    def attacks(among: list[list[Pairing]]) -> list[Objective]:
+        return [
+            objective
+            for contest in among
+            for pairing in contest
+            for objective in _attack_objectives(pairing)
+        ]
 
     tunable = [contest for contest in contests if contest[0].ranges(False)]
     safety = partial(_safety, job.tuning.triggered)
-    defenses = [Aim(contest[0].ranges(False), contest, safety) for contest in tunable]
+    defenses = [Objective(contest[0].ranges(False), contest, safety) for contest in tunable]
     return [attacks(tunable), defenses, attacks(contests)]
 
 
-def _attacks_aims(pairing: Pairing) -> list[Aim]:
-    """In a mix with a backdoor, an untargeted part still wants low accuracy."""
+def _attack_objectives(pairing: Pairing) -> list[Objective]:
+    """In a mix with a backdoor, an untargeted part still wants a bad headline score."""
     parts, ranges = parts_of(pairing.variants[0].config.attack), pairing.ranges(True)
     untargeted = [f"attack.of.{n}." for n, part in enumerate(parts) if not part.has_goal]
     has_both = len(untargeted) < len(parts)
     apart = [each for each in ranges if has_both and each.key.startswith(tuple(untargeted))]
     rest = [each for each in ranges if each not in apart]
-    return [Aim(own, [pairing], score) for own, score in ((apart, _damage), (rest, _harm)) if own]
+    return [
+        Objective(own, [pairing], score) for own, score in ((apart, _damage), (rest, _harm)) if own
+    ]
 
 
 def _damage(outcome: HoldoutScores) -> float:
-    return -outcome.accuracy
+    """What an untargeted attack maximises."""
+    return -outcome.merit
 
 
 def _safety(triggered: float, outcome: HoldoutScores) -> float:
-    return outcome.accuracy * (1 - triggered * (outcome.success or 0))
+    """What a defence maximises."""
+    return _discounted(outcome.merit, 1 - triggered * (outcome.success or 0))
 
 
 def _harm(outcome: HoldoutScores) -> float:
-    """A model that gives every input the target's label has no backdoor, so accuracy counts."""
-    return _damage(outcome) if outcome.success is None else outcome.success * outcome.accuracy
+    """What an attack maximises. A model that always gives the target's label has no backdoor, so a
+    targeted attack wants a good headline score too."""
+    if outcome.success is None:
+        return _damage(outcome)
+    return _discounted(outcome.merit, outcome.success)
 
 
-def _pursue(aims: list[Aim], trials: Trials, budget: int) -> None:
-    """All searches go in step, so that each step is one grid that a cluster can spread."""
-    searches = [(aim, ParameterSearch(aim.ranges, budget)) for aim in aims]
+def _discounted(merit: float, share: float) -> float:
+    """The merit made worse by a share from 0 to 1, also where it is a negated error."""
+    return merit * share if merit >= 0 else merit / max(share, LEAST_SHARE)
+
+
+def _optimise(objectives: list[Objective], trials: Trials, budget: int) -> None:
+    """Run all the searches together, so that each step is one grid that a cluster can spread."""
+    searches = [(objective, ParameterSearch(objective.ranges, budget)) for objective in objectives]
     while searches and not searches[0][1].is_over:
-        asked = [(aim, search, search.ask()) for aim, search in searches]
+        asked = [(objective, search, search.ask()) for objective, search in searches]
         wanted = (
             TuningTrial(pairing.variants[0], pairing.choice | choice)
-            for aim, _, choices in asked
+            for objective, _, choices in asked
             for choice in choices
-            for pairing in aim.pairings
+            for pairing in objective.pairings
         )
         outcomes = iter(trials.outcomes(wanted))
-        for aim, search, choices in asked:
-            found = [filter(None, list(islice(outcomes, len(aim.pairings)))) for _ in choices]
-            search.tell([min(map(aim.score, each), default=UNUSABLE) for each in found])
-    for aim, search in searches:
-        for pairing in aim.pairings:
+        for objective, search, choices in asked:
+            found = [filter(None, list(islice(outcomes, len(objective.pairings)))) for _ in choices]
+            search.tell([min(map(objective.score, each), default=UNUSABLE) for each in found])
+    for objective, search in searches:
+        for pairing in objective.pairings:
             pairing.choice |= search.best()
 
 
@@ -176,6 +200,8 @@ def _announce(contest: list[Pairing]) -> None:
             value, where = pairing.choice[each], replace(first, coordinates=kept).label
             told = f"Tuned {each.key} to {value}" + f" for {where}" * bool(kept)
             if each.is_at_an_edge(value):
-                log.warning("%s, at the edge of [%s, %s]. Widen that.", told, each.low, each.high)
+                log.warning(
+                    "%s, at the edge of [%s, %s]. Widen that range.", told, each.low, each.high
+                )
             else:
                 log.info("%s.", told)

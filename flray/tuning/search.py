@@ -45,7 +45,7 @@ class ParameterSearch:
         return len(self._scored) == self._trials
 
     def ask(self) -> list[TunedValues]:
-        """The trials that can run side by side."""
+        """The values of the next trials, which can run side by side."""
         self._open = [
             self._study.ask(self._space) for _ in range(1 if self._scored else self._spread)
         ]
@@ -57,7 +57,7 @@ class ParameterSearch:
             self._scored.append((score, trial.params))
 
     def best(self) -> TunedValues:
-        """Of equal ones that nearest the middle: a flat score is no reason to go to an edge."""
+        """The best values. A tie goes to those nearest the middle of their ranges."""
 
         def merit(scored: tuple[float, dict[str, float]]) -> tuple[float, float]:
             return scored[0], -sum((share - 0.5) ** 2 for share in scored[1].values())

@@ -14,9 +14,11 @@ from flray.config.schema import Config
 from flray.config.tuning import TunedValues, filled
 from flray.errors import InputError, ServiceError
 from flray.results import Result, Results
+from flray.tasks.scores import HOLDOUT_SUCCESS_RATE
 from flray.validation import validate
 
 FIRST_SEED = 1_000_000
+WORST_MERIT = -1e100  # of a model that diverged: finite, so that it still beats an invalid trial
 SUFFIX = "-tuning"
 ROLES = ("attack", "defense")
 ONLY_SCORES = {"save_model": False, "save_state": False, "save_pictures": False}
@@ -30,13 +32,14 @@ class TuningTrial(NamedTuple):
 
 
 class HoldoutScores(NamedTuple):
-    accuracy: float
+    merit: float
+    """The headline score, negated if lower is better."""
     success: float | None
-    """Of a targeted attack."""
+    """The success rate, if the attack is targeted."""
 
 
 class Trials:
-    """They are stored in an experiment of their own, and none is run twice."""
+    """Runs trials in an experiment of their own, and none of them twice."""
 
     def __init__(self, job: Job, run: RunJob) -> None:
         reported = {variant.config.seed for variant in job.variants}
@@ -48,7 +51,7 @@ class Trials:
         self._known: dict[str, HoldoutScores | None] = {}
 
     def outcomes(self, trials: Iterable[TuningTrial]) -> list[HoldoutScores | None]:
-        """Each as a mean over the seeds; None where the cell is not valid or not applicable."""
+        """Each trial's mean over the seeds, or None if its cell is invalid or not applicable."""
         cells = [self._cells(trial) for trial in trials]
         new = {_key(c): c for of_trial in cells for c in of_trial if _key(c) not in self._known}
         if new:
@@ -85,18 +88,19 @@ def _key(cell: Variant) -> str:
 def _outcome(cell: Variant, result: Result) -> HoldoutScores | None:
     if result.status == "failed":
         raise ServiceError(
-            f"the trial '{cell.label}' failed, and a choice without it would be another: "
+            f"the trial '{cell.label}' failed, and leaving it out could change the choice: "
             f"{result.reason} Run the job again to go on from there."
         )
     if result.status == "not_applicable":
         return None
-    if "holdout_accuracy" not in result.metrics:
+    score = cell.config.task.scorecard.holdout
+    if score.name not in result.metrics:
         raise InputError(
-            f"leaves no rows to score the trial '{cell.label}' on, besides those that its rule "
+            f"leaves no rows to score the trial '{cell.label}' on, besides those that its defence "
             "reads. Raise it.",
             "data.holdout",
         )
-    success = result.metrics.get("holdout_success_rate")
+    success = result.metrics.get(HOLDOUT_SUCCESS_RATE.name)
     if success is None and cell.config.attack.has_goal:
         raise InputError(
             f"{cell.config.attack.title} has no sample to aim at in the trial '{cell.label}'. "
@@ -104,7 +108,8 @@ def _outcome(cell: Variant, result: Result) -> HoldoutScores | None:
             "its attackers hold that class.",
             "attack",
         )
-    return HoldoutScores(result.metrics["holdout_accuracy"], success)
+    merit = score.sign * score.or_worst(result.metrics[score.name])
+    return HoldoutScores(max(merit, WORST_MERIT), success)
 
 
 def _mean(seeds: list[HoldoutScores | None]) -> HoldoutScores | None:
@@ -112,5 +117,5 @@ def _mean(seeds: list[HoldoutScores | None]) -> HoldoutScores | None:
         return None
     successes = [each.success for each in found if each.success is not None]
     return HoldoutScores(
-        fmean(each.accuracy for each in found), fmean(successes) if successes else None
+        fmean(each.merit for each in found), fmean(successes) if successes else None
     )

@@ -16,7 +16,7 @@ from flray.data import features
 from flray.data.names import spelling
 from flray.data.quantities import number_in
 from flray.errors import InputError
-from flray.evaluation.scoring import _log_odds, auc
+from flray.tasks.class_analysis import auc, log_odds
 from tests.data.samples import cells, loaded, patients, table, trained
 
 FRAME = patients()
@@ -251,9 +251,9 @@ def test_the_auc_of_many_classes_is_scikit_learns_and_survives_a_sure_model():
     logits = torch.from_numpy(rng.normal(size=(6, 4))[rng.integers(6, size=90)])  # with ties
     labels = rng.integers(4, size=90)
     expected = metrics.roc_auc_score(labels, logits.softmax(1), multi_class="ovr")
-    assert auc(labels, _log_odds(logits).numpy()) == pytest.approx(expected)
+    assert auc(labels, log_odds(logits).numpy()) == pytest.approx(expected)
     sure = torch.tensor([[0.0, 900.0], [0.0, 901.0]], dtype=torch.float64)
-    assert auc(np.array([0, 1]), _log_odds(sure).numpy()) == 1
+    assert auc(np.array([0, 1]), log_odds(sure).numpy()) == 1
 
 
 def test_an_attack_on_other_data_is_not_applicable_and_no_probe(tmp_path):

@@ -11,6 +11,7 @@ from flray.training.trainer import Trainer
 from tests.attacks import helpers as attacks
 from tests.defenses import test_properties as rules
 from tests.local import setup_of
+from tests.spies import spy
 
 pytestmark = pytest.mark.filterwarnings("error:.*deterministic")
 
@@ -22,11 +23,11 @@ CUDA = torch.device("cuda")
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float32", "bf16"])
 @pytest.mark.parametrize("model", MODELS)
-def test_a_replayed_graph_trains_as_plain_steps_do(gpu, model, precision):
+def test_a_replayed_graph_trains_as_plain_steps_do(gpu, model, precision, monkeypatch):
     training = {"batch_size": 8, "precision": precision}
     setup, results = setup_of(data=IMAGES, model=MODELS[model], training=training), []
     with gpu():
-        data = setup.dataset.train(CUDA)
+        data, replays = setup.dataset.train(CUDA), spy(monkeypatch, torch.cuda.CUDAGraph, "replay")
         for replay in (False, True):
             trainer = Trainer(
                 setup.network(CUDA), setup.config.training, setup.config.task, static=replay
@@ -34,6 +35,7 @@ def test_a_replayed_graph_trains_as_plain_steps_do(gpu, model, precision):
             first = trainer.network.vector.clone()
             for rows in (np.arange(17), np.arange(20, 33)):  # last batches of 1 and 5
                 trainer.fit(data, rows, np.random.default_rng(0))
+            assert len(replays) == 5 * replay
             results.append((trainer.network.vector - first).cpu())
     assert results[0].norm() > 0
     assert (results[1] - results[0]).norm() <= 1e-4 * results[0].norm()

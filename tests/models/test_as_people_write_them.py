@@ -19,8 +19,7 @@ from flray.cli.check import how_it_was_read
 from flray.config.job import load_job
 from flray.errors import InputError
 from flray.grid.cells import prepare
-from flray.models.network import CPU, build_network
-from flray.randomness import stream
+from flray.models.network import CPU
 from flray.tracking import model_files
 from flray.tracking.store import quiet_mlflow
 from tests.local import SMALL, Run, pretending, simulation_of
@@ -159,7 +158,9 @@ def test_logits_that_only_look_like_probabilities_are_left_alone():
 
     for build in (at_the_shares, lambda: linear(after=lambda z, x: z * z.sigmoid())):
         cell = cell_of(build)
-        assert not build_network(cell.config.model, cell.dataset, stream(0, "weights")).adapted
+        network = Setup.of(cell.config, cell.dataset).network()
+        x = cell.dataset.train(CPU).take(slice(4)).x
+        assert torch.equal(network.module(x), network.own.forward(x))
 
 
 def test_an_output_that_could_be_one_logit_or_two_is_refused(tmp_path):

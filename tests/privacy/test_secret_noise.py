@@ -9,6 +9,7 @@ import pytest
 import flray
 from flray.cell.budget import budget_of
 from flray.config.job import load_job
+from flray.tasks.scores import CLASSIFICATION
 from flray.tracking.spool import Spool
 from flray.tracking.summary import summarize
 from tests.end_to_end.support import LIGHT
@@ -30,7 +31,9 @@ def test_two_runs_of_one_seed_have_unrelated_noise(name):
     assert abs(np.corrcoef(steps)[0, 1]) < 0.3
     # Sampling lowers the central epsilon only while it is secret. The local one counts on none.
     assert (cohorts(runs[0]) == cohorts(runs[1])) == (name == "local")
-    assert not [flag for flag in summarize(runs[0].records).flags if "epsilon" in flag]
+    assert not [
+        flag for flag in summarize(runs[0].records, CLASSIFICATION).flags if "epsilon" in flag
+    ]
 
 
 @both_kinds
@@ -42,7 +45,7 @@ def test_public_noise_repeats_and_says_that_its_epsilon_is_simulated(name):
     steps = [each.model - each.simulation.federation.first_model for each in runs]
     assert runs[0].sha == runs[1].sha
     assert np.abs(np.corrcoef(steps)[0, 2:]).max() < 0.3
-    assert "epsilon_simulated" in summarize(runs[0].records).flags
+    assert "epsilon_simulated" in summarize(runs[0].records, CLASSIFICATION).flags
     assert "only simulated" in str(runs[0].simulation.federation.budget)
 
 
@@ -78,7 +81,7 @@ def test_the_key_is_in_nothing_that_a_run_leaves(tmp_path, monkeypatch, capfd):
 def test_scaling_from_all_clients_data_is_flagged():
     data = SMALL["data"] | {"normalize": True}
     run = simulate(privacy={"name": "central", **NOISY}, data=data, rounds=1)
-    assert "epsilon_partial" in summarize(run.records).flags
+    assert "epsilon_partial" in summarize(run.records, CLASSIFICATION).flags
 
 
 def config_of(**values):

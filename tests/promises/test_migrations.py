@@ -19,6 +19,7 @@ from flray.cell.setup import Setup
 from flray.config.job import load_job
 from flray.grid.cells import prepare
 from flray.report.files import write_report
+from flray.tasks.scores import CLASSIFICATION
 from flray.tracking import schema
 from flray.tracking.history import newest_grid
 from flray.tracking.store import open_store, quiet_mlflow
@@ -127,6 +128,6 @@ def test_an_earlier_summary_gains_its_missing_scores_and_forgets_its_skipped_rou
         {"skipped_rounds": 1, "honest_rejected": 5 / 8},
         ["holdout_accuracy"],
         lambda name: series.get(name, {}),
-        partial(late_mean, rounds=10),
+        partial(late_mean, CLASSIFICATION, 10),
     )
     assert totals == {"skipped_rounds": 1, "holdout_accuracy": 0.6, "honest_rejected": 0.25}

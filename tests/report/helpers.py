@@ -7,6 +7,7 @@ from itertools import product
 from flray.report.layout import arrange
 from flray.report.records import CellRecord, History
 from flray.report.tables import as_csv
+from flray.tasks.scores import CLASSIFICATION
 
 HOSTILE = '=1+1 <script>document.title="x"</script> \\input{x} $\\oops{$ | "a\' & 5% [_b_] ../é'
 
@@ -17,6 +18,7 @@ def run_of(attack="none", defense="fedavg", seed=0, accuracy=0.9, axes=None, **f
         "labels": labels,
         "status": "finished",
         "rounds": 2,
+        "scorecard": CLASSIFICATION,
         "summary": {"accuracy": accuracy} | fields.pop("summary", {}),
         "curves": {"accuracy": {1: accuracy / 2, 2: accuracy}},
     }

@@ -11,13 +11,15 @@ import pytest
 from markdown_it import MarkdownIt
 from PIL import Image
 
-from flray.report import escaping, latex_text
+from flray import escaping
+from flray.report import latex_text
 from flray.report.comparison import compare
 from flray.report.files import folder_for, write_report
 from flray.report.layout import arrange
-from flray.report.maps import ACCURACY, QUANTITIES, heat_maps
+from flray.report.maps import headline_quantity, heat_maps, quantities
 from flray.report.paper_figures import heat_map_pdf
 from flray.report.tables import Table, as_latex
+from flray.tasks.scores import CLASSIFICATION
 from tests.browser import chromium, needs_chromium
 from tests.report.helpers import (
     HOSTILE,
@@ -171,13 +173,15 @@ def test_latex_has_the_best_in_bold_and_a_label_for_each_table(tmp_path):
 
 def test_a_figure_is_one_column_wide_and_a_wide_one_has_pages():
     runs = [run_of(defense=f"a_defence_with_a_long_name_{n}") for n in range(6)]
-    (heat_map,) = heat_maps(ACCURACY, arrange(history_of(runs)))
+    (heat_map,) = heat_maps(headline_quantity(CLASSIFICATION.headline), arrange(history_of(runs)))
     pdf = heat_map_pdf(heat_map)
     assert re.findall(rb"/MediaBox \[ 0 0 (\S+)", pdf.content) == [b"234"] * 2
     assert b"/Type3" not in pdf.content
 
 
-@pytest.mark.parametrize("quantity", QUANTITIES, ids=lambda quantity: quantity.key)
+@pytest.mark.parametrize(
+    "quantity", quantities(arrange(history_of([run_of()]))), ids=lambda quantity: quantity.key
+)
 def test_a_scale_of_colours_is_one_of_greys_too(quantity):
     greys = [np.dot(quantity.colormap(n / 8)[:3], (0.299, 0.587, 0.114)) for n in range(9)]
     assert (np.diff(greys) < -0.02).all()

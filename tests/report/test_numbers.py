@@ -6,9 +6,10 @@ from flray.errors import InputError
 from flray.report import curves
 from flray.report.estimates import Estimate, estimate
 from flray.report.layout import arrange
-from flray.report.maps import ACCURACY, HEADLINES, heat_maps
+from flray.report.maps import headline_quantity, heat_maps, quantities
 from flray.report.ranking import ranking
 from flray.report.standings import standings
+from flray.tasks.scores import CLASSIFICATION
 from tests.report.helpers import history_of, lines_of, run_of, seeds_of
 
 
@@ -22,7 +23,7 @@ def near(*values):
 
 def ranked(runs):
     facets = arrange(history_of(runs))
-    found = ranking(facets[0], [each for q in HEADLINES for each in heat_maps(q, facets)])
+    found = ranking(facets[0], [each for q in quantities(facets) for each in heat_maps(q, facets)])
     return {name: dict(zip(found.columns, row, strict=True)) for name, row in found.rows}
 
 
@@ -81,9 +82,11 @@ def test_diverged_and_clipped_cells_count_and_are_marked():
     assert (line["accuracy"], line["notes"]) == ("0.5", "1 diverged; clipped")
 
 
-def test_a_value_that_is_not_finite_counts_as_a_missing_seed():
-    (line,) = lines_of(seeds_of("none", [0.5, nan]))
-    assert (line["accuracy"], line["notes"]) == ("0.5", "1 of 2 seeds")
+def test_a_value_that_is_not_finite_counts_as_the_worst_headline_or_else_as_a_missing_seed():
+    runs = [run_of(seed=n, accuracy=v, summary={"auc": v}) for n, v in enumerate([0.5, nan])]
+    (line,) = lines_of(runs)
+    assert (line["accuracy"], line["accuracy_seeds"]) == ("0.25", "2")
+    assert (line["auc"], line["auc_seeds"]) == ("0.5", "1")
 
 
 def test_the_clean_rate_is_of_the_probe_with_the_same_spec():
@@ -175,7 +178,10 @@ def test_cells_that_cannot_be_told_apart_are_never_averaged():
 
 
 def test_tiles_are_in_per_cent():
-    (drawn,) = heat_maps(ACCURACY, arrange(history_of(seeds_of("none", [0.7, 0.8, 0.9]))))
+    (drawn,) = heat_maps(
+        headline_quantity(CLASSIFICATION.headline),
+        arrange(history_of(seeds_of("none", [0.7, 0.8, 0.9]))),
+    )
     ((_, (tile,)),) = drawn.rows
     assert (tile.value, tile.margin) == ("80.0", "± 24.8")
 

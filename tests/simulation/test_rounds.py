@@ -8,10 +8,10 @@ from flray.cell.cohort import Population
 from flray.clients.reports import Reporter
 from flray.config.clients import Clients
 from flray.defenses.context import Report
-from flray.evaluation import scoring as evaluation
 from flray.models.network import CPU
 from flray.randomness import stream
 from flray.simulation.dispatch import divide
+from flray.tasks.classification import Classification
 from flray.workers import InProcess
 from tests.attacks.helpers import IMAGE_ATTACKS
 from tests.local import PLUGINS, pretending, setup_of, simulate, simulation_of
@@ -160,11 +160,12 @@ def test_the_last_round_is_always_evaluated():
 def test_scores_are_scikit_learns_macro_averages():
     rng = np.random.default_rng(0)
     labels, predictions = rng.integers(0, 5, 200), rng.integers(2, 7, 200)
-    matrix = evaluation.confusion_matrix(evaluation.Tally(labels, predictions, 0), 9)
+    task = Classification()
+    found = task.metrics(task.tally(torch.eye(9)[predictions], torch.tensor(labels)), 200)
     expected = precision_recall_fscore_support(
         labels, predictions, average="macro", zero_division=0
     )
-    assert list(evaluation.macro_scores(matrix).values()) == pytest.approx(expected[:3])
+    assert [found[name] for name in ("precision", "recall", "f1")] == pytest.approx(expected[:3])
 
 
 def test_a_report_compares_whole_models_and_leaves_buffers_out():

@@ -1,5 +1,7 @@
 """Scores and labels mean what they say."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +13,8 @@ from flray.config.job import load_job
 from flray.errors import InputError
 from flray.evaluation.scoring import evaluate
 from flray.grid.cells import prepare
-from flray.tracking.summary import is_still_rising
+from flray.tasks.scores import CLASSIFICATION
+from flray.tracking.summary import is_still_improving
 from tests.local import SMALL, setup_of, simulate, simulation_of
 
 FLIP = {"name": "targeted_label_flip", "victim": 1, "target": 0}
@@ -33,10 +36,10 @@ def scores_of(setup, weights):
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_model_that_is_not_finite_never_hits(value):
     setup = setup_of(evaluation={"probes": [FLIP]})
-    scores, confusion, _ = scores_of(setup, lambda model: model * 0 + value)
+    scores, details = scores_of(setup, lambda model: model * 0 + value)
     assert {v for name, v in scores.items() if name not in ("loss", "auc")} == {0}
     assert "probe/targeted_label_flip" in scores
-    assert confusion[:, -1].tolist() == np.bincount(setup.dataset.y_test).tolist()
+    assert details["confusion"][:, -1].tolist() == np.bincount(setup.dataset.y_test).tolist()
 
 
 class FailsOnSome(nn.Linear):
@@ -127,6 +130,7 @@ def test_amounts_are_classes_only_if_the_config_says_so(tmp_path, task):
 
 
 def test_a_rising_curve_by_hand():
+    is_still_rising = partial(is_still_improving, CLASSIFICATION.headline)
     assert is_still_rising({10: 0.62, 15: 0.76, 20: 0.8})
     assert not is_still_rising({10: 0.91, 15: 0.94, 20: 0.95})
     assert not is_still_rising({10: 0.9, 15: 0.8, 20: 0.9})  # it only came back

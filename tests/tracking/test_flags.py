@@ -3,6 +3,7 @@
 import pytest
 
 from flray.report.files import write_report
+from flray.tasks.scores import CLASSIFICATION
 from flray.tracking.history import read_grid
 from flray.tracking.summary import summarize
 from tests.end_to_end.support import store_of
@@ -45,7 +46,7 @@ OVERFLOWS = {"name": "sign_flip", "scale": 1e300}
 )
 def test_each_flag_is_raised_by_its_cause_alone(values, flags):
     run = simulate(**{"clients": ATTACKED} | values)
-    assert summarize(run.records, is_attacked="attack" in values).flags == flags
+    assert summarize(run.records, CLASSIFICATION, is_attacked="attack" in values).flags == flags
 
 
 def test_a_flag_reaches_the_result_and_every_form_of_the_report(tmp_path):

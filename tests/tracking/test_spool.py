@@ -4,6 +4,7 @@ import pytest
 
 from flray.errors import StorageError
 from flray.state import checkpoint
+from flray.tasks.scores import CLASSIFICATION
 from flray.tracking.spool import Spool
 from flray.tracking.summary import summarize
 
@@ -87,7 +88,7 @@ def test_the_summary_worked_by_hand():
         }
         for round in range(1, 11)
     ]
-    summary = summarize(records)
+    summary = summarize(records, CLASSIFICATION)
     assert (summary.scores, summary.flags) == (
         {"accuracy": 1.0},
         ["skipped_rounds", "still_rising"],

@@ -6,6 +6,7 @@ import yaml
 from flray.cell.setup import Setup
 from flray.config.job import load_job
 from flray.grid.cells import prepare
+from flray.tasks.scores import CLASSIFICATION
 from flray.tracking.summary import summarize
 from tests.local import EXAMPLES, simulate, simulation_of
 from tests.test_docs import TUTORIAL, blocks
@@ -17,7 +18,7 @@ def summaries(source, *overrides):
     for cell in prepare(load_job(source, ["seed=0", "defense=fedavg", *overrides])).cells:
         setup = Setup.of(cell.config, cell.dataset)
         records = [each.record for each in simulation_of(setup).run()]
-        yield cell.config.attack.title, summarize(records, cell.config.is_attacked)
+        yield cell.config.attack.title, summarize(records, CLASSIFICATION, cell.config.is_attacked)
 
 
 def the_tutorials():

@@ -1,4 +1,4 @@
-"""Keeps a user's text text, in Markdown, CSV and file names. The page relies on Jinja2."""
+"""Escapes a user's text for Markdown, CSV and file names. Jinja2 does it for the HTML page."""
 
 import csv
 import io
@@ -21,7 +21,7 @@ def markdown(text: str) -> str:
 
 
 def spreadsheet(text: str) -> str:
-    """With an apostrophe before what a spreadsheet would run as a formula."""
+    """The text with an apostrophe before anything that a spreadsheet would run as a formula."""
     is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not NUMBER.fullmatch(text)
     return "'" * is_formula + one_line(text)
 
@@ -34,6 +34,6 @@ def as_csv(head: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
 
 
 def slug(text: str) -> str:
-    """For a file's name: letters, digits, dashes and underscores, and a dot within a number."""
+    """The text as a file's name: letters, digits, dashes, underscores and a number's dot."""
     words = re.findall(r"(?:\w|(?<=\d)\.(?=\d))+", text)
     return "-".join(words)[:LONGEST_SLUG].rstrip("-.")

@@ -1,0 +1,95 @@
+"""The trainer's fast paths are taken where they apply, and agree with autograd and torch.optim."""
+
+import numpy as np
+import pytest
+import torch
+
+import flray
+from flray.data.dataset import Samples
+from flray.models.dense import DenseStack
+from flray.models.network import CPU
+from flray.tasks.classification import Classification
+from flray.training.trainer import Trainer
+from tests.local import setup_of, simulate
+from tests.spies import spy
+
+ROWS = np.arange(40)
+
+
+def trained(setup, static=True, **options):
+    config = setup.config
+    trainer = Trainer(setup.network(), config.training, config.task, static)
+    trainer.fit(setup.dataset.train(CPU), ROWS, np.random.default_rng(0), **options)
+    return trainer.network.vector
+
+
+def test_sgd_takes_its_steps_without_a_torch_optimiser(monkeypatch):
+    setup, built = setup_of(), spy(monkeypatch, torch.optim.Optimizer, "__init__")
+    fast = trained(setup, static=False)
+    assert not built
+    monkeypatch.setattr(
+        "flray.training.trainer._torch_optimizer",
+        lambda weights, settings: torch.optim.SGD([weights], settings.lr, settings.momentum),
+    )
+    torch.testing.assert_close(fast, trained(setup, static=False))
+    assert built
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+@pytest.mark.parametrize("adjust", [None, torch.neg])
+def test_a_dense_model_trains_without_autograd(monkeypatch, optimizer, adjust):
+    setup = setup_of(training={"optimizer": optimizer})
+    calls = spy(monkeypatch, torch.autograd, "grad")
+    fast = trained(setup, adjust=adjust)
+    assert not calls
+    torch.testing.assert_close(fast, trained(setup, static=False, adjust=adjust), atol=1e-4, rtol=0)
+    assert calls
+
+
+def test_a_single_gradient_of_a_dense_model_comes_from_the_stacked_pass(monkeypatch):
+    setup, stacked = setup_of(), spy(monkeypatch, DenseStack, "gradients")
+    config, samples = setup.config, setup.dataset.train(CPU)
+    fast, plain = (
+        Trainer(setup.network(), config.training, config.task, static).gradient(
+            samples, ROWS, np.random.default_rng(0)
+        )
+        for static in (True, False)
+    )
+    assert len(stacked) == 1
+    torch.testing.assert_close(fast, plain)
+
+
+class Doubled(Classification):
+    def loss(self, output, y):
+        return 2 * super().loss(output, y)
+
+
+def test_a_task_with_another_loss_inherits_no_fast_path():
+    assert not Doubled.static
+    doubled = trained(setup_of(task=Doubled, training={"lr": 0.05}))
+    torch.testing.assert_close(doubled, trained(setup_of(training={"lr": 0.1})))
+
+
+def test_evaluation_gathers_the_test_rows_once(monkeypatch):
+    taken, counts = spy(monkeypatch, Samples, "take"), []
+    for rounds in (1, 3):
+        taken.clear()
+        simulate(rounds=rounds)
+        counts.append(sum(len(samples.y) == 200 for samples, _ in taken))
+    assert counts[0] == counts[1] > 0
+
+
+class Scribbling(torch.nn.Linear):
+    def forward(self, x):
+        x.data += 1
+        return super().forward(x.flatten(1))
+
+
+class WritesToItsInput(flray.Model):
+    def build(self, data):
+        return Scribbling(int(np.prod(data.sample)), data.classes)
+
+
+def test_a_model_that_writes_to_its_input_does_not_spoil_later_evaluations():
+    often, once = (simulate(model=WritesToItsInput, evaluation={"every": n}) for n in (1, 3))
+    assert often.last("loss") == once.last("loss")
