@@ -24,8 +24,8 @@ from flray.arithmetic.blocks import threads
 from flray.cell.setup import Setup
 from flray.clients.numerics import as_in_a_worker
 from flray.config.job import load_job
-from flray.config.labels import value_label
 from flray.grid.cells import Cell, prepare
+from flray.labels import value_label
 from flray.simulation.local import local_simulation
 
 CURVES = ("accuracy", "f1", "success_rate", "attackers/accepted", "clipped_values")

@@ -19,8 +19,8 @@ from urllib.parse import unquote
 import numpy as np
 import safetensors.numpy
 
-from flray.config.labels import value_label
-from flray.config.shares import KEY, real_share, with_share
+from flray.attacker_share import KEY, real_share, with_share
+from flray.labels import value_label
 from flray.tasks.scores import CLASSIFICATION
 
 REVISION = "revision"

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field
 from math import isfinite
 from typing import TYPE_CHECKING, Any, Literal
 
-from flray.config.labels import value_label
 from flray.errors import InputError, suggestion
+from flray.labels import value_label
 from flray.tasks.scores import Scorecard
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "flray"
 LAYERS = """
     errors randomness home environment workers stopwatch memory capabilities escaping drawing
-    validation component plugins registry arithmetic state
+    labels attacker_share validation component plugins registry arithmetic state
     crypto data tasks models training algorithms optimizers defenses attacks privacy
-    transports protocols config migrations cell evaluation clients server adversary simulation
+    transports protocols migrations config cell evaluation clients server adversary simulation
     results report grid tuning tracking actors api service cli __main__
 """.split()  # noqa: SIM905
 ALLOWED = {"ray": {"actors", "service"}, "mlflow": {"tracking"}}

@@ -10,8 +10,8 @@ from pathlib import Path
 import pandas as pd
 
 import flray
-from flray.config.labels import value_label
 from flray.home import flray_home
+from flray.labels import value_label
 from flray.tasks.scores import CLASSIFICATION
 from flray.tracking import schema
 from flray.tracking.history import SUMMARY, newest_grid

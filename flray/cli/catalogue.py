@@ -11,10 +11,10 @@ from pydantic_core import to_jsonable_python
 
 from flray import registry
 from flray.component import Component
-from flray.config.labels import value_label
 from flray.defenses.base import Rule, Selector
 from flray.defenses.steps.base import Step
 from flray.errors import InputError, suggestion
+from flray.labels import value_label
 from flray.validation import canonical
 
 CHECKED = Path(__file__).with_name("checked.yaml")

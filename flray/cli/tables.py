@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from flray.config.labels import value_label
+from flray.labels import value_label
 from flray.results import Result, Results
 from flray.tasks.scores import EPSILON, SUCCESS_RATE, Score
 

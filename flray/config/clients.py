@@ -14,8 +14,8 @@ from pydantic import (
     model_validator,
 )
 
+from flray.attacker_share import count_of, real_share
 from flray.component import Settings
-from flray.config.shares import count_of, real_share
 from flray.errors import InputError
 from flray.validation import canonical
 

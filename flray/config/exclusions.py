@@ -11,10 +11,10 @@ from flray import registry
 from flray.config.cases import CASE
 from flray.config.display_names import AS
 from flray.config.keys import value_at
-from flray.config.labels import value_label
 from flray.config.reader import dotted
 from flray.config.schema import Config
 from flray.errors import InputError, suggestion
+from flray.labels import value_label
 from flray.validation import canonical
 
 log = logging.getLogger(__name__)

@@ -15,12 +15,12 @@ from flray.config.display_names import AS, display_name, unnamed
 from flray.config.exclusions import EXCLUDE, Candidate, Exclusions, entries_of
 from flray.config.init import Init
 from flray.config.keys import value_at, with_value, within, without
-from flray.config.labels import value_label
 from flray.config.overrides import JOB_KEYS
 from flray.config.reader import dotted
 from flray.config.schema import Config
 from flray.config.tuning import TUNED, TunedValues, marked, validated
 from flray.errors import InputError
+from flray.labels import value_label
 from flray.validation import TRY_SEVERAL, canonical
 
 MAX_CELLS = 10_000

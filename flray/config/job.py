@@ -7,9 +7,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from flray import plugins
+from flray import attacker_share, plugins
 from flray.component import Component
-from flray.config import cases, shares
+from flray.config import cases
 from flray.config.cases import CASE
 from flray.config.exclusions import EXCLUDE
 from flray.config.expansion import Variant, expand
@@ -78,8 +78,8 @@ def load_job(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequenc
         given = dict(values)  # `expand` drops the exclusions that match nothing
         variants = expand(values, folder, is_narrowed)
         if _lacks_attackers(variants):
-            log.info("%s is left out, so it is %g.", shares.KEY, shares.DEFAULT)
-            values = overridden(given, [(shares.KEY, shares.DEFAULT)])
+            log.info("%s is left out, so it is %g.", attacker_share.KEY, attacker_share.DEFAULT)
+            values = overridden(given, [(attacker_share.KEY, attacker_share.DEFAULT)])
             variants = expand(values, folder, is_narrowed=True)
         variants = with_room_to_tune(variants)
     except InputError as error:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from flray import plugins
 from flray.component import Component
-from flray.config.labels import value_label
 from flray.grid.cells import Cell
+from flray.labels import value_label
 
 PLACE = re.compile(r"failed: (\w+): .*\(in (.+), line (\d+)\)$")
 KIND = re.compile(r"failed: (\w+):")

@@ -9,15 +9,14 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from flray import plugins
+from flray.attacker_share import with_share
 from flray.cell import named_weights
 from flray.cell.setup import split_of
 from flray.component import Component
 from flray.config.expansion import Variant
 from flray.config.job import Job
-from flray.config.labels import value_label
 from flray.config.privacy import data_incompatibility
 from flray.config.schema import Config
-from flray.config.shares import with_share
 from flray.config.tuning import TunedValues
 from flray.data.base import DataSource, holdout_size
 from flray.data.dataset import Dataset, Reading
@@ -32,6 +31,7 @@ from flray.grid.from_data import unsuited, with_clients, with_suited_probes
 from flray.grid.identity import cell_id, family_id, lineage_id, setting_id, short_hash
 from flray.grid.stored_split import check_same_split
 from flray.grid.warnings import warnings_for
+from flray.labels import value_label
 from flray.models.network import build_network
 from flray.randomness import stream
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from pathlib import PurePath
 
-from flray.config.labels import value_label
 from flray.data.base import DataSource, UserFiles
 from flray.data.dataset import Dataset
 from flray.errors import InputError
+from flray.labels import value_label
 
 DECIDE_THE_SPLIT = ("test_fraction", "client", "group", "equal_rows")
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from flray.config.labels import value_label
 from flray.errors import InputError
+from flray.labels import value_label
 from flray.report.records import CellRecord, History
 
 ROLES = ("attack", "defense")

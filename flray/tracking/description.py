@@ -15,12 +15,12 @@ from flray import migrations, registry
 from flray.attacks.threat import parts_of, reads_honest, what_it_knows
 from flray.component import Component
 from flray.config import schema as config_schema
-from flray.config.labels import value_label
 from flray.config.privacy import private_under
 from flray.config.tuning import described
 from flray.evaluation.goals import goals
 from flray.grid.cells import Cell, Grid
 from flray.grid.identity import code_of, short_hash
+from flray.labels import value_label
 from flray.simulation import loop
 from flray.tracking import schema
 from flray.tracking.lines import LegendEntry

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from flray import migrations
-from flray.config.labels import value_label
 from flray.errors import InputError, StorageError, suggestion
+from flray.labels import value_label
 from flray.report import lifespan
 from flray.report.merging import merge
 from flray.report.records import CellRecord, History

@@ -4,8 +4,8 @@ from collections import Counter
 from itertools import cycle
 from typing import Any, NamedTuple
 
-from flray.config.labels import value_label
 from flray.grid.cells import Cell
+from flray.labels import value_label
 
 COLOURS = (
     *("#2272b4", "#c83243", "#308613", "#de7921", "#8a63bf", "#1f272d", "#8acaff", "#facb66"),

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from flray.config.expansion import Variant
 from flray.config.job import MAX_NAME, Job
 from flray.config.keys import without
-from flray.config.labels import value_label
 from flray.config.schema import Config
 from flray.config.tuning import TunedValues, filled
 from flray.errors import InputError, ServiceError
+from flray.labels import value_label
 from flray.results import Result, Results
 from flray.tasks.scores import HOLDOUT_SUCCESS_RATE
 from flray.validation import validate

@@ -1,4 +1,4 @@
-"""Writes grid values as text. It stands alone, so that a report need not import torch."""
+"""Writes the values of a config or a grid as short text."""
 
 from typing import Any
 
