@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from flray.escaping import one_line
 
@@ -12,10 +12,10 @@ if TYPE_CHECKING:
 LONGEST_LABEL = 24
 
 
-def new_figure(**options: Any) -> "Figure":
+def new_figure() -> "Figure":
     from matplotlib.figure import Figure
 
-    return Figure(**{"figsize": (7, 5.5)} | options)
+    return Figure(figsize=(7, 5.5))
 
 
 def png(figure: "Figure") -> bytes:

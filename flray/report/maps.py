@@ -97,24 +97,54 @@ PEAK = Quantity(
     "peak_success", "Peak success rate", "%", "lasting", readings.peak_success, "Reds", better=-1
 )
 LIFESPAN = Quantity(
-    *("lifespan", "Lifespan: rounds until success halves", "", "lasting"),
-    *(readings.lifespan, "Reds", 1, 0, ",.1f", -1),
+    "lifespan",
+    "Lifespan: rounds until success halves",
+    "",
+    "lasting",
+    readings.lifespan,
+    "Reds",
+    1,
+    0,
+    ",.1f",
+    -1,
 )
 ATTACKERS_REJECTED = Quantity(
-    *("attackers_rejected", "Attackers rejected", "%", "detection"),
-    *(readings.attackers_rejected, "Blues"),
+    "attackers_rejected",
+    "Attackers rejected",
+    "%",
+    "detection",
+    readings.attackers_rejected,
+    "Blues",
 )
 HONEST_REJECTED = Quantity(
-    *("honest_rejected", "Honest clients rejected", "%", "detection"),
-    *(readings.honest_rejected, "Oranges"),
+    "honest_rejected",
+    "Honest clients rejected",
+    "%",
+    "detection",
+    readings.honest_rejected,
+    "Oranges",
 )
 SECONDS = Quantity(
-    *("seconds_a_round", "Seconds a round", "", "cost"),
-    *(readings.seconds_a_round, "Purples", 1, 0, ",.3f"),
+    "seconds_a_round",
+    "Seconds a round",
+    "",
+    "cost",
+    readings.seconds_a_round,
+    "Purples",
+    1,
+    0,
+    ",.3f",
 )
 UPLOAD = Quantity(
-    *("bytes_up_a_round", "Upload a round", "MB", "cost"),
-    *(readings.bytes_a_round, "Purples", 1e-6, 0, ",.2f"),
+    "bytes_up_a_round",
+    "Upload a round",
+    "MB",
+    "cost",
+    readings.bytes_a_round,
+    "Purples",
+    1e-6,
+    0,
+    ",.2f",
 )
 MAIN_SECTIONS = ("headline", "harm", "success")
 """Their maps come first in the tables, and are saved as pictures."""
@@ -133,9 +163,14 @@ def quantities(facets: list[Facet]) -> list[Quantity]:
     return [
         *headline_quantities(facets),
         *dict.fromkeys(harm_quantity(facet.headline) for facet in facets),
-        *(SUCCESS, PEAK, LIFESPAN),
+        SUCCESS,
+        PEAK,
+        LIFESPAN,
         *dict.fromkeys(map(further_quantity, titled)),
-        *(ATTACKERS_REJECTED, HONEST_REJECTED, SECONDS, UPLOAD),
+        ATTACKERS_REJECTED,
+        HONEST_REJECTED,
+        SECONDS,
+        UPLOAD,
     ]
 
 

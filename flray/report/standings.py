@@ -42,7 +42,8 @@ def standings(facet: Facet) -> list[Standing]:
         for column in facet.columns
     )
     ordered = sorted(found, key=lambda each: (not each.is_comparable, -each.merit))
-    rivals, first = [each for each in ordered if each.is_comparable], None
+    rivals = [each for each in ordered if each.is_comparable]
+    first: Standing | None = None
     if not all(map(_has_enough_seeds, rivals)):
         return ordered
     for place, each in enumerate(rivals, 1):

@@ -67,7 +67,7 @@ class ServerHoldout:
 
     def loss(self, update: Tensor) -> float:
         self._count()  # refuses an empty holdout
-        return mean_loss(self._setup.config.task, self._loaded(update), self.samples)
+        return mean_loss(self._data.setup.config.task, self._loaded(update), self.samples)
 
     def network(self, update: Tensor) -> nn.Module:
         network = self._loaded(update)

@@ -14,13 +14,16 @@ from flray.cli.tables import print_results
 from flray.config.job import load_job
 from flray.errors import CellError, InputError
 from flray.grid.cells import prepare
+from flray.grid.lineage import as_if_not_last
 from flray.models.network import CPU
 from flray.report.files import write_report
 from flray.report.layout import arrange
 from flray.report.standings import standings
+from flray.service.bundle import CONFIG, Bundle
 from flray.tracking.history import newest_grid
 from flray.tracking.store import Store, tracking_uri
-from tests.local import EXAMPLES, SMALL, pretending, setup_of, simulate
+from tests.local import EXAMPLES, SMALL, pretending, setup_of, simulate, simulation_of
+from tests.service.test_bundle import unpacked
 from tests.tracking.tracked import track
 
 ORDINAL = f"{EXAMPLES}/my_task.py:Ordinal"
@@ -70,6 +73,39 @@ def test_an_attacks_default_loss_is_the_tasks():
     attacked, clean = (simulate(task=ORDINAL, attack=each) for each in (Obedient, "none"))
     assert attacked.last("attackers/present")
     np.testing.assert_allclose(attacked.model, clean.model, atol=1e-6)
+
+
+class Watching(flray.Rule):
+    needs_holdout = True
+
+    def aggregate(self, updates, context):
+        context.log("loss", context.holdout.loss(updates.mean(dim=0)))
+        x, y = context.holdout.samples
+        guessed = guesses(context.holdout.network(updates.mean(dim=0)), x).detach()
+        context.log("expected", metrics.mean_squared_error(y, guessed) / 4)
+        return updates.mean(dim=0)
+
+
+def test_the_holdouts_loss_is_the_tasks():
+    run = simulate(task=ORDINAL, defense=Watching, rounds=1)
+    assert run.last("defense/loss") == pytest.approx(run.last("defense/expected"), rel=1e-5)
+
+
+def test_a_longer_run_goes_on_from_a_shorter_one_as_if_it_had_not_stopped():
+    values = {"task": ORDINAL, "evaluation": {"every": 2}}
+    setup, whole = setup_of(rounds=4, **values), simulate(rounds=4, **values)
+    shorter = list(simulation_of(setup_of(rounds=3, **values)).run())
+    records = list(as_if_not_last((each.record for each in shorter), setup.config))
+    records += [each.record for each in simulation_of(setup).run(shorter[-1].checkpoint)]
+    for name in ("mae", "holdout_mae", "within_one"):
+        assert [record["metrics"].get(name) for record in records] == whole.series(name)
+
+
+def test_a_submitted_job_takes_the_tasks_file_and_keeps_its_cells(tmp_path):
+    job = load_job(EXAMPLES / "my_task.yaml")
+    sent = load_job(unpacked(Bundle(job, upload_data=False), tmp_path / "sent") / CONFIG)
+    assert sent.variants[0].config.task.reference.startswith(str(tmp_path))
+    assert prepare(sent).id == prepare(job).id
 
 
 class Aiming(flray.Attack):
