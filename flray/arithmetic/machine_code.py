@@ -140,6 +140,10 @@ class Pointer:
         name, arguments = f"masked.load.{_suffix(kind)}.p0", (_WHOLE(1), _first(count), kind(None))
         return Value(program, program.intrinsic(name, kind, self.code, *arguments))
 
+    def prefetch(self) -> None:
+        """Asks for the data here, to be read soon."""
+        self.program.intrinsic("prefetch.p0", ir.VoidType(), self.code, *map(_WHOLE, (0, 3, 1)))
+
     def store(self, vector: Value, count: int) -> None:
         """Writes the vector's first `count` lanes."""
         if count == lanes():

@@ -14,14 +14,13 @@ from flray.clients.attackers import Attackers
 from flray.clients.honest import HonestClients
 from flray.clients.reports import Reporter
 from flray.clients.step import ClientResult
-from flray.clients.together import can_train_together, train_together
 from flray.component import Memory
 from flray.defenses.context import Report
 from flray.privacy.noise import Protection
 from flray.state.base import State
 
 
-class Group(NamedTuple):
+class ClientGroup(NamedTuple):
     """Some of a round's clients."""
 
     state: State
@@ -55,33 +54,22 @@ class GroupStep:
         self._setup, self._honest, self._attackers = setup, honest, attackers
 
     def __call__(
-        self, model: Tensor, group: Group, reporter: Reporter
+        self, model: Tensor, group: ClientGroup, reporter: Reporter
     ) -> Iterator[tuple[ClientOutcome, Tensor]]:
-        """Each client's outcome and update, in any order."""
-        for client, result, attacker_state in self._results(model, group):
-            outcome = self._sent(client, result, group, reporter)
-            outcome.attacker_state = attacker_state
-            yield outcome, result.update
-
-    def _results(self, model: Tensor, group: Group) -> Iterator[tuple[int, ClientResult, Memory]]:
-        state, step, alone = group.state, self._honest.client_step, group.clients
-        if can_train_together(step):
-            alone = [client for client in group.clients if client in group.attackers]
-            honest = (client for client in group.clients if client not in group.attackers)
-            assignments = [self._honest.assignment(c, state.round) for c in honest]
-            with blame(f"the clients in round {state.round}"):
-                for client, result in train_together(step, model, state, assignments):
-                    yield client, result, {}
-        for client in alone:
+        """Each client's outcome and update."""
+        state = group.state
+        for client in group.clients:
             with blame(f"client {client} in round {state.round}"):
                 if client in group.attackers:
                     result, attacker_state = self._attackers.step(client, state, model)
                 else:
                     result, attacker_state = self._honest.step(client, state, model), {}
-            yield client, result, attacker_state
+            outcome = self._sent(client, result, group, reporter)
+            outcome.attacker_state = attacker_state
+            yield outcome, result.update
 
     def _sent(
-        self, client: int, result: ClientResult, group: Group, reporter: Reporter
+        self, client: int, result: ClientResult, group: ClientGroup, reporter: Reporter
     ) -> ClientOutcome:
         """An honest client protects its update, in place, and reports on what it then sends."""
         update, memory, protected = result.update, result.memory, {}

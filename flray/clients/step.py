@@ -19,7 +19,7 @@ from flray.data.dataset import Samples
 from flray.models.network import CPU
 from flray.plugins.memory import reading_only
 from flray.randomness import stream
-from flray.state.memory import copy_to
+from flray.state.memory import copy_for, copy_to
 from flray.training.trainer import GradientHook, Loss, Trainer
 
 
@@ -70,8 +70,11 @@ class ClientStep:
         after_training = assignment.tampering.after_training
         network.load(model)
         if len(assignment.rows) and self.config.algorithm.has_client_half:
-            shared, own = copy_to(shared, network.device), copy_to(own, network.device)
-            update, own = self._by_algorithm(model, shared, own, training), copy_to(own, CPU)
+            algorithm, device = self.config.algorithm, network.device
+            shared, own = copy_for(algorithm, shared, device), copy_for(algorithm, own, device)
+            update = self._by_algorithm(model, shared, own, training)
+            if algorithm.writes_in_place or device != CPU:  # it may have kept a view of the network
+                own = copy_to(own, CPU)
         else:
             if len(assignment.rows):
                 training.fit()
@@ -95,6 +98,8 @@ class ClientStep:
             network.parameters.copy_(before)
             after_training()
             sent += network.parameters - before
+        if count == len(model) and not algorithm.writes_in_place:
+            return sent
         return torch.cat([sent, network.vector[count:] - model[count:]])
 
 

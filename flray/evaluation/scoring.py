@@ -17,6 +17,7 @@ from flray.models.network import Network
 from flray.randomness import stream
 from flray.tasks.base import Tally, Task
 from flray.tasks.scores import LOSS
+from flray.training.trainer import Trainer
 
 BATCH = 250
 MOST_BYTES_KEPT = 32 << 20  # of gathered batches, in each worker
@@ -40,7 +41,8 @@ class BatchResult(NamedTuple):
 class Scorer:
     """A worker's part of an evaluation."""
 
-    def __init__(self, setup: Setup, network: Network, train: Samples, test: Samples) -> None:
+    def __init__(self, setup: Setup, trainer: Trainer, train: Samples, test: Samples) -> None:
+        network, self._dense = trainer.network, trainer.dense
         self._network, self._train, self._test = network, train, test
         self._task, self._analysis = setup.config.task, setup.analysis
         self._held_out, self._goals = setup.split.holdout, goals(setup.config)
@@ -59,10 +61,15 @@ class Scorer:
         return [self._tally(*batch) for batch in batches]
 
     def _tally(self, name: str, count: int, number: int) -> BatchResult | None:
-        x, y = self._samples(name == HOLDOUT or name in self._on_holdout, count, number)
+        place, task = (name == HOLDOUT or name in self._on_holdout, count, number), self._task
         if name not in (TEST, HOLDOUT):
-            return self._tally_goal(self._on_holdout.get(name, name), x, y)
-        output, task = _output(self._network, x), self._task
+            return self._tally_goal(self._on_holdout.get(name, name), *self._samples(*place))
+        source, rows = self._rows(*place)
+        if self._dense and self._dense.reads(source):
+            output, y = self._dense.logits(source, rows.numpy()), source.y[rows]
+        else:
+            x, y = self._samples(*place)
+            output = _output(self._network, x)
         own = _on_cpu(task.tally(output, y))
         further = _on_cpu(self._analysis.tally(output, y)) if name == TEST else {}
         return BatchResult(len(y), task.summed_loss(output, y), own, further)
@@ -72,18 +79,24 @@ class Scorer:
         if not (goal and len(goal[1])):
             return None
         inputs, wanted = goal
-        # A goal's inputs may all have one label, which would skew a batch's own statistics.
-        output = _output(self._network, torch.cat([inputs, x]) if self._mixes_rows else inputs)
+        if self._dense and self._dense.reads(shown := Samples(inputs, wanted)):
+            output = self._dense.logits(shown, np.arange(len(wanted)))
+        else:  # a goal's inputs may all have one label, which would skew a batch's own statistics
+            output = _output(self._network, torch.cat([inputs, x]) if self._mixes_rows else inputs)
         successes = int(self._task.is_right(output[: len(wanted)], wanted).sum())
         return BatchResult(len(wanted), 0.0, {"successes": successes}, {})
+
+    def _rows(self, of_holdout: bool, count: int, number: int) -> tuple[Samples, Tensor]:
+        rows = batches(count)[number]
+        if of_holdout:
+            return self._train, torch.tensor(self._held_out[rows.numpy()])
+        return self._test, rows
 
     def _samples(self, of_holdout: bool, count: int, number: int) -> Samples:
         """Batches are kept, since gathering them takes longer than a small model does."""
         key = (of_holdout, count, number)
         if not (samples := self._kept.get(key)):
-            rows, source = batches(count)[number], self._test
-            if of_holdout:
-                rows, source = torch.tensor(self._held_out[rows.numpy()]), self._train
+            source, rows = self._rows(*key)
             samples = source.take(rows.to(self._network.device))
             if self._bytes_kept + samples.x.nbytes > MOST_BYTES_KEPT:
                 return samples

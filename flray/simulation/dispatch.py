@@ -12,7 +12,7 @@ from flray.attacks import threat
 from flray.cell.cohort import Cohort
 from flray.cell.setup import Setup
 from flray.cell.vector import VectorLayout
-from flray.clients.group import ClientOutcome, Group
+from flray.clients.group import ClientGroup, ClientOutcome
 from flray.data.dataset import as_tensor
 from flray.defenses.context import Report
 from flray.evaluation.scoring import Batch, BatchResult
@@ -99,7 +99,7 @@ class Dispatcher:
 
         def order(ids: list[int]) -> TrainOrder:
             attackers = {client for client in ids if client in cohort.attackers}
-            group = Group(state.for_clients(ids, attackers), ids, attackers, self._protection)
+            group = ClientGroup(state.for_clients(ids, attackers), ids, attackers, self._protection)
             return TrainOrder(group, delivery.outbox, reports_are_read, copied.intersection(ids))
 
         is_read = bool(cohort.attackers) and config.attack.needs_honest

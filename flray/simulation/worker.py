@@ -13,7 +13,7 @@ from flray.cell.failures import blame
 from flray.cell.setup import Setup
 from flray.cell.vector import VectorLayout
 from flray.clients.attackers import Attackers
-from flray.clients.group import ClientOutcome, Group, GroupStep
+from flray.clients.group import ClientGroup, ClientOutcome, GroupStep
 from flray.clients.honest import HonestClients
 from flray.clients.numerics import choose_gpu_kernels, make_gpu_repeatable
 from flray.clients.reports import Reporter
@@ -33,7 +33,7 @@ from flray.transports.shard_worker import cut_for_shards
 
 
 class TrainOrder(NamedTuple):
-    group: Group
+    group: ClientGroup
     outbox: OutboxMaker
     reports_are_read: bool
     """Whether the reports can decide anything. If not, they are measured faster, in float32."""
@@ -74,7 +74,7 @@ class ClientWorker:
         self._attackers = Attackers(honest)
         self._group_step = GroupStep(setup, honest, self._attackers)
         self._server = Server.of(setup, VectorLayout.of(step.network))  # for attacks to simulate
-        self._scorer = Scorer(setup, step.network, self._train, self._test)
+        self._scorer = Scorer(setup, step.trainer, self._train, self._test)
         self._memories = MemoryWatch(setup.config.running_plugins())
         return torch.cuda.get_device_name(self._device) if is_gpu else "cpu"
 

@@ -28,6 +28,13 @@ def next_memory(component: Component, memory: Memory, donated: bool = False) -> 
         yield memory
 
 
+def copy_for(component: Component, memory: Memory, device: torch.device) -> Memory:
+    """A copy on this device, through which the component cannot change `memory`."""
+    if component.writes_in_place or device.type != "cpu":
+        return copy_to(memory, device)
+    return _with_new_containers(memory)
+
+
 def _with_new_containers(value: Any) -> Any:
     containers = (dict, list, set)
     if isinstance(value, dict):

@@ -1,6 +1,6 @@
 """The base class of tasks."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,21 +27,6 @@ TAKEN_NAMES = {
     *("seconds", "bytes", "bytes_up", "clients", "honest", "attackers", "attack", "defense"),
     *("skipped", "skipped_rounds", "step_norm", "summary"),
 }
-
-
-class LossGradient(ABC):
-    """A loss's gradient by the output, written by hand so that dense models train without autograd.
-
-    Both methods give the mean loss and the gradient of the summed loss, and may overwrite `output`.
-    """
-
-    @abstractmethod
-    def of_batch(self, output: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """For one batch on the CPU."""
-
-    @abstractmethod
-    def of_batches(self, output: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For batches that are stacked along the first axis, with a loss for each."""
 
 
 @dataclass
@@ -87,8 +72,8 @@ class Task(Component):
     """The success of a targeted attack can be measured."""
     takes_soft_labels: ClassVar[bool] = promise(False)
     """`loss` also takes each sample's probabilities of the classes as `y`, as inversion needs."""
-    loss_gradient: ClassVar[LossGradient | None] = promise(None)
-    """The gradient of `loss` by hand, for a fast path. Without it flray uses autograd."""
+    is_cross_entropy: ClassVar[bool] = False
+    """`loss` is the plain cross-entropy of logits, which flray has a compiled kernel for."""
     static: ClassVar[bool] = promise(False)
     """`loss` draws no random numbers and never branches on its data, so flray may replay it as a
     CUDA graph."""

@@ -12,7 +12,6 @@ from flray.data.dataset import DataShape
 from flray.errors import InputError
 from flray.tasks.base import Tally, Task
 from flray.tasks.class_analysis import ClassAnalysis
-from flray.tasks.cross_entropy import CrossEntropyGradient
 from flray.tasks.logits import final_activation, predicted_classes
 from flray.tasks.scores import CLASSIFICATION
 
@@ -24,7 +23,6 @@ class Classification(Task):
     scores = CLASSIFICATION.of_task
     has_classes = True
     takes_soft_labels = static = True
-    loss_gradient = CrossEntropyGradient()
     analysis = ClassAnalysis
     is_cross_entropy: ClassVar[bool] = keeping("loss")
 

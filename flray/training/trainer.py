@@ -1,13 +1,12 @@
 """Takes optimiser steps on a network's flat parameter vector.
 
-The general path is autograd and `torch.optim`. SGD, the gradient of a dense stack and the replay
+The general path is autograd and `torch.optim`. SGD, a compiled dense stack and the replay
 of a CUDA graph are fast paths. `Trainer.__init__` chooses them by what the model and the task
 declare. Wherever a method takes a `loss`, None stands for the task's.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from math import ceil
 
 import numpy as np
@@ -17,10 +16,10 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from flray.component import checked_vector
 from flray.data.dataset import Samples
-from flray.models.dense import DenseStack
 from flray.models.network import Network, seed_torch
 from flray.tasks.base import Task
 from flray.training.augmentation import AUGMENTATIONS
+from flray.training.dense import DenseStack
 from flray.training.settings import Training
 
 Loss = Callable[[nn.Module, Tensor, Tensor], Tensor]
@@ -46,9 +45,9 @@ class Trainer:
         on_gpu = network.device.type == "cuda"
         # A graph keeps the learning rate that it was recorded with.
         self._replays = static and task.static and on_gpu and settings.schedule.is_constant
-        self._dense = None
-        if static and not on_gpu and settings.precision == "float32":
-            self._dense = self._dense_stack(self._velocities, settings.momentum)
+        self.dense = None
+        if static and task.is_cross_entropy and not on_gpu and settings.precision == "float32":
+            self.dense = DenseStack.of(network, settings)
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Samples]] = {}
 
     def fit(
@@ -71,11 +70,13 @@ class Trainer:
             self._optimizer.param_groups[0]["lr"] = self._lr
         steps = steps or self.settings.step_count(len(rows))
         is_plain = loss is None and adjust is None and not self._optimizer
-        for batch in self._batches(samples, rows, rng, steps, loss):
+        if is_plain and not after_step and (dense := self._dense_for(samples)):
+            orders = self._orders(rows, rng, steps)
+            total = sum(dense.descend(samples, order, self._velocity, self._lr) for order in orders)
+            return torch.scalar_tensor(total / steps)
+        for batch in self._batches(samples, rows, rng, steps):
             if is_plain and self._replays and self._lr == self.settings.lr:
                 self._replay(batch)
-            elif is_plain and self._dense:
-                self._descend(self._dense.accumulate(*batch))
             else:
                 self._step(batch, loss, adjust)
             if after_step:
@@ -91,62 +92,49 @@ class Trainer:
         adjust: GradientHook | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The loss of one batch of these rows and its flat gradient, weight decay included."""
-        if self.stacks_gradients and loss is None and not adjust:
-            losses, gradients = self.gradients(samples, [rows], [rng])
-            return torch.as_tensor(losses[0]), gradients[0]
-        (batch,) = self._batches(samples, rows, rng, 1, loss)
-        value, gradient = self._flat_gradient(batch, loss, adjust)
+        if loss is None and not adjust and (dense := self._dense_for(samples)):
+            value, gradient = dense.gradient(samples, *self._orders(rows, rng, 1))
+        else:
+            value, gradient = self._flat_gradient(
+                *self._batches(samples, rows, rng, 1), loss, adjust
+            )
         if self.settings.weight_decay:
             gradient = gradient.add(self.network.parameters, alpha=self.settings.weight_decay)
         return value, gradient
-
-    @property
-    def stacks_gradients(self) -> bool:
-        """Whether `gradients` can be used."""
-        return bool(self._dense and not self.settings.augment)
-
-    def gradients(
-        self, samples: Samples, rows: list[np.ndarray], rngs: list[np.random.Generator]
-    ) -> tuple[np.ndarray, Tensor]:
-        """As `gradient` for several clients whose batches are of one size, in one pass."""
-        assert self._dense
-        batches = []
-        for own, rng in zip(rows, rngs, strict=True):
-            rng.integers(2**63)  # what `_batches` seeds torch with, so that both draw one batch
-            batches.append(rng.permutation(own)[: self.settings.batch_size])
-        x, y = samples.take(torch.from_numpy(np.concatenate(batches)))
-        gradients = torch.empty(len(rows), len(self._velocity))
-        losses = self._dense.gradients(x, y.unflatten(0, (len(rows), -1)), gradients)
-        for gradient in gradients if self.settings.weight_decay else ():
-            gradient.add_(self.network.parameters, alpha=self.settings.weight_decay)
-        return losses, gradients
 
     def batches(
         self, samples: Samples, rows: np.ndarray, rng: np.random.Generator
     ) -> Iterator[Samples]:
         """The batches that `fit` would train on."""
-        return self._batches(samples, rows, rng, self.settings.step_count(len(rows)), None)
+        return self._batches(samples, rows, rng, self.settings.step_count(len(rows)))
 
-    def _batches(
-        self,
-        samples: Samples,
-        rows: np.ndarray,
-        rng: np.random.Generator,
-        left: int,
-        loss: Loss | None,
-    ) -> Iterator[Samples]:
+    def _dense_for(self, samples: Samples) -> DenseStack | None:
+        """The dense stack, if it can read its batches straight from these samples."""
+        dense = None if self.settings.augment else self.dense
+        return dense if dense and dense.reads(samples) else None
+
+    def _orders(
+        self, rows: np.ndarray, rng: np.random.Generator, steps: int
+    ) -> Iterator[np.ndarray]:
+        """The rows of each epoch in their order. The last one ends with the steps."""
         if not len(rows):
             raise ValueError("there are no samples to train on")
-        if not (self._dense and loss is None):  # a dense stack is the same in both modes
-            self.network.module.train()
         seed_torch(rng, self.network.device)
+        while steps > 0:
+            order = rng.permutation(rows)[: steps * self.settings.batch_size]
+            steps -= ceil(len(order) / self.settings.batch_size)
+            yield order
+
+    def _batches(
+        self, samples: Samples, rows: np.ndarray, rng: np.random.Generator, steps: int
+    ) -> Iterator[Samples]:
+        self.network.module.train()
         # Streams of their own, so that a cell with augmentation meets the same batches.
         names, size = self.settings.augment, self.settings.batch_size
         augmentations = list(zip(names, rng.spawn(len(names)), strict=True)) if names else []
-        while left > 0:
-            order = torch.from_numpy(rng.permutation(rows)[: left * size]).to(samples.y.device)
-            left -= ceil(len(order) / size)
-            for part in order.split(size * BATCHES_GATHERED_AT_ONCE):
+        for order in self._orders(rows, rng, steps):
+            on_device = torch.from_numpy(order).to(samples.y.device)
+            for part in on_device.split(size * BATCHES_GATHERED_AT_ONCE):
                 x, y = samples.take(part)
                 for name, draws in augmentations:
                     x = AUGMENTATIONS[name](x, draws)
@@ -158,12 +146,13 @@ class Trainer:
             self._optimizer.step()
             self._loss_sum += value
             return
-        if adjust is None:
+        if adjust is None and not self.dense:
             value, gradients = self._autograd(batch, loss)
+            pairs = list(zip(self._velocities, gradients, strict=True))
         else:
             value, flat = self._flat_gradient(batch, loss, adjust)
-            gradients = self.network.split(flat)
-        for velocity, gradient in zip(self._velocities, gradients, strict=True):
+            pairs = [(self._velocity, flat)]
+        for velocity, gradient in pairs:
             torch.add(gradient, velocity, alpha=self.settings.momentum, out=velocity)
         self._descend(value)
 
@@ -178,9 +167,8 @@ class Trainer:
         self, batch: Samples, loss: Loss | None, adjust: GradientHook | None
     ) -> tuple[Tensor, Tensor]:
         """The loss and its gradient, in a new tensor each time, since a hook may keep it."""
-        if self._dense and loss is None:
-            stack, buffer = self._dense_gradient
-            value, flat = stack.accumulate(*batch), buffer.clone()
+        if self.dense and loss is None and self.dense.reads(batch):
+            value, flat = self.dense.gradient(batch, np.arange(len(batch.y)))
         else:
             value, gradients = self._autograd(batch, loss)
             flat = torch.empty_like(self._velocity)
@@ -190,17 +178,6 @@ class Trainer:
             with torch.no_grad():
                 flat = checked_vector(adjust(flat), flat, "A hook on the gradient")
         return value, flat
-
-    @cached_property
-    def _dense_gradient(self) -> tuple[DenseStack, Tensor]:
-        buffer = torch.zeros_like(self._velocity)
-        stack = self._dense_stack(self.network.split(buffer), momentum=0)
-        assert stack
-        return stack, buffer
-
-    def _dense_stack(self, velocities: list[Tensor], momentum: float) -> DenseStack | None:
-        by_hand = self._task.loss_gradient
-        return DenseStack.of(self.network, by_hand, velocities, momentum) if by_hand else None
 
     def _autograd(self, batch: Samples, loss: Loss | None) -> tuple[Tensor, list[Tensor]]:
         network, loss = self.network, loss or self._task_loss

@@ -98,9 +98,9 @@ def test_normalised_channels_have_mean_0_and_spread_1_inside_the_model():
 
 def test_a_dense_stack_behind_the_normalisation_trains_as_autograd_does(monkeypatch):
     values = {"data": Pictures(normalize=True), "model": {"name": "mlp", "hidden": [8, 5]}}
-    assert setup_of(**values).trainer()._dense
+    assert setup_of(**values).trainer().dense
     fast = simulate(**values)
-    monkeypatch.setattr("flray.models.dense.DenseStack.of", lambda *_: None)
+    monkeypatch.setattr("flray.training.dense.DenseStack.of", lambda *_: None)
     np.testing.assert_allclose(simulate(**values).model, fast.model, atol=1e-5)
 
 

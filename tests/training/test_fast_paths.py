@@ -6,9 +6,9 @@ import torch
 
 import flray
 from flray.data.dataset import Samples
-from flray.models.dense import DenseStack
 from flray.models.network import CPU
 from flray.tasks.classification import Classification
+from flray.training.dense import DenseStack
 from flray.training.trainer import Trainer
 from tests.local import setup_of, simulate
 from tests.spies import spy
@@ -46,8 +46,8 @@ def test_a_dense_model_trains_without_autograd(monkeypatch, optimizer, adjust):
     assert calls
 
 
-def test_a_single_gradient_of_a_dense_model_comes_from_the_stacked_pass(monkeypatch):
-    setup, stacked = setup_of(), spy(monkeypatch, DenseStack, "gradients")
+def test_a_single_gradient_of_a_dense_model_comes_from_the_kernel(monkeypatch):
+    setup, stacked = setup_of(), spy(monkeypatch, DenseStack, "gradient")
     config, samples = setup.config, setup.dataset.train(CPU)
     fast, plain = (
         Trainer(setup.network(), config.training, config.task, static).gradient(
@@ -74,7 +74,7 @@ def test_evaluation_gathers_the_test_rows_once(monkeypatch):
     taken, counts = spy(monkeypatch, Samples, "take"), []
     for rounds in (1, 3):
         taken.clear()
-        simulate(rounds=rounds)
+        simulate(rounds=rounds, training={"precision": "bf16"})
         counts.append(sum(len(samples.y) == 200 for samples, _ in taken))
     assert counts[0] == counts[1] > 0
 

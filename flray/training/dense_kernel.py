@@ -1,0 +1,212 @@
+"""Machine code that trains a stack of linear layers and ReLUs on the cross-entropy.
+
+One call takes all the steps of an epoch. A client's weights, their momentum and one batch then stay
+in the processor's cache, and a gradient goes from the registers straight into the weights.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import accumulate, pairwise, product
+from typing import Literal, NamedTuple
+
+from flray.arithmetic.machine_code import (
+    BYTE,
+    FLOAT,
+    INDEX,
+    Pointer,
+    Program,
+    Value,
+    Variable,
+    lanes,
+)
+
+ROWS, COLUMNS = 4, 3
+"""A tile of sums, which with its operands fills 16 vector registers."""
+READ_AHEAD = 2  # rows; the processor cannot foresee which comes next
+
+KernelJob = Literal["descend", "gradient", "logits"]
+
+
+class _Layer(NamedTuple):
+    inputs: int
+    units: int
+    start: int
+    """Where its weights lie in the flat vector, a unit a row. Its biases follow them."""
+    below: Pointer
+    """Its inputs for one batch."""
+    above: Pointer
+    errors_below: Pointer
+    """The loss's gradient with respect to those inputs, before their ReLU."""
+    errors_above: Pointer
+
+
+def scratch_size(widths: tuple[int, ...], batch: int) -> int:
+    """The float32 values that a call needs to work in."""
+    return (batch + ROWS) * 2 * sum(widths)
+
+
+@lru_cache(64)
+def dense_kernel(widths: tuple[int, ...], reads_bytes: bool, job: KernelJob) -> Callable:
+    """The function for layers of these widths, from the inputs to the classes.
+
+    It goes through `count` of the `rows` of `x` in batches, and returns the sum of their mean
+    losses. To `descend` is to take a step of SGD on each, with the momentum in `out`. The other
+    jobs write their result to `out`, which for `logits` needs ROWS spare rows.
+    """
+    floats = [FLOAT]
+    arrays = [floats, floats, floats, [BYTE] if reads_bytes else floats, floats]
+    program = Program(*arrays, [INDEX], [INDEX], INDEX, INDEX, FLOAT, FLOAT, FLOAT)
+    weights, out, scratch, x, scaling, rows, labels, count, batch, *rates = program.arguments
+    against, momentum, decay = (rates[0] * -1).spread(), rates[1].spread(), rates[2].spread()
+    layers = _layers(widths, scratch, batch)
+
+    def apply(place: Value, gradient: Value, width: int) -> None:
+        if job == "descend":
+            now, before = (weights + place).load(width), (out + place).load(width)
+            gradient = gradient.plus_product(momentum, before).plus_product(decay, now)
+            (weights + place).store(now.plus_product(against, gradient), width)
+        (out + place).store(gradient, width)
+
+    loss = Variable(program.number(0))
+    with program.loop(count, batch) as first:
+        size = batch.where(batch.compared("<", count - first), count - first)
+        if job == "logits":
+            layers[-1] = layers[-1]._replace(above=out + first * widths[-1])
+        _gather(x, rows + first, size, scaling, scaling + widths[0], layers[0])
+        for layer in layers:
+            _forward(layer, weights, size, is_last=layer is layers[-1])
+        if job != "logits":
+            loss.set(loss.get() + _cross_entropy(layers[-1], labels + first, size))
+            for layer in reversed(layers):
+                if layer is not layers[0]:
+                    _backward(layer, weights, size)
+                _gradient(layer, size, apply)
+    return program.returning(loss.get())
+
+
+def _layers(widths: tuple[int, ...], scratch: Pointer, batch: Value) -> list[_Layer]:
+    buffers = [scratch + (batch + ROWS) * start for start in accumulate(widths * 2, initial=0)]
+    values, errors = buffers[: len(widths)], buffers[len(widths) :]
+    starts = accumulate(((inputs + 1) * units for inputs, units in pairwise(widths)), initial=0)
+    return [
+        _Layer(*shape, start, values[n], values[n + 1], errors[n], errors[n + 1])
+        for n, (shape, start) in enumerate(zip(pairwise(widths), starts, strict=False))
+    ]
+
+
+def _gather(
+    x: Pointer, rows: Pointer, size: Value, mean: Pointer, spread: Pointer, first: _Layer
+) -> None:
+    with x.program.loop(size) as row:
+        source, target = x + rows[row] * first.inputs, first.below + row * first.inputs
+        later = (row + READ_AHEAD).where((row + READ_AHEAD).compared("<", size), row)
+        coming = x + rows[later] * first.inputs
+        for column, width in x.program.tiles(first.inputs, lanes()):
+            (coming + column).prefetch()
+            raw = (source + column).load(width)
+            raw = raw.to_float() if x.element == BYTE else raw
+            scaled = (raw - (mean + column).load(width)) / (spread + column).load(width)
+            (target + column).store(scaled, width)
+
+
+def _forward(layer: _Layer, weights: Pointer, size: Value, is_last: bool) -> None:
+    """A batch's last tile may run into the spare rows after it, which nothing else reads."""
+    program, (inputs, units, start, below, above, *_) = weights.program, layer
+    for unit, count in program.tiles(units, COLUMNS):
+        with program.loop(size, ROWS) as row:
+            places = list(product(range(ROWS), range(count)))
+            sums = {place: Variable(program.zeros()) for place in places}
+            samples, own = below + row * inputs, weights + start + unit * inputs
+            for column, width in program.tiles(inputs, lanes()):
+                factors = [(own + column + u * inputs).load(width) for u in range(count)]
+                for r in range(ROWS):
+                    sample = (samples + column + r * inputs).load(width)
+                    for u, factor in enumerate(factors):
+                        sums[r, u].set(sums[r, u].get().plus_product(sample, factor))
+            biases, outputs = weights + start + units * inputs + unit, above + row * units + unit
+            for r, u in places:
+                value = sums[r, u].get().total() + biases[u]
+                if not is_last:  # as torch's ReLU, it passes NaN on
+                    value = program.number(0).where(value.compared("<", 0), value)
+                outputs[r * units + u] = value
+
+
+def _cross_entropy(last: _Layer, labels: Pointer, size: Value) -> Value:
+    """The batch's mean loss. It also writes its gradient with respect to the logits."""
+    program, classes, share = labels.program, last.units, labels.program.number(1) / size.to_float()
+    total = Variable(program.number(0))
+    with program.loop(size) as row:
+        logits, errors = last.above + row * classes, last.errors_above + row * classes
+        highest, mass = Variable(logits[0]), Variable(program.number(0))
+        with program.loop(classes) as k:
+            highest.set(logits[k].where(logits[k].compared(">", highest.get()), highest.get()))
+        with program.loop(classes) as k:
+            errors[k] = program.call("exp", logits[k] - highest.get())
+            mass.set(mass.get() + errors[k])
+        label, scale = labels[row], share / mass.get()
+        total.set(total.get() + (program.call("log", mass.get()) - (logits[label] - highest.get())))
+        with program.loop(classes) as k:
+            errors[k] *= scale
+        errors[label] -= share
+    return total.get() * share
+
+
+def _backward(layer: _Layer, weights: Pointer, size: Value) -> None:
+    """The loss's gradient with respect to what went into the ReLU below this layer."""
+    program, (inputs, units, start, below, _, errors_below, errors_above) = weights.program, layer
+    for column, widths in _panels(program, inputs):
+        with program.loop(size, ROWS) as row:
+            left, right = errors_above + row * units, weights + start + column
+            tile = _products(left, (units, 1), ROWS, right, inputs, widths, units)
+            for r, offset, width, total in tile:
+                place = row * inputs + column + (r * inputs + offset)
+                is_off = (below + place).load(width).compared("<=", program.zeros())
+                (errors_below + place).store(program.zeros().where(is_off, total), width)
+
+
+def _gradient(layer: _Layer, size: Value, apply: Callable[[Value, Value, int], None]) -> None:
+    """Calls `apply` with each vector of the gradient, after its place in the flat vector."""
+    program, (inputs, units, start, below, *_, errors) = size.program, layer
+    for column, widths in _panels(program, inputs):
+        for unit, count in program.tiles(units, ROWS):
+            tile = _products(errors + unit, (1, units), count, below + column, inputs, widths, size)
+            for u, offset, width, total in tile:
+                apply(unit * inputs + column + (start + u * inputs + offset), total, width)
+    for unit, width in program.tiles(units, lanes()):
+        bias = Variable(program.zeros())
+        with program.loop(size) as row:
+            bias.set(bias.get() + (errors + row * units + unit).load(width))
+        apply(unit + (start + units * inputs), bias.get(), width)
+
+
+def _panels(program: Program, columns: int) -> Iterator[tuple[Value, list[int]]]:
+    """The first column of each few vectors, and the number of columns in each of those."""
+    for column, count in program.tiles(columns, COLUMNS * lanes()):
+        yield column, [min(count - offset, lanes()) for offset in range(0, count, lanes())]
+
+
+def _products(
+    left: Pointer,
+    steps: tuple[int, int],
+    rows: int,
+    right: Pointer,
+    stride: int,
+    widths: list[int],
+    terms: Value | int,
+) -> Iterator[tuple[int, int, int, Value]]:
+    """A tile of `left @ right`: the row, first column, width and value of each of its vectors.
+
+    `steps` lead to the next row and to the next column of `left`, and `stride` to the next row of
+    `right`.
+    """
+    program = left.program
+    sums = [[Variable(program.zeros()) for _ in widths] for _ in range(rows)]
+    with program.loop(terms) as k:
+        column, row = left + k * steps[1], right + k * stride
+        vectors = [(row + n * lanes()).load(width) for n, width in enumerate(widths)]
+        for r in range(rows):
+            factor = column[r * steps[0]].spread()
+            for total, vector in zip(sums[r], vectors, strict=True):
+                total.set(total.get().plus_product(factor, vector))
+    for r, (n, width) in product(range(rows), enumerate(widths)):
+        yield r, n * lanes(), width, sums[r][n].get()
