@@ -24,6 +24,13 @@ def lanes() -> int:
     return 16 if llvm.get_host_cpu_features().get("avx512f") else 8
 
 
+@cache
+def has_avx2() -> bool:
+    """With fused multiply-add. All such processors round `Value.plus_product` alike."""
+    features = llvm.get_host_cpu_features()
+    return bool(features.get("avx2") and features.get("fma"))
+
+
 def compiled(module: ir.Module, passes: bool = True) -> Any:
     """The engine that owns the module's machine code. `passes` puts its variables in registers."""
     llvm.initialize_native_target()
@@ -60,6 +67,19 @@ class Value:
     def __truediv__(self, other: "Operand") -> "Value":
         return self._with(other, "sdiv", "fdiv")
 
+    def __floordiv__(self, other: "Operand") -> "Value":
+        """Of an index that is not negative, as is `%`."""
+        return self._with(other, "udiv")
+
+    def __mod__(self, other: "Operand") -> "Value":
+        return self._with(other, "urem")
+
+    def __and__(self, other: "Operand") -> "Value":
+        return self._with(other, "and_")
+
+    def __lshift__(self, other: "Operand") -> "Value":
+        return self._with(other, "shl")
+
     __radd__, __rmul__ = __add__, __mul__
 
     def compared(self, relation: str, other: "Operand") -> "Value":
@@ -73,6 +93,9 @@ class Value:
         chosen = self.program.builder.select(condition.code, self.code, self._like(other))
         return Value(self.program, chosen)
 
+    def at_most(self, limit: "Operand") -> "Value":
+        return self.where(self.compared("<", limit), limit)
+
     def plus_product(self, left: "Value", right: "Value") -> "Value":
         return self.program.call("fmuladd", left, right, self)
 
@@ -82,11 +105,26 @@ class Value:
         floats = ir.VectorType(FLOAT, kind.count) if isinstance(kind, ir.VectorType) else FLOAT
         return Value(self.program, self.program.builder.uitofp(self.code, floats))
 
-    def spread(self) -> "Value":
-        """A vector with this float in every lane."""
-        builder, empty = self.program.builder, ir.VectorType(FLOAT, lanes())(None)
+    def to_index(self) -> "Value":
+        """Of a byte, or of 64 conditions as its bits."""
+        builder = self.program.builder
+        convert = builder.zext if self.code.type == BYTE else builder.bitcast
+        return Value(self.program, convert(self.code, INDEX))
+
+    def to_bytes(self) -> "Value":
+        """Of a small index, or of a vector of floats that are small whole numbers."""
+        builder = self.program.builder
+        if self._is_whole:
+            return Value(self.program, builder.trunc(self.code, BYTE))
+        kind = ir.VectorType(BYTE, self.code.type.count)
+        return Value(self.program, builder.fptosi(self.code, kind))
+
+    def spread(self, width: int = 0) -> "Value":
+        """A vector with this number in every lane, of which there are `width` if that is given."""
+        builder, width = self.program.builder, width or lanes()
+        empty = ir.VectorType(self.code.type, width)(None)
         first = builder.insert_element(empty, self.code, _WHOLE(0))
-        everywhere = ir.VectorType(_WHOLE, lanes())(None)
+        everywhere = ir.VectorType(_WHOLE, width)(None)
         return Value(self.program, builder.shuffle_vector(first, first, everywhere))
 
     def total(self) -> "Value":
@@ -100,12 +138,12 @@ class Value:
 
     @property
     def _is_whole(self) -> bool:
-        return isinstance(self.code.type, ir.IntType)
+        return isinstance(getattr(self.code.type, "element", self.code.type), ir.IntType)
 
     def _like(self, other: "Operand") -> ir.Value:
         return other.code if isinstance(other, Value) else self.code.type(other)
 
-    def _with(self, other: "Operand", for_indices: str, for_floats: str) -> "Value":
+    def _with(self, other: "Operand", for_indices: str, for_floats: str = "") -> "Value":
         operation = getattr(self.program.builder, for_indices if self._is_whole else for_floats)
         return Value(self.program, operation(self.code, self._like(other)))
 
@@ -130,7 +168,12 @@ class Pointer:
         return Value(self.program, self.program.builder.load((self + index).code, typ=self.element))
 
     def __setitem__(self, index: Value | int, value: Value) -> None:
-        self.program.builder.store(value.code, (self + index).code)
+        self.program.builder.store(value.code, (self + index).code, align=1)
+
+    def vector(self, index: Value | int, width: int) -> Value:
+        """Exactly `width` elements from `index` on. Assigning it to an index writes them all."""
+        builder, kind = self.program.builder, ir.VectorType(self.element, width)
+        return Value(self.program, builder.load((self + index).code, align=1, typ=kind))
 
     def load(self, count: int) -> Value:
         """A vector of the first `count` elements, with zeros in its other lanes."""
@@ -189,8 +232,8 @@ class Program:
     def number(self, value: float) -> Value:
         return Value(self, FLOAT(value))
 
-    def zeros(self) -> Value:
-        return Value(self, ir.VectorType(FLOAT, lanes())(None))
+    def zeros(self, width: int = 0, element: ir.Type = FLOAT) -> Value:
+        return Value(self, ir.VectorType(element, width or lanes())(None))
 
     @contextmanager
     def loop(self, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
@@ -214,6 +257,29 @@ class Program:
                 yield start, size
         if rest:
             yield self.index(whole), rest
+
+    def unrolled(self, count: int) -> Iterator[Value]:
+        """Each index below `count`, in a loop with up to five turns written out."""
+        step = max(each for each in range(1, 6) if count % each == 0)
+        with self.loop(count, step) as start:
+            yield from (start + turn for turn in range(step))
+
+    @contextmanager
+    def only_if(self, condition: Value) -> Iterator[None]:
+        with self.builder.if_then(condition.code):
+            yield
+
+    @contextmanager
+    def set_bits(self, word: Value) -> Iterator[Value]:
+        """The block runs for the place of each one in `word`, from the lowest. It must have one."""
+        left, body, end = Variable(word), self._block(), self._block()
+        self.builder.branch(body)
+        self.builder.position_at_end(body)
+        now = left.get()
+        yield Value(self, self.intrinsic("cttz.i64", INDEX, now.code, _BIT(1)))
+        left.set(now & (now - 1))
+        self.builder.cbranch(left.get().compared("!=", 0).code, body, end)
+        self.builder.position_at_end(end)
 
     def call(self, name: str, *arguments: Value) -> Value:
         """One of LLVM's functions on floats, such as `exp`."""
