@@ -68,6 +68,8 @@ class Backdoor(OwnPace):
 class PixelBackdoor(Backdoor):
     """A backdoor whose trigger is a patch of pixels, fitted to the data."""
 
+    poisons_alike_each_round = keeping("poison_data")
+
     place: tuple[NonNegativeInt, NonNegativeInt] | PlaceWord | None = "auto"
     """The row and column of the trigger's top left pixel, from 0, or `center`. `auto` is where the
     images vary and the trigger stands out most. `corner`, or null, is the paper's place: where no

@@ -121,6 +121,7 @@ class Attack(Component):
 
     # Writing a method declares that step. The steps that an attack leaves out cost nothing.
     poisons_data: ClassVar[bool] = defining("poison_data")
+    poisons_alike_each_round: ClassVar[bool] = False
     has_own_loss: ClassVar[bool] = defining("loss")
     adjusts_gradient: ClassVar[bool] = defining("adjust_gradient")
     acts_after_training: ClassVar[bool] = defining("after_training")

@@ -8,12 +8,14 @@ from torch import Tensor
 
 from flray.attacks.base import Attack, ClientContext
 from flray.attacks.tools import random_rows
+from flray.capabilities import keeping
 
 
 class Mislabelling(Attack):
     """Gives a share of its samples a wrong label, the same in every round."""
 
     needs_classes = True
+    poisons_alike_each_round = keeping("poison_data")
 
     poison: float = Field(0.5, ge=0, le=1)
     """The share of each attacker's labels to corrupt."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from flray.attacks.base import Attack, ClientContext
 from flray.attacks.tools import check_class, check_two_classes, choose
+from flray.capabilities import keeping
 from flray.data.dataset import DataShape, Samples
 
 
@@ -20,6 +21,7 @@ class TargetedLabelFlip(Attack):
     name = "targeted_label_flip"
     source = "Tolpegin et al. 2020"
     needs_classes = True
+    poisons_alike_each_round = keeping("poison_data")
 
     victim: NonNegativeInt = 1
     """The class to be mistaken, counted from 0."""

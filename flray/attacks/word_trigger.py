@@ -9,6 +9,7 @@ from torch import Tensor
 from flray.attacks.backdoor import Backdoor
 from flray.attacks.base import ClientContext
 from flray.attacks.tools import check_class, random_rows
+from flray.capabilities import keeping
 from flray.data.dataset import DataShape, Samples, Unsuited
 from flray.errors import InputError
 
@@ -22,6 +23,7 @@ class WordTrigger(Backdoor):
 
     name = "word_trigger"
     source = "Kurita, Michel and Neubig 2020"
+    poisons_alike_each_round = keeping("poison_data")
 
     target: NonNegativeInt = 1
     """The class that the trigger is to bring about, counted from 0."""

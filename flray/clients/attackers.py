@@ -22,6 +22,8 @@ from flray.randomness import stream
 from flray.state.base import State
 from flray.state.memory import copy_to
 
+MOST_BYTES_KEPT = 64 << 20  # of poisoned data, in each worker
+
 
 class Attackers:
     """A cell's attackers, as one worker plays them. `model` is the global one, with its buffers."""
@@ -29,6 +31,8 @@ class Attackers:
     def __init__(self, honest: HonestClients) -> None:
         self._setup, self._honest, self._data = honest.setup, honest, honest.data
         self._network, self._roles = honest.client_step.network, roles_of(self._setup.config.attack)
+        self._kept: dict[int, tuple[Samples, dict[str, float]]] = {}
+        self._room = MOST_BYTES_KEPT
 
     def seat(self, client: int) -> tuple[Role, int]:
         """What this attacker runs, and its rank among those who run that."""
@@ -78,17 +82,32 @@ class Attackers:
             context.metrics["part"] = role.place + 1
         if not attack.trains:
             return honest._replace(rows=honest.rows[:0])
-        x, y = attack.poison_data(*self._held(honest.client), context)
+        data, rows = honest.data, honest.rows
+        if attack.poisons_data or attack.acts_after_training:
+            data = self._poisoned(attack, context)
+            rows = np.arange(len(data.y))
+        context.rng = stream(self._setup.config.seed, "attack", honest.round, honest.client)
+        context.honest_update = partial(_too_late, attack)
+        return honest._replace(data=data, rows=rows, tampering=_tampering(attack, *data, context))
+
+    def _poisoned(self, attack: Attack, context: ClientContext) -> Samples:
+        """The result is kept where it can be, since poisoning takes longer than a few steps."""
+        if context.client in self._kept:
+            data, logged = self._kept[context.client]
+            context.metrics |= logged
+            return data
+        x, y = attack.poison_data(*self._held(context.client), context)
         if len(x) != len(y):
             raise CellError(f"{attack.title}.poison_data gave {len(x)} inputs but {len(y)} labels.")
         if not len(y):
             context.log("no_samples", 1)
         if attack.poisons_data and not _harms_later(attack):
-            context.log("poisoned", self._differs(honest.client, x, y))
-        context.rng = stream(self._setup.config.seed, "attack", honest.round, honest.client)
-        context.honest_update = partial(_too_late, attack)
-        tampering = _tampering(attack, x, y, context)
-        return honest._replace(data=Samples(x, y), rows=np.arange(len(y)), tampering=tampering)
+            context.log("poisoned", self._differs(context.client, x, y))
+        if attack.poisons_alike_each_round and not attack.writes_in_place:
+            self._room -= x.nbytes
+            if self._room >= 0:
+                self._kept[context.client] = Samples(x, y), dict(context.metrics)
+        return Samples(x, y)
 
     @cached_property
     def _ids(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Scores a model in fixed batches, so that any split among workers gives the same numbers."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flray.attacks.base import Attack
 from flray.cell.setup import Setup
 from flray.data.dataset import Samples
 from flray.errors import CellError
@@ -20,12 +21,14 @@ from flray.tasks.scores import LOSS
 from flray.training.trainer import Trainer
 
 BATCH = 250
-MOST_BYTES_KEPT = 32 << 20  # of gathered batches, in each worker
+MOST_BYTES_KEPT = 64 << 20  # of gathered batches, in each worker
 TEST, HOLDOUT = "test", "holdout"
 
 Batch = tuple[str, int, int]
 """The set (`test`, `holdout`, or the metric of a targeted attack's goal), the number of its rows
 that are scored, and the index of one of their `batches`."""
+BatchPlace = tuple[bool, int, int]
+"""The same, with only whether the set is taken from the holdout."""
 
 
 class BatchResult(NamedTuple):
@@ -47,7 +50,7 @@ class Scorer:
         self._task, self._analysis = setup.config.task, setup.analysis
         self._held_out, self._goals = setup.split.holdout, goals(setup.config)
         self._on_holdout = holdout_goals(setup.config)
-        self._kept: dict[tuple[bool, int, int], Samples] = {}
+        self._kept: dict[Hashable, Samples] = {}
         self._bytes_kept, self._is_built_in = 0, setup.config.model.is_built_in
         if setup.dataset.tokenizer or setup.dataset.shape.is_image:
             for attack in (setup.config.attack, *self._goals.values()):
@@ -63,26 +66,34 @@ class Scorer:
     def _tally(self, name: str, count: int, number: int) -> BatchResult | None:
         place, task = (name == HOLDOUT or name in self._on_holdout, count, number), self._task
         if name not in (TEST, HOLDOUT):
-            return self._tally_goal(self._on_holdout.get(name, name), *self._samples(*place))
+            return self._tally_goal(self._goals[self._on_holdout.get(name, name)], place)
         source, rows = self._rows(*place)
         if self._dense and self._dense.reads(source):
             output, y = self._dense.logits(source, rows.numpy()), source.y[rows]
         else:
-            x, y = self._samples(*place)
+            x, y = self._samples(place)
             output = _output(self._network, x)
         own = _on_cpu(task.tally(output, y))
         further = _on_cpu(self._analysis.tally(output, y)) if name == TEST else {}
         return BatchResult(len(y), task.summed_loss(output, y), own, further)
 
-    def _tally_goal(self, metric: str, x: Tensor, y: Tensor) -> BatchResult | None:
-        goal = self._goals[metric].goal(x.clone(), y.clone())
-        if not (goal and len(goal[1])):
+    def _tally_goal(self, attack: Attack, place: BatchPlace) -> BatchResult | None:
+        def wanted_by_attack() -> Samples:
+            x, y = self._gathered(place)
+            return Samples(*(attack.goal(x, y) or (x[:0], y[:0])))
+
+        if attack.writes_in_place or attack.state:  # its goal may change from round to round
+            inputs, wanted = wanted_by_attack()
+        else:
+            inputs, wanted = self._kept_or((id(attack), place), wanted_by_attack)
+        if not len(wanted):
             return None
-        inputs, wanted = goal
         if self._dense and self._dense.reads(shown := Samples(inputs, wanted)):
             output = self._dense.logits(shown, np.arange(len(wanted)))
-        else:  # a goal's inputs may all have one label, which would skew a batch's own statistics
-            output = _output(self._network, torch.cat([inputs, x]) if self._mixes_rows else inputs)
+        elif self._mixes_rows:  # the goal's inputs may all have one label, and skew the statistics
+            output = _output(self._network, torch.cat([inputs, self._samples(place).x]))
+        else:
+            output = _output(self._network, inputs)
         successes = int(self._task.is_right(output[: len(wanted)], wanted).sum())
         return BatchResult(len(wanted), 0.0, {"successes": successes}, {})
 
@@ -92,12 +103,17 @@ class Scorer:
             return self._train, torch.tensor(self._held_out[rows.numpy()])
         return self._test, rows
 
-    def _samples(self, of_holdout: bool, count: int, number: int) -> Samples:
-        """Batches are kept, since gathering them takes longer than a small model does."""
-        key = (of_holdout, count, number)
+    def _gathered(self, place: BatchPlace) -> Samples:
+        source, rows = self._rows(*place)
+        return source.take(rows.to(self._network.device))
+
+    def _samples(self, place: BatchPlace) -> Samples:
+        return self._kept_or(place, lambda: self._gathered(place))
+
+    def _kept_or(self, key: Hashable, make: Callable[[], Samples]) -> Samples:
+        """Batches are kept, since making them takes longer than a small model does."""
         if not (samples := self._kept.get(key)):
-            source, rows = self._rows(*key)
-            samples = source.take(rows.to(self._network.device))
+            samples = make()
             if self._bytes_kept + samples.x.nbytes > MOST_BYTES_KEPT:
                 return samples
             self._kept[key] = samples

@@ -7,6 +7,7 @@ import torch
 import flray
 from flray.data.dataset import Samples
 from flray.models.network import CPU
+from flray.registry import built_ins
 from flray.tasks.classification import Classification
 from flray.training.dense import DenseStack
 from flray.training.trainer import Trainer
@@ -93,3 +94,21 @@ class WritesToItsInput(flray.Model):
 def test_a_model_that_writes_to_its_input_does_not_spoil_later_evaluations():
     often, once = (simulate(model=WritesToItsInput, evaluation={"every": n}) for n in (1, 3))
     assert often.last("loss") == once.last("loss")
+
+
+@pytest.mark.parametrize("name", ["badnets", "dba", "label_flip", "targeted_label_flip"])
+def test_data_that_an_attack_makes_alike_in_each_round_is_made_once(name, monkeypatch):
+    attack, values = built_ins("attack")[name], {"data": "digits", "attack": name}
+    is_declared, has_goal = attack.poisons_alike_each_round, attack.has_goal
+    poisonings, goals = (spy(monkeypatch, attack, each) for each in ("poison_data", "goal"))
+    monkeypatch.setattr(attack, "poisons_alike_each_round", is_declared)  # a spy is a new method
+    monkeypatch.setattr(attack, "has_goal", has_goal)
+    kept = simulate(**values)
+    counts = len(poisonings), len(goals)
+    for module in ("clients.attackers", "evaluation.scoring"):
+        monkeypatch.setattr(f"flray.{module}.MOST_BYTES_KEPT", 0)
+    anew = simulate(**values)
+    assert (len(poisonings), len(goals)) == (4 * counts[0], 4 * counts[1])
+    assert kept.sha == anew.sha
+    assert [each["clients"] for each in kept.records] == [each["clients"] for each in anew.records]
+    assert kept.series("success_rate") == anew.series("success_rate")
