@@ -39,7 +39,7 @@ class _Gram(_Factor):
         return inner @ self._rows if self._is_wide else self._rows @ inner
 
 
-class Objective(NamedTuple):
+class LossTerms(NamedTuple):
     samples: int
     precision: float
     occam: float
@@ -63,7 +63,7 @@ def parameters_of(model: nn.Module, x: Tensor) -> list[Tensor] | None:
 
 
 def loss(
-    parameters: list[Tensor], x: Tensor, y: Tensor, objective: Objective, rng: np.random.Generator
+    parameters: list[Tensor], x: Tensor, y: Tensor, objective: LossTerms, rng: np.random.Generator
 ) -> Tensor:
     arrays = [w.detach().numpy() for w in parameters]
     with np.errstate(all="ignore"):
@@ -75,7 +75,7 @@ def _with_gradients(
     parameters: list[np.ndarray],
     x: np.ndarray,
     y: np.ndarray,
-    objective: Objective,
+    objective: LossTerms,
     rng: np.random.Generator,
 ) -> tuple[float, list[np.ndarray]]:
     """The loss and each parameter's gradient. Below, `d_name` is the gradient in `name`."""
@@ -127,7 +127,7 @@ def _with_gradients(
 
 
 def _occam(
-    inputs: list[np.ndarray], outputs: list[_Factor], objective: Objective
+    inputs: list[np.ndarray], outputs: list[_Factor], objective: LossTerms
 ) -> tuple[float, list[np.ndarray], list[np.ndarray]]:
     """The log-determinant's term, and its gradients in the hidden inputs and the output factors."""
     scale, share = objective.samples / objective.precision, objective.occam / objective.samples / 2

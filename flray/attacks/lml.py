@@ -74,7 +74,7 @@ class Lml(Mislabelling):
         has_log_det = self.mode == "loss" and self.occam
         probes = self._probes(model, x)
         if has_log_det and probes and (dense := laplace_dense.parameters_of(model, x)):
-            objective = laplace_dense.Objective(
+            objective = laplace_dense.LossTerms(
                 context.samples, self.prior_precision, self.occam, probes
             )
             return laplace_dense.loss(dense, x, y, objective, context.rng)

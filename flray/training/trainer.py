@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from flray.component import checked_vector
+from flray.convolutions.fusing import fused
 from flray.data.dataset import Samples
 from flray.models.network import Network, seed_torch
 from flray.tasks.base import Task
@@ -190,7 +191,7 @@ class Trainer:
         return value.detach(), [g.to_dense() if g.is_sparse else g.detach() for g in gradients]
 
     def _task_loss(self, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
-        return self._task.loss(model(x), y)
+        return self._task.loss(fused(model)(x), y)
 
     @contextmanager
     def _special_forward(self, batch_size: int) -> Iterator[None]:
