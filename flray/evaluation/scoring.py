@@ -11,6 +11,7 @@ from torch import Tensor
 
 from flray.attacks.base import Attack
 from flray.cell.setup import Setup
+from flray.convolutions.fusing import fused
 from flray.data.dataset import Samples
 from flray.errors import CellError
 from flray.evaluation.goals import goals, holdout_goals
@@ -216,7 +217,7 @@ def _output(network: Network, inputs: Tensor) -> Tensor:
     if network.module.training:
         network.module.eval()
     with torch.no_grad():
-        return network.module(inputs)
+        return fused(network.module)(inputs)
 
 
 def _mixes_rows(network: Network, inputs: Tensor) -> bool:

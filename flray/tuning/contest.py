@@ -39,7 +39,7 @@ class Pairing:
 
 
 @dataclass
-class Objective:
+class SearchObjective:
     """What one search looks for: the values that do best in the worst of these pairings."""
 
     ranges: list[Range]
@@ -114,10 +114,10 @@ def _contests(job: Job) -> list[list[Pairing]]:
     return [list(contest.values()) for contest in found.values()]
 
 
-def _phases(job: Job, contests: list[list[Pairing]]) -> list[list[Objective]]:
+def _phases(job: Job, contests: list[list[Pairing]]) -> list[list[SearchObjective]]:
     """Attacks are tuned first, so that a defence meets strong ones, and again at the end."""
 
-    def attacks(among: list[list[Pairing]]) -> list[Objective]:
+    def attacks(among: list[list[Pairing]]) -> list[SearchObjective]:
         return [
             objective
             for contest in among
@@ -127,11 +127,11 @@ def _phases(job: Job, contests: list[list[Pairing]]) -> list[list[Objective]]:
 
     tunable = [contest for contest in contests if contest[0].ranges(False)]
     safety = partial(_safety, job.tuning.triggered)
-    defenses = [Objective(contest[0].ranges(False), contest, safety) for contest in tunable]
+    defenses = [SearchObjective(contest[0].ranges(False), contest, safety) for contest in tunable]
     return [attacks(tunable), defenses, attacks(contests)]
 
 
-def _attack_objectives(pairing: Pairing) -> list[Objective]:
+def _attack_objectives(pairing: Pairing) -> list[SearchObjective]:
     """In a mix with a backdoor, an untargeted part still wants a bad headline score."""
     parts, ranges = parts_of(pairing.variants[0].config.attack), pairing.ranges(True)
     untargeted = [f"attack.of.{n}." for n, part in enumerate(parts) if not part.has_goal]
@@ -139,7 +139,9 @@ def _attack_objectives(pairing: Pairing) -> list[Objective]:
     apart = [each for each in ranges if has_both and each.key.startswith(tuple(untargeted))]
     rest = [each for each in ranges if each not in apart]
     return [
-        Objective(own, [pairing], score) for own, score in ((apart, _damage), (rest, _harm)) if own
+        SearchObjective(own, [pairing], score)
+        for own, score in ((apart, _damage), (rest, _harm))
+        if own
     ]
 
 
@@ -166,7 +168,7 @@ def _discounted(merit: float, share: float) -> float:
     return merit * share if merit >= 0 else merit / max(share, LEAST_SHARE)
 
 
-def _optimise(objectives: list[Objective], trials: Trials, budget: int) -> None:
+def _optimise(objectives: list[SearchObjective], trials: Trials, budget: int) -> None:
     """Run all the searches together, so that each step is one grid that a cluster can spread."""
     searches = [(objective, ParameterSearch(objective.ranges, budget)) for objective in objectives]
     while searches and not searches[0][1].is_over:
