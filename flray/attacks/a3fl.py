@@ -1,13 +1,9 @@
 """A3FL, a backdoor attack whose trigger is optimised in every round."""
 
-from collections.abc import Iterator
-from copy import deepcopy
-
-import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, PrivateAttr
-from torch import Tensor, nn
-from torch.nn.functional import cosine_similarity, cross_entropy
+from torch import Tensor
 
+from flray.attacks.a3fl_models import batches_of, trigger_models
 from flray.attacks.backdoor import PixelBackdoor
 from flray.attacks.base import ClientContext, StagedAttack
 from flray.attacks.tools import evaluating, random_rows
@@ -16,7 +12,6 @@ from flray.component import Need, Sizes
 from flray.data.dataset import DataShape, Samples
 from flray.models.network import seed_torch
 
-BATCH = 64
 MARGIN = 2
 LARGE_SIDE = 64
 MOST_PASSES = 10_000
@@ -68,15 +63,21 @@ class A3fl(PixelBackdoor, StagedAttack):
         return [(slice(MARGIN, MARGIN + size),) * 2]
 
     def prepare(self, x: Tensor, y: Tensor, context: ClientContext) -> None:
-        module, pattern = context.network.module, self._pattern(x)
+        pattern, ((rows, columns, _),) = self._pattern(x), self._parts_for(x)
+        low, high = map(pattern.new_tensor, self._range)
+        step = self.step * (high - low)
         seed_torch(context.rng, x.device)
-        with evaluating(module):
-            models = [(module, 1.0)]
+        with evaluating(context.network.module):
+            models = trigger_models(
+                context.network, Samples(x.clone(), y), (rows, columns), self.target
+            )
             for done in range(self.passes):
                 if done and self.weight:
-                    models[1:] = [self._unlearnt(self._stamped(x, pattern), y, context)]
-                for rows in _batches(y, context):
-                    pattern, loss = self._improved(pattern, x[rows], models)
+                    orders = [context.rng.permutation(len(y)) for _ in range(self.unlearning)]
+                    models.unlearn(pattern, orders, self.weight)
+                for batch in batches_of(context.rng.permutation(len(y))):
+                    gradient, loss = models.gradient(pattern, batch)
+                    pattern = (pattern - step * gradient.nan_to_num().sign()).clamp(low, high)
         self.state["pattern"] = pattern
         context.log("trigger_loss", loss)
 
@@ -96,34 +97,3 @@ class A3fl(PixelBackdoor, StagedAttack):
         ((rows, columns, _),), stamped = self._parts_for(images), images.clone()
         stamped[:, :, rows, columns] = pattern
         return stamped
-
-    def _improved(
-        self, pattern: Tensor, images: Tensor, models: list[tuple[nn.Module, float]]
-    ) -> tuple[Tensor, Tensor]:
-        pattern = pattern.detach().requires_grad_()
-        stamped = self._stamped(images, pattern)
-        wanted = torch.full((len(images),), self.target, device=images.device)
-        losses = [weight * cross_entropy(model(stamped), wanted) for model, weight in models]
-        (gradient,) = torch.autograd.grad(torch.stack(losses).sum(), pattern)
-        low, high = map(pattern.new_tensor, self._range)
-        moved = pattern.detach() - self.step * (high - low) * gradient.nan_to_num().sign()
-        return moved.clamp(low, high), losses[0].detach()
-
-    def _unlearnt(self, x: Tensor, y: Tensor, context: ClientContext) -> tuple[nn.Module, float]:
-        """The unlearnt model and its weight in the loss. The optimiser is the authors'."""
-        module = deepcopy(context.network.module)
-        trainable = [weights for weights in module.parameters() if weights.requires_grad]
-        optimizer = torch.optim.SGD(trainable, lr=0.01, momentum=0.9, weight_decay=5e-4)
-        for _ in range(self.unlearning):
-            for rows in _batches(y, context):
-                module.train(len(rows) > 1)  # one sample has no batch statistics
-                optimizer.zero_grad()
-                cross_entropy(module(x[rows]), y[rows]).backward()
-                optimizer.step()
-        both = (trainable, context.network.trainable)
-        after, before = (torch.cat([each.detach().flatten() for each in part]) for part in both)
-        return module.eval(), self.weight * float(cosine_similarity(after, before, dim=0))
-
-
-def _batches(y: Tensor, context: ClientContext) -> Iterator[Tensor]:
-    yield from torch.from_numpy(context.rng.permutation(len(y))).to(y.device).split(BATCH)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from flray.attacks.laplace_probes import signs
+from flray.models.dense import linear_layers
 
 
 class _Factor:
@@ -47,19 +48,9 @@ class LossTerms(NamedTuple):
 
 
 def parameters_of(model: nn.Module, x: Tensor) -> list[Tensor] | None:
-    """None unless the model is exactly Flatten, Linear, (ReLU, Linear)..., unhooked, on a CPU."""
-    if type(model) is not nn.Sequential or not x.is_cpu or torch.is_autocast_enabled("cpu"):
-        return None
-    layers = list(model)
-    expected = [nn.Flatten, nn.Linear, *[nn.ReLU, nn.Linear] * (len(layers) // 2 - 1)]
-    if [type(layer) for layer in layers] != expected:
-        return None
-    if (layers[0].start_dim, layers[0].end_dim) != (1, -1):
-        return None
-    if any(layer._forward_hooks or layer._forward_pre_hooks for layer in (model, *layers)):
-        return None
-    parameters: list[Tensor] = [w for w in model.parameters() if w.requires_grad]
-    return parameters if len(parameters) == len(layers) else None
+    """None unless the model is a plain stack of linear layers, on a CPU."""
+    layers = linear_layers(model) if x.is_cpu and not torch.is_autocast_enabled("cpu") else None
+    return [tensor for layer in layers for tensor in (layer.weight, layer.bias)] if layers else None
 
 
 def loss(

@@ -3,14 +3,17 @@
 Autograd takes several times longer over such a model than the arithmetic does.
 """
 
+from copy import copy
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from flray.data.dataset import Samples
-from flray.models.network import Network
+from flray.models.dense import is_altered, linear_layers
+from flray.models.network import CPU, Network
 from flray.models.scaling import Standardize
 from flray.training.dense_kernel import ROWS, KernelJob, dense_kernel, scratch_size
 from flray.training.settings import Training
@@ -24,40 +27,51 @@ class DenseStack:
     """Checks all that the kernel reads, since the kernel checks nothing."""
 
     def __init__(
-        self, weights: Tensor, widths: tuple[int, ...], scaling: Tensor, settings: Training
+        self, network: Network, widths: tuple[int, ...], scaling: Tensor, settings: Training
     ) -> None:
-        """`scaling` has a row with each input's mean, and a row with its spread."""
-        self._weights, self._widths, self._settings = weights, widths, settings
+        self.weights, self.widths, self._settings = network.parameters, widths, settings
+        self.scaling = scaling
+        """A row with each input's mean, and a row with its spread."""
         self._scalings = {torch.float32: scaling, torch.uint8: scaling * 255}
         self._scratch = torch.zeros(scratch_size(widths, max(settings.batch_size, SCORED_AT_ONCE)))
+        self._modules = list(network.module.modules())
 
     @classmethod
     def of(cls, network: Network, settings: Training) -> Self | None:
-        """None unless the network is exactly Flatten, Linear, (ReLU, Linear)..., perhaps scaled."""
+        """None for any other network. flray's own scaling may stand before the stack."""
         module, scaling = network.module, torch.tensor([[0.0], [1.0]])
         if isinstance(first := next(module.children(), None), Standardize):
             _, module = module.children()
             scaling = torch.stack([first.mean.flatten(), first.spread.flatten()])
-        layers = list(module.children())
-        depth = len(layers) // 2
-        expected = [nn.Flatten, nn.Linear, *[nn.ReLU, nn.Linear] * (depth - 1)]
-        if type(module) is not nn.Sequential or list(map(type, layers)) != expected:
+        layers = linear_layers(module) if network.device == CPU else None
+        if not layers or len(layers) > MOST_LAYERS or settings.batch_size > LARGEST_BATCH:
             return None
-        widths = (layers[1].in_features, *(layer.out_features for layer in layers[1::2]))
-        shapes = [s for n in range(depth) for s in ((widths[n + 1], widths[n]), (widths[n + 1],))]
+        widths = (layers[0].weight.shape[1], *(len(layer.weight) for layer in layers))
+        shapes = [s for below, above in pairwise(widths) for s in ((above, below), (above,))]
         is_plain = [each.shape for each in network.trainable if each.is_contiguous()] == shapes
-        if not is_plain or depth > MOST_LAYERS or settings.batch_size > LARGEST_BATCH:
-            return None
         repeats, rest = divmod(widths[0], scaling.shape[1])
         scaling = scaling.repeat_interleave(repeats, dim=1)
-        return None if rest else cls(network.parameters, widths, scaling, settings)
+        return cls(network, widths, scaling, settings) if is_plain and not rest else None
+
+    def copy(self) -> Self:
+        """The same stack with weights of its own."""
+        twin = copy(self)
+        twin.weights = self.weights.clone()
+        return twin
+
+    def first_layer(self) -> Self:
+        """The stack that ends before the first ReLU, on the same weights."""
+        part = copy(self)
+        part.widths = self.widths[:2]
+        return part
 
     def reads(self, samples: Samples) -> bool:
-        """An attack may have made inputs or labels of another kind."""
+        """An attack may have made inputs or labels of another kind, or have hooked a layer."""
         x, y = samples
         are_classes = y.dtype == torch.int64 and y.dim() == 1
-        is_whole = x.is_contiguous() and x.numel() == y.numel() * self._widths[0]
-        return are_classes and is_whole and x.dtype in self._scalings and x.is_cpu
+        is_whole = x.is_contiguous() and x.numel() == y.numel() * self.widths[0]
+        is_known = are_classes and is_whole and x.dtype in self._scalings and x.is_cpu
+        return is_known and not any(map(is_altered, self._modules))
 
     def descend(self, samples: Samples, order: np.ndarray, velocity: Tensor, lr: float) -> float:
         """Takes a step of SGD on each batch of these rows. Returns the sum of their losses."""
@@ -65,12 +79,12 @@ class DenseStack:
 
     def gradient(self, samples: Samples, batch: np.ndarray) -> tuple[Tensor, Tensor]:
         """The loss on these rows, and its gradient."""
-        gradient = torch.empty_like(self._weights)
+        gradient = torch.empty_like(self.weights)
         loss = self._run("gradient", samples, batch, gradient, self._settings.batch_size)
         return torch.scalar_tensor(loss), gradient
 
     def logits(self, samples: Samples, rows: np.ndarray) -> Tensor:
-        logits = torch.empty(len(rows) + ROWS, self._widths[-1])
+        logits = torch.empty(len(rows) + ROWS, self.widths[-1])
         self._run("logits", samples, rows, logits, SCORED_AT_ONCE)
         return logits[: len(rows)]
 
@@ -84,11 +98,11 @@ class DenseStack:
         lr: float = 0.0,
     ) -> float:
         rows, settings = np.ascontiguousarray(rows, np.int64), self._settings
-        labels, classes = samples.y.numpy()[rows], self._widths[-1]  # this checks the rows too
+        labels, classes = samples.y.numpy()[rows], self.widths[-1]  # this checks the rows too
         if job != "logits" and labels.view(np.uint64).max() >= classes:
             raise IndexError(f"a label is not one of the classes 0 to {classes - 1}")
-        kernel = dense_kernel(self._widths, samples.x.dtype == torch.uint8, job)
-        tensors = (self._weights, out, self._scratch, samples.x, self._scalings[samples.x.dtype])
+        kernel = dense_kernel(self.widths, samples.x.dtype == torch.uint8, job)
+        tensors = (self.weights, out, self._scratch, samples.x, self._scalings[samples.x.dtype])
         return kernel(
             *[tensor.data_ptr() for tensor in tensors],
             *(rows.ctypes.data, labels.ctypes.data, len(rows), batch),

@@ -47,7 +47,7 @@ class Trainer:
         # A graph keeps the learning rate that it was recorded with.
         self._replays = static and task.static and on_gpu and settings.schedule.is_constant
         self.dense = None
-        if static and task.is_cross_entropy and not on_gpu and settings.precision == "float32":
+        if task.is_cross_entropy and settings.precision == "float32":
             self.dense = DenseStack.of(network, settings)
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Samples]] = {}
 

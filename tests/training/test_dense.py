@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
+import flray
 from flray.data.dataset import Samples
 from flray.models.network import Network
 from flray.models.scaling import Normalize, Standardize
@@ -13,7 +14,7 @@ from flray.tasks.classification import Classification
 from flray.training.dense import DenseStack
 from flray.training.settings import Training
 from flray.training.trainer import Trainer
-from tests.local import pretending, simulate
+from tests.local import pretending, setup_of, simulate
 from tests.spies import spy
 
 SETTINGS = Training(batch_size=7, lr=0.1, momentum=0.8, weight_decay=0.01, steps=9)
@@ -50,7 +51,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_it_trains_as_torch_does(case, monkeypatch):
     widths, scaling, samples = CASES[case]
-    trainer = Trainer(stack(*widths, scaling=scaling), SETTINGS, Classification(), static=True)
+    trainer = Trainer(stack(*widths, scaling=scaling), SETTINGS, Classification())
     rows, reference = np.arange(3, 25), stack(*widths, scaling=scaling)
     optimizer, losses = torch.optim.SGD(reference.trainable, 0.1, 0.8, weight_decay=0.01), []
     for x, y in trainer.batches(samples, rows, np.random.default_rng(0)):
@@ -68,7 +69,7 @@ def test_it_trains_as_torch_does(case, monkeypatch):
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])
 def test_an_overflow_shows_in_the_update_and_leaves_no_trace_for_the_next_client(poison):
     widths, _, samples = CASES["deep and odd"]
-    trainer = Trainer(stack(*widths), SETTINGS, Classification(), static=True)
+    trainer = Trainer(stack(*widths), SETTINGS, Classification())
     first, found = trainer.network.vector.clone(), []
     for x in (samples.x, samples.x.index_fill(0, torch.arange(30), poison), samples.x):
         trainer.network.load(first)
@@ -80,7 +81,7 @@ def test_an_overflow_shows_in_the_update_and_leaves_no_trace_for_the_next_client
 
 @pytest.mark.parametrize("label", [-1, 2])
 def test_a_label_that_is_no_class_never_reaches_the_kernel(label):
-    trainer = Trainer(stack(1, 2), SETTINGS, Classification(), static=True)
+    trainer = Trainer(stack(1, 2), SETTINGS, Classification())
     samples = Samples(torch.ones(4, 1), torch.full((4,), label))
     with pytest.raises(IndexError, match="classes 0 to 1"):
         trainer.fit(samples, np.arange(4), np.random.default_rng(0))
@@ -91,7 +92,7 @@ def test_samples_of_another_kind_give_what_autograd_gives():
     soft = nn.functional.one_hot(y, 12).float()
     found = []
     for samples in (Samples(x, y), Samples(x, soft), Samples(x.T.contiguous().T, y)):
-        trainer = Trainer(stack(*widths), SETTINGS, Classification(), static=True)
+        trainer = Trainer(stack(*widths), SETTINGS, Classification())
         trainer.fit(samples, np.arange(30), np.random.default_rng(0))
         found.append(trainer.network.vector)
     torch.testing.assert_close(found[1:], found[:1] * 2)
@@ -119,3 +120,27 @@ def test_its_logits_are_the_modules(case):
     network, rows = stack(*widths, scaling=scaling), torch.arange(71) % 30
     logits = DenseStack.of(network, SETTINGS).logits(samples, rows.numpy())
     torch.testing.assert_close(logits, network.module(samples.take(rows).x).detach())
+
+
+class Own(flray.Model):
+    change: str = ""
+
+    def build(self, data):
+        first, last = nn.Linear(int(np.prod(data.sample)), 5), nn.Linear(5, data.classes)
+        if self.change == "hook":
+            first.register_forward_hook(lambda layer, x, y: 2 * y)
+        first.bias.requires_grad_(self.change != "frozen")
+        middle = nn.Tanh() if self.change == "tanh" else nn.ReLU()
+        return nn.Sequential(nn.Flatten(), first, middle, last)
+
+
+@pytest.mark.parametrize("change", ["", "hook", "frozen", "tanh"])
+def test_a_users_model_takes_the_kernel_only_if_it_is_a_plain_stack(change):
+    assert bool(setup_of(model=Own(change=change)).trainer().dense) == (not change)
+
+
+def test_a_hook_that_comes_later_is_heeded():
+    trainer = Trainer(stack(1, 2), SETTINGS, Classification())
+    trainer.network.module[1].register_forward_hook(lambda layer, x, y: 0 * y)
+    loss = trainer.fit(CASES["one of each"][2], np.arange(4), np.random.default_rng(0))
+    assert float(loss) == pytest.approx(np.log(2))

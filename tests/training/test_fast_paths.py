@@ -10,29 +10,33 @@ from flray.models.network import CPU
 from flray.registry import built_ins
 from flray.tasks.classification import Classification
 from flray.training.dense import DenseStack
-from flray.training.trainer import Trainer
 from tests.local import setup_of, simulate
 from tests.spies import spy
 
 ROWS = np.arange(40)
 
 
-def trained(setup, static=True, **options):
-    config = setup.config
-    trainer = Trainer(setup.network(), config.training, config.task, static)
+def trainer_of(setup, dense=True):
+    trainer = setup.trainer()
+    trainer.dense = trainer.dense if dense else None
+    return trainer
+
+
+def trained(setup, dense=True, **options):
+    trainer = trainer_of(setup, dense)
     trainer.fit(setup.dataset.train(CPU), ROWS, np.random.default_rng(0), **options)
     return trainer.network.vector
 
 
 def test_sgd_takes_its_steps_without_a_torch_optimiser(monkeypatch):
     setup, built = setup_of(), spy(monkeypatch, torch.optim.Optimizer, "__init__")
-    fast = trained(setup, static=False)
+    fast = trained(setup, dense=False)
     assert not built
     monkeypatch.setattr(
         "flray.training.trainer._torch_optimizer",
         lambda weights, settings: torch.optim.SGD([weights], settings.lr, settings.momentum),
     )
-    torch.testing.assert_close(fast, trained(setup, static=False))
+    torch.testing.assert_close(fast, trained(setup, dense=False))
     assert built
 
 
@@ -43,18 +47,16 @@ def test_a_dense_model_trains_without_autograd(monkeypatch, optimizer, adjust):
     calls = spy(monkeypatch, torch.autograd, "grad")
     fast = trained(setup, adjust=adjust)
     assert not calls
-    torch.testing.assert_close(fast, trained(setup, static=False, adjust=adjust), atol=1e-4, rtol=0)
+    torch.testing.assert_close(fast, trained(setup, dense=False, adjust=adjust), atol=1e-4, rtol=0)
     assert calls
 
 
 def test_a_single_gradient_of_a_dense_model_comes_from_the_kernel(monkeypatch):
     setup, stacked = setup_of(), spy(monkeypatch, DenseStack, "gradient")
-    config, samples = setup.config, setup.dataset.train(CPU)
+    samples = setup.dataset.train(CPU)
     fast, plain = (
-        Trainer(setup.network(), config.training, config.task, static).gradient(
-            samples, ROWS, np.random.default_rng(0)
-        )
-        for static in (True, False)
+        trainer_of(setup, dense).gradient(samples, ROWS, np.random.default_rng(0))
+        for dense in (True, False)
     )
     assert len(stacked) == 1
     torch.testing.assert_close(fast, plain)
