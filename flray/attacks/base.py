@@ -156,6 +156,11 @@ class Attack(Component):
         return self.start <= round <= (self.stop or round)
 
     @property
+    def brings_test_data(self) -> bool:
+        """Whether `goal` ignores the samples that it is given, so that no holdout can score it."""
+        return False
+
+    @property
     def tampers_with_training(self) -> bool:
         steps = (self.has_own_loss, self.adjusts_gradient, self.acts_after_steps)
         return any(steps) or self.acts_after_training

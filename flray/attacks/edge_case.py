@@ -55,6 +55,10 @@ class EdgeCase(Backdoor, StagedAttack):
             check_two_classes(self.victim, self.target)
         return self
 
+    @property
+    def brings_test_data(self) -> bool:
+        return bool(self.path)
+
     def check(self, data: DataShape) -> None:
         if not data.is_image:
             raise Unsuited(

@@ -7,7 +7,6 @@ from functools import partial
 from itertools import islice
 from math import inf
 
-from flray.attacks.edge_case import EdgeCase
 from flray.attacks.threat import parts_of
 from flray.config.expansion import Variant, with_probes
 from flray.config.job import Job
@@ -54,7 +53,7 @@ def check_tuning(grid: Grid) -> str:
         return ""
     check_installed()
     attacks = (part for c in tuned for part in (c.config.attack, *parts_of(c.config.attack)))
-    if any(isinstance(attack, EdgeCase) and attack.path for attack in attacks):
+    if any(attack.brings_test_data for attack in attacks):
         problem = (
             "edge_case with `path` is scored on that file's test images alone, which tuning must "
             "not read. Tune without `path`, and then give the values."
