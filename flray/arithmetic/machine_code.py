@@ -296,7 +296,7 @@ class Program:
         self.entry.branch(self._start)
         self.builder.ret(result.code)
         engine, plain = compiled(self._module), {"i64": ctypes.c_int64, "float": ctypes.c_float}
-        kinds = (plain.get(str(kind), ctypes.c_void_p) for kind in self._kinds)
+        kinds: Any = (plain.get(str(kind), ctypes.c_void_p) for kind in self._kinds)
         function: Any = ctypes.CFUNCTYPE(ctypes.c_float, *kinds)(engine.get_function_address("run"))
         function.engine = engine
         return function

@@ -96,9 +96,8 @@ class Trainer:
         if loss is None and not adjust and (dense := self._dense_for(samples)):
             value, gradient = dense.gradient(samples, *self._orders(rows, rng, 1))
         else:
-            value, gradient = self._flat_gradient(
-                *self._batches(samples, rows, rng, 1), loss, adjust
-            )
+            (batch,) = self._batches(samples, rows, rng, 1)
+            value, gradient = self._flat_gradient(batch, loss, adjust)
         if self.settings.weight_decay:
             gradient = gradient.add(self.network.parameters, alpha=self.settings.weight_decay)
         return value, gradient
