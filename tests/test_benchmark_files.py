@@ -1,28 +1,11 @@
-"""The files of `benchmarks.without_ray` never mix runs of different settings."""
+"""The scripts behind the docs' tables never mix runs of different settings."""
 
 import json
 
 import pytest
 
-from benchmarks import without_ray
 from benchmarks.replication import lml
 from benchmarks.replication.grids import curves
-from tests.local import SMALL, simulate
-
-
-@pytest.fixture
-def job(tmp_path):
-    (file := tmp_path / "job.yaml").write_text(json.dumps(SMALL | {"grid": {"seed": [0, 1]}}))
-    return str(file)
-
-
-def test_a_finished_cell_is_skipped_only_under_its_own_settings(job):
-    line = without_ray.run_cell(((job, "seed=1"), 0, "cpu"))
-    assert line["model_sha256"] == simulate(seed=1).sha
-    assert without_ray.unfinished(without_ray.cells_of((job,)), [line]) == [0]
-    assert without_ray.unfinished(without_ray.cells_of((job, "seed=0")), [line]) == [0]
-    with pytest.raises(SystemExit, match="other settings"):
-        without_ray.unfinished(without_ray.cells_of((job, "rounds=2")), [line])
 
 
 def written(path, **rounds_by_attack):

@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.replication import leaderboard, lml, ppbrfl, published
+from benchmarks.replication import leaderboard, lml, methods, ppbrfl, published
 from flray.tracking.store import quiet_mlflow
 
 PARTS = {
@@ -14,10 +14,13 @@ PARTS = {
 }
 TABLES = {"mimic": published.mimic, "byzfl": published.byzfl, "fedavg": published.fedavg}
 PLOTTED = {"lml-paper": lml.paper, "ppbrfl-resnet": ppbrfl.resnet}
+METHODS = [f"methods-{job}" for job in methods.JOBS]
 
 parser = argparse.ArgumentParser(description="Print a finished job's tables and save its plots.")
-parser.add_argument("part", choices=[*PARTS, *TABLES, *PLOTTED])
-parser.add_argument("files", nargs="*", type=Path, help="of benchmarks.without_ray, for a table")
+parser.add_argument("part", choices=[*PARTS, *TABLES, *PLOTTED, *METHODS])
+parser.add_argument(
+    "files", nargs="*", type=Path, help="saved curves to read in place of the store"
+)
 parser.add_argument("--out", type=Path, default=Path("docs/images"), help="the plots' folder")
 arguments = parser.parse_args()
 arguments.out.mkdir(parents=True, exist_ok=True)
@@ -26,5 +29,7 @@ with quiet_mlflow():
         TABLES[arguments.part](arguments.files)
     elif arguments.part in PLOTTED:
         PLOTTED[arguments.part](arguments.files, arguments.out)
+    elif arguments.part in METHODS:
+        methods.figures(arguments.part)
     else:
         PARTS[arguments.part](arguments.out)

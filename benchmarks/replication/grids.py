@@ -73,7 +73,7 @@ def load(name: str) -> Grid:
 
 
 def curves(name: str, files: list[Path], metric: str = "accuracy") -> pd.DataFrame:
-    """A score by round, from the experiment or else from files of `benchmarks.without_ray`."""
+    """A score by round, from the experiment or else from the curves saved in `results`."""
     if not files:
         return flray.load(name).curves(metric).drop(columns="metric")
     cells = [json.loads(line) for file in files for line in file.read_text().splitlines()]

@@ -1,6 +1,7 @@
 """The median behind buckets, round by round in flray and in the mimic paper's code.
 
-Both start from one model, and meet the same batches, dropout and buckets.
+Both start from one model, and meet the same batches, dropout and buckets. flray computes with
+torch's own layers here, as they do, so that the weights can agree to the bit.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import logging
 import os
 import warnings
 from types import SimpleNamespace as Bag
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -19,6 +21,7 @@ from benchmarks.authors.sources import FOLDER_VARIABLE, definitions
 from benchmarks.replication.lockstep import Authors, compare
 from flray.attacks.tools import normal_like
 from flray.cell.setup import Setup
+from flray.convolutions import fusing
 from flray.randomness import stream
 
 RATE = 0.01  # theirs
@@ -70,7 +73,8 @@ def main() -> None:
     os.environ[FOLDER_VARIABLE] = options.folder
     warnings.filterwarnings("ignore", "dropout2d")
     cell = ["rounds=10", "seed=0", "defense={name: median, steps: [bucketing]}"]
-    theirs = compare("mimic.yaml", cell + options.overrides, Theirs)
+    with patch.object(fusing, "has_avx2", return_value=False):
+        theirs = compare("mimic.yaml", cell + options.overrides, Theirs)
     print("Their attackers copy the honest client of rank", theirs.attacker.target_rank)
 
 

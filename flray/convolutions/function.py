@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from math import isfinite
 from typing import Any
 
 import torch
@@ -36,10 +37,11 @@ class PooledConvolution(torch.autograd.Function):
         _run(_compiled(method.write, shape), results.numel() // filters, *arrays)
         ctx.save_for_backward(images, weights, winners)
         ctx.shape, ctx.padding, ctx.is_contiguous = shape, padding, x.is_contiguous()
-        total = totals.sum()
+        total = totals.sum().item()
         if not padding and ((height - side) % 2 == 0 or (width - side) % 2 == 0):
-            total += x.sum()  # no window reads the last row or column, but torch's gradient does
-        return y, bool(total.isfinite())
+            # No window reads the last row or column, but torch's gradient does.
+            total += x.sum().item()
+        return y, isfinite(total)
 
     @staticmethod
     @once_differentiable

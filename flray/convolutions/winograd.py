@@ -59,8 +59,8 @@ def write(shape: Shape) -> Program:
                 sums = Products(kernel, [row * channels for row in range(BAND)], size)
                 own = filters + (first * POINTS + point * size) * channels
                 sums.add(inputs + (point * input_step + band * channels), own, channels)
-                for start, _, rows in sums:
-                    _store(outputs + (point * output_step + band * size + start), size, rows)
+                for column, _, rows in sums:
+                    _store(outputs + (point * output_step + band * size + column), size, rows)
             with program.loop(count) as window:
                 for start, width in shape.vectors(program, size):
                     own = outputs + (window * size + start)

@@ -16,6 +16,7 @@ from flray.convolutions.fusing import fused
 from flray.data.dataset import DataShape
 from flray.models.cnn import Cnn
 from flray.models.two_convolutions import Cnn2, LeNet
+from tests.local import pretending, simulate
 from tests.spies import spy
 
 pytestmark = pytest.mark.skipif(not has_avx2(), reason="the kernels need AVX2")
@@ -251,3 +252,19 @@ def test_other_numbers_and_processors_are_left_to_torch(monkeypatch, runs):
     assert not runs
     monkeypatch.setattr(fusing, "has_avx2", lambda: False)
     assert fused(module) is module
+
+
+@pytest.mark.parametrize("algorithm", ["local_sgd", "dsgd"])
+def test_a_cell_trains_and_scores_with_the_kernels_on_any_number_of_actors(
+    algorithm, monkeypatch, runs
+):
+    data = {"name": "synthetic", "shape": [1, 16, 16], "samples": 40, "test_samples": 20}
+    cell = {"model": "lenet", "data": data | {"normalize": True}, "algorithm": algorithm}
+    cell |= {"rounds": 2, "clients": {"count": 3}}
+    torchs = spy(monkeypatch, nn.Conv2d, "forward")
+    ours = simulate(**cell)
+    assert runs and not torchs
+    assert simulate(**cell, workers=pretending(2)).sha == ours.sha
+    monkeypatch.setattr(fusing, "has_avx2", lambda: False)
+    assert simulate(**cell).model == pytest.approx(ours.model, abs=1e-6)
+    assert torchs
