@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from flray.capabilities import withdraw_promises
-from flray.errors import CellError
+from flray.errors import CellError, InputError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -106,6 +106,16 @@ class Component(Settings):
         withdraw_promises(cls)
         if "writes_in_place" not in vars(cls):
             cls.writes_in_place = not cls.__module__.startswith("flray.")
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        # `self.NAME` would give the property's value, whatever the config says.
+        for name in cls.model_fields:
+            if isinstance(getattr(cls, name, None), property):
+                raise InputError(
+                    f"{cls.__name__}'s parameter `{name}` has the name of a property of its base "
+                    "class, which would hide its value. Rename the parameter."
+                )
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_"):

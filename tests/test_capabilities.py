@@ -1,8 +1,12 @@
 from typing import ClassVar
 
+import pytest
+
 from flray.capabilities import defining, keeping, promise
 from flray.component import Component
+from flray.errors import InputError
 from flray.registry import built_ins
+from tests.local import setup_of
 
 
 class Base(Component):
@@ -42,3 +46,12 @@ def test_a_plugin_may_write_into_its_state_also_if_its_base_is_built_in():
     built_in = built_ins("defense")["centered_clipping"]
     assert not built_in.writes_in_place
     assert type("Own", (built_in,), {"__module__": __name__}).writes_in_place
+
+
+@pytest.mark.filterwarnings("ignore:Field name")
+def test_a_parameter_that_a_property_would_hide_is_refused(tmp_path):
+    (tmp_path / "hidden.py").write_text(
+        "import flray\n\n\nclass Hidden(flray.Attack):\n    brings_test_data: int = 2\n"
+    )
+    with pytest.raises(InputError, match="`brings_test_data` has the name of a property"):
+        setup_of(attack=f"{tmp_path}/hidden.py:Hidden")
