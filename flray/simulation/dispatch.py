@@ -13,6 +13,7 @@ from flray.cell.cohort import Cohort
 from flray.cell.setup import Setup
 from flray.cell.vector import VectorLayout
 from flray.clients.group import ClientGroup, ClientOutcome
+from flray.component import Memory
 from flray.data.dataset import as_tensor
 from flray.defenses.context import Report
 from flray.evaluation.scoring import Batch, BatchResult
@@ -36,6 +37,8 @@ class Sent:
     model: np.ndarray
     """The model that they started from."""
     delivery: Delivery
+    attack_before: Memory
+    """The attack's state before this step."""
     outcomes: dict[int, ClientOutcome] = field(default_factory=dict)
     reports: dict[int, Report] = field(default_factory=dict)
     """What the server is told, which an attacker may have faked."""

@@ -63,7 +63,7 @@ class Federation:
 
     def play(self, state: State) -> Played:
         """The round after `state`, as the cell's protocol plays it."""
-        config, state = self.setup.config, replace(state, round=state.round + 1)
+        config, state = self.setup.config, self._frozen(replace(state, round=state.round + 1))
         context = ProtocolContext(
             round=state.round,
             rng=stream(config.seed, "protocol", state.round),
@@ -80,19 +80,19 @@ class Federation:
                 "returned, since a round is one step of the server."
             )
         played.record.metrics |= {f"protocol/{name}": v for name, v in context.metrics.items()}
-        return Played(replace(played.state, protocol=memory), played.record)
+        return Played(replace(self._frozen(played.state), protocol=memory), played.record)
 
     def train(self, state: State, clients: Iterable[int]) -> tuple[State, Sent]:
         """The clients' step. Their own next states wait in `sent` for the server's decision."""
-        config, round = self.setup.config, state.round
-        with next_memory(config.attack, state.attack, self._donates) as memory:
+        config, round, before = self.setup.config, state.round, state.attack
+        with next_memory(config.attack, before, self._donates) as memory:
             cohort = self.population.cohort(self._checked(clients), round, config.attacks_in(round))
             cohort = cohort._replace(attackers=attacking(config.attack, cohort.attackers, round))
         present, state = cohort.present, replace(state, attack=memory)
         is_attacked = not cohort.attackers.keys().isdisjoint(present)
         samples = dict(zip(present, self.setup.counted[present].tolist(), strict=True))
         keeps_honest = config.keeps_honest_updates(len(present), is_attacked)
-        sent = Sent(cohort, state.model, self.transport.open(samples, keeps_honest))
+        sent = Sent(cohort, state.model, self.transport.open(samples, keeps_honest), before)
         with self.watch.phase("train"):
             state = self.clients.train(state, sent)
         if cohort.attackers.keys() & sent.outcomes.keys():
@@ -106,6 +106,11 @@ class Federation:
     def aggregate(self, state: State, sent: Sent) -> Played:
         """The server's step on what was sent, and the record of the round."""
         config, phase, before = self.setup.config, self.watch.phase, state.model
+        if state.attack is sent.attack_before and not self._donates:
+            raise CellError(
+                f"{config.protocol.title} must aggregate from the state that context.train has "
+                "returned. In the state before it, the attack would forget what it has learnt."
+            )
         with phase("aggregate"):
             updates, saved = self.receive(sent), None
             if state.round in config.tracking.save_updates:
@@ -127,7 +132,22 @@ class Federation:
         if is_curious(config, state.round):
             with phase("invert"):
                 record.add_leaks(self.clients.invert(state.round, sent, updates))
-        return Played(replace(state, attack=memory), record)
+        return Played(self._frozen(replace(state, attack=memory)), record)
+
+    def _frozen(self, state: State) -> State:
+        """A plugin cannot write into the model, of which the workers may hold a copy already."""
+        protocol, model = self.setup.config.protocol, state.model
+        if not protocol.writes_in_place:
+            return state
+        if np.shape(model) != self.first_model.shape:
+            raise CellError(
+                f"{protocol.title} must keep a model of {len(self.first_model)} values, not one of "
+                f"shape {np.shape(model)}."
+            )
+        if not isinstance(model, np.ndarray) or model.flags.writeable or model.dtype != np.float32:
+            model = np.asarray(model).astype(np.float32)
+            model.flags.writeable = False
+        return replace(state, model=model)
 
     def _checked(self, clients: Iterable[int]) -> list[int]:
         config, ids = self.setup.config, sorted(map(index, clients))

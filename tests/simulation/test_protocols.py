@@ -1,5 +1,7 @@
 """A protocol from outside the package, with the other features."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -51,12 +53,31 @@ def test_its_state_is_in_the_checkpoint(checkpoint_every_round):
     assert len({str(step.record["clients"][0]["client"]) for step in whole}) > 1
 
 
+class HalfSteps(flray.Protocol):
+    def play(self, state, context):
+        played = context.aggregate(*context.train(state, context.sample()))
+        halfway = np.average([state.model, played.state.model], axis=0, weights=[0.5, 0.5])
+        return played._replace(state=replace(played.state, model=halfway))
+
+
+def test_it_can_go_on_from_a_model_of_its_own():
+    run = simulate(protocol=HalfSteps)
+    assert run.model.dtype == np.float32
+    np.testing.assert_allclose(run.model, simulate(server={"lr": 0.5}).model, atol=1e-6)
+
+
 class Misplays(flray.Protocol):
     how: str
 
     def play(self, state, context):
         ids = {"twins": [1, 1], "stranger": [6], "crowd": range(6)}.get(self.how, [0])
+        if self.how == "forgets":
+            return context.aggregate(state, context.train(state, ids)[1])
+        if self.how == "writes":
+            state.model[:] = 0
         played = context.aggregate(*context.train(state, ids))
+        if self.how == "cuts":
+            return played._replace(state=replace(played.state, model=state.model[:1]))
         if self.how == "twice":
             return context.aggregate(*context.train(played.state, ids))
         return played.state
@@ -69,6 +90,9 @@ class Misplays(flray.Protocol):
         ("stranger", "ids from 0 to 5"),
         ("crowd", "Raise clients.per_round"),
         ("twice", "one step of the server"),
+        ("forgets", "from the state that context.train has returned"),
+        ("writes", "read-only"),
+        ("cuts", "must keep a model of"),
         ("state", "must return what one call"),
     ],
 )
