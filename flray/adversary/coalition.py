@@ -12,6 +12,7 @@ from torch import Tensor
 
 from flray.adversary.knowledge import AttackerView, own_view
 from flray.adversary.simulated_server import SimulatedServer
+from flray.arithmetic import kernels
 from flray.attacks.base import Attack, CraftContext
 from flray.attacks.line import Line, simulated_line
 from flray.attacks.threat import Role, reads_honest, roles_of
@@ -79,7 +80,7 @@ class Coalition:
         attackers: Attackers,
     ) -> None:
         self._setup, self._server, self._attackers, self._order = setup, server, attackers, order
-        self._state, self._matrices = replace(order.state, model=model), matrices
+        self._state, self._matrices = replace(order.state, model=model), [*map(as_tensor, matrices)]
         self._model = torch.tensor(model[: server.layout.parameters], device=device)
         self._reporter = Reporter(
             self._model, server.layout.parameters, bool(setup.config.rule), server.reported_buffers
@@ -104,16 +105,17 @@ class Coalition:
                 with with_state(config.attack, memory):
                     crafted = role.attack.craft(updates[:, :width], context)
                 updates[:, :width] = group.as_rows(crafted).clone()
-            for client, update in zip(clients, updates, strict=True):
-                self._rows[client].copy_(update)
+            if updates is not self._updates:
+                for client, update in zip(clients, updates, strict=True):
+                    self._rows[client].copy_(update)
             found = group.truths(updates)
             truths |= zip(clients, found, strict=True)
             claims |= zip(clients, group.claims(found, view.reports, context.rng), strict=True)
             metrics |= {role.metric(name): value for name, value in context.metrics.items()}
         reply = Crafted(
-            [truths[client] for client in self._rows],
+            in_order := [truths[client] for client in self._rows],
             [claims[client] for client in self._rows],
-            self._alignments(self._updates[:, :width]),
+            self._alignments(self._updates[:, :width], in_order),
             copy_to(memory, CPU),
             metrics,
         )
@@ -170,7 +172,7 @@ class Coalition:
         return torch.stack([self._attackers.honest_update(c, self._state, model) for c in clients])
 
     def _row(self, place: Place, width: int) -> Tensor:
-        return as_tensor(self._matrices[place.matrix][place.row, :width])
+        return self._matrices[place.matrix][place.row, :width]
 
     def _gather(self, places: Sequence[Place | None], width: int) -> Tensor:
         matrix = self._model.new_empty(len(places), width)
@@ -178,22 +180,18 @@ class Coalition:
             row.copy_(self._row(place, width)) if place else row.zero_()
         return matrix
 
-    def _alignments(self, malicious: Tensor) -> dict[int, float]:
+    def _alignments(self, malicious: Tensor, truths: list[Report]) -> dict[int, float]:
         """For the log alone: no attack sees them."""
         order, width = self._order, len(self._model)
         if len(order.honest) < 2:
             return {}
         rows = list(self._honest) or [self._row(place, width) for place in order.honest.values()]
-        total = torch.zeros_like(self._model)
-        for row in rows:
-            total += row.to(total)
-        square = float(total @ total)
-        found = {
-            client: _cosine(float(row @ total), float(row @ row), square)
-            for client, row in zip(order.attackers, malicious, strict=True)
-        }
-        for report, row in zip(order.honest_reports, rows, strict=True):
-            along, own = float(row.to(total) @ total), report.norm**2
+        total = kernels.weighted_sum(rows, [1.0] * len(rows)).to(self._model)
+        square, *products = kernels.rough_dots([total, *rows, *malicious], total)
+        theirs = zip(order.attackers, products[len(rows) :], truths, strict=True)
+        found = {client: _cosine(along, truth.norm**2, square) for client, along, truth in theirs}
+        for report, along in zip(order.honest_reports, products[: len(rows)], strict=True):
+            own = report.norm**2
             found[report.client] = _cosine(along - own, own, square - 2 * along + own)
         return found
 
@@ -295,6 +293,7 @@ class _RoleGroup:
             lie=self.claims,
             reporter=self._reporter,
             as_rows=self.as_rows,
+            is_exposed=attack.writes_in_place,
         )
 
 

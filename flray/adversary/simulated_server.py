@@ -1,22 +1,28 @@
 """The attackers' copy of the server, on which they try updates that they have not sent yet.
 
-They know the defence and its state, but not the server's random draws.
+They know the defence and its state, but not the server's random draws. Against a rule, the tries
+of one round share all that follows from the other clients' rows (`arithmetic/basis.py`) or from the
+state and those draws (`defenses/tries.py`).
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import isfinite, sqrt
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from flray.arithmetic.span import Span, StoredBasis, suits_a_span
+from flray.arithmetic.basis import StoredBasis
+from flray.arithmetic.partly_fixed import PartlyFixed
+from flray.arithmetic.span import Span, suits_a_span
 from flray.attacks.line import Line, Measured, Trial, lazy_mean
 from flray.clients.reports import Reporter
 from flray.defenses.base import Aggregate
 from flray.defenses.context import Report
+from flray.defenses.tries import Tries
 from flray.errors import CellError
 from flray.randomness import stream
 from flray.server.decision import Decision
@@ -45,6 +51,8 @@ class SimulatedServer:
     reporter: Reporter
     as_rows: Callable[[Tensor], Tensor]
     """Checks what an attack has given, and makes it a row for each attacker."""
+    is_exposed: bool
+    """The attack may write into `others`."""
     decision: Aggregate | None = None
 
     @property
@@ -53,7 +61,7 @@ class SimulatedServer:
         return torch.tensor(parameters, device=self.others.device)
 
     def simulate(self, updates: Tensor) -> Aggregate:
-        """What the defence would decide in this round."""
+        """What the defence would decide in this round, to the bit, had it the same draws."""
         rng = self._rng()
         _, decision = self.server.aggregator.decide(self.state, self._received(updates, rng), rng)
         return self._aggregate(decision)
@@ -69,19 +77,16 @@ class SimulatedServer:
 
     def line(self, origin: Tensor, direction: Tensor) -> Line | None:
         """A fast path for tries along a line, against a rule. None where it does not apply."""
-        if not (self.server.config.rule and len(self.others)):
+        if not self._basis:
             return None
-        stored = torch.cat(
-            [self.others, origin[None].to(self.others), direction[None].to(self.others)]
-        )
-        reach = stored[-2:].abs().amax(dim=1).tolist()
-        if not (suits_a_span(stored) and sum(reach) < LARGEST_VALUE):
+        ends = torch.stack([origin, direction]).to(self.others)
+        reach = ends.abs().amax(dim=1).tolist()
+        if not sum(reach) < LARGEST_VALUE:
             return None
-        basis, mean, count = StoredBasis(stored), lazy_mean(self.others), len(self.attackers)
+        basis, mean = self._basis.extended(ends), lazy_mean(self._basis.matrix)
+        stored, count = basis.matrix, len(self.attackers)
         reports = [Report(client, samples, 1.0, 0.0) for client, samples in self.attackers.items()]
         reports += self.other_reports
-        by_id, rng = np.argsort(self._senders), self._rng()
-        first_draw = rng.bit_generator.state
         honest_mean, (start, along) = basis.units[:-2].mean(axis=0), basis.units[-2:]
 
         def attempt(t: float) -> Trial:
@@ -89,9 +94,9 @@ class SimulatedServer:
                 malicious = (stored[-2] + t * stored[-1]).expand(count, -1)
                 return Measured(*self.simulate(malicious), mean, stored[-1])
             coefficients = np.concatenate([[start + t * along] * count, basis.units[:-2]])
-            updates = SimulatedUpdates(reports, Span(basis, coefficients[by_id]), stored.device)
-            rng.bit_generator.state = first_draw
-            _, decision = self.server.aggregator.decide(self.state, updates, rng)
+            rows = Span(basis, coefficients[self._by_id])
+            updates = SimulatedUpdates(reports, rows, stored.device, self._tries)
+            _, decision = self.server.aggregator.decide(self.state, updates, self._rng())
             result, weights = None if decision.skipped else decision.result, self._weights(decision)
             if isinstance(result, Span) and result.basis is basis:
                 return _Spanned(result, weights, honest_mean, along)
@@ -100,21 +105,62 @@ class SimulatedServer:
 
         return attempt
 
-    @property
+    @cached_property
+    def _basis(self) -> StoredBasis | None:
+        """The other clients' rows, for all tries to share. None where that does not apply."""
+        are_finite = _are_finite(self.other_reports)
+        if (
+            self.server.config.rule
+            and len(self.others)
+            and are_finite
+            and suits_a_span(self.others)
+        ):
+            return StoredBasis(self.others.clone() if self.is_exposed else self.others)
+        return None
+
+    @cached_property
+    def _tries(self) -> Tries:
+        return Tries()
+
+    @cached_property
     def _senders(self) -> list[int]:
         return [*self.attackers, *(report.client for report in self.other_reports)]
 
+    @cached_property
+    def _by_id(self) -> np.ndarray:
+        return np.argsort(self._senders)
+
+    @cached_property
+    def _stream(self) -> tuple[np.random.Generator, Any]:
+        rng = stream(self.server.config.seed, "simulation", self.state.round)
+        return rng, rng.bit_generator.state
+
     def _rng(self) -> np.random.Generator:
-        return stream(self.server.config.seed, "simulation", self.state.round)
+        """Every try gets the same draws. To rewind a stream takes less than to make one."""
+        if self._runs_plugins:  # which could spawn streams from it, or keep it
+            return stream(self.server.config.seed, "simulation", self.state.round)
+        rng, rng.bit_generator.state = self._stream
+        return rng
+
+    @cached_property
+    def _runs_plugins(self) -> bool:
+        config = self.server.config
+        parts = config.defense, *config.defense.all_steps, config.algorithm, config.server.optimizer
+        return any(part.writes_in_place for part in parts)
 
     def _received(self, updates: Tensor, rng: np.random.Generator) -> Updates:
         malicious = self.as_rows(updates).detach()
-        senders = zip(self.attackers.items(), malicious, strict=True)
-        reports = [self.reporter.report(client, size, row) for (client, size), row in senders]
+        reports = _reports_on(malicious, self.attackers, self.reporter)
         if not (self.server.reads_reports and self.server.config.transport().measures_updates):
             reports = self.lie(reports, self.imitated, rng)
+        reports += self.other_reports
+        if self.others.is_cpu and self._basis and _are_finite(reports):
+            new, count = malicious[:1] if _is_one_row(malicious) else malicious, len(self.others)
+            places = [*(count + row % len(new) for row in range(len(malicious))), *range(count)]
+            matrix = PartlyFixed(self._basis, new, [places[sender] for sender in self._by_id])
+            return SimulatedUpdates(reports, matrix, self.others.device, self._tries)
         rows = dict(zip(self._senders, [*malicious, *self.others], strict=True))
-        return PlainUpdates.of(reports + self.other_reports, rows)
+        return PlainUpdates.of(reports, rows)
 
     def _meeting(self, others: Tensor) -> Self:
         """The same server, to which the other clients send these updates and true reports."""
@@ -140,6 +186,24 @@ class SimulatedServer:
             return None
         given = dict(zip(decision.context.clients, decision.weights.tolist(), strict=True))
         return torch.from_numpy(np.array([given.get(client, 0.0) for client in self._senders]))
+
+
+def _is_one_row(rows: Tensor) -> bool:
+    """Whether they are one vector that has been expanded, as most attacks give."""
+    return rows.stride(0) == 0
+
+
+def _reports_on(rows: Tensor, samples: dict[int, int], reporter: Reporter) -> list[Report]:
+    """The true reports of these attackers, from each one's samples."""
+    if _is_one_row(rows):
+        same = reporter.report(0, 0, rows[0])
+        return [Report(c, n, same.cosine, same.norm, same.buffer_norms) for c, n in samples.items()]
+    senders = zip(samples.items(), rows, strict=True)
+    return [reporter.report(client, size, row) for (client, size), row in senders]
+
+
+def _are_finite(reports: list[Report]) -> bool:
+    return all(isfinite(report.norm) and isfinite(report.cosine) for report in reports)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,15 @@
 """Norms, inner products and sums of a matrix's rows, in float64 and in a fixed order."""
 
-from functools import partial
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
 from math import sqrt
+from types import ModuleType
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from flray.arithmetic.blocks import Block, as_block, as_float64, join_blocks, sum_blocks
+from flray.arithmetic.blocks import Block, as_block, as_float64, join_blocks, sum_blocks, uses_numpy
 from flray.arithmetic.stripes import Matrix, join_stripes, row_of, sum_stripes
 from flray.errors import InputError
 
@@ -17,6 +19,39 @@ PAIRWISE = 6
 CANCELLATION = 1e-6
 # Cosines that differ by less than this differ by rounding alone.
 COSINE_ROUNDING = 1e-12
+WORTH_COMPILING = 1 << 13  # columns
+MOST_COMPILED_ROWS = 128  # more are better shared among threads
+MOST_COMPILED_GRAM_ROWS = 48  # with more, or with more sums of all the rows, BLAS is faster
+MOST_COMPILED_SUMS = 6
+
+
+def _is_compiled(stripe: Tensor, other: Tensor | None = None) -> bool:
+    """Whether `compiled_sums` takes this stripe, with a vector or a matrix like it."""
+    count, width = stripe.shape
+    if other is not None and not (_is_float32(other) and other.shape in ((width,), stripe.shape)):
+        return False
+    return width >= WORTH_COMPILING and 0 < count <= MOST_COMPILED_ROWS and _is_float32(stripe)
+
+
+def sums_each_pair_alike(matrix: Tensor) -> bool:
+    """Whether each entry of its Gram matrix has the bits that its two rows give in any other."""
+    return _is_compiled(matrix) and len(matrix) <= MOST_COMPILED_GRAM_ROWS
+
+
+def _are_compiled(rows: Sequence[Tensor]) -> bool:
+    shape = rows[0].shape
+    return shape[0] >= WORTH_COMPILING and all(_is_float32(r) and r.shape == shape for r in rows)
+
+
+def _is_float32(values: Tensor) -> bool:
+    return values.dtype == torch.float32 and uses_numpy(values)
+
+
+@cache
+def _compiled() -> ModuleType:
+    from flray.arithmetic import compiled_sums  # llvmlite is slow to import
+
+    return compiled_sums
 
 
 def _row_dots(block: Block, other: Block) -> Block:
@@ -44,17 +79,22 @@ def _row_sums(stripe: Tensor) -> Tensor:
 
 
 def norms(updates: Matrix, centre: Tensor | None = None) -> Tensor:
-    """Each row's length, or its distance from the vector `centre`, in float64 on the CPU."""
+    """Each row's length, or its distance from `centre`, in float64 on the CPU.
+
+    The centre is one vector, or has a row for each update.
+    """
     return _in_range(sum_stripes(updates, _squares, centre), updates).sqrt()
 
 
 def _squares(stripe: Tensor, centre: Tensor | None = None) -> Tensor:
+    if _is_compiled(stripe, centre):
+        return _compiled().squares(stripe, centre)
     origin = None if centre is None else as_block(centre, stripe)
 
     def squares(block: Block, columns: slice) -> Block:
         copy = as_float64(block)
         if origin is not None:
-            copy -= origin[columns]
+            copy -= origin[..., columns]
         return _row_dots(copy, copy)
 
     return sum_blocks(stripe, squares)
@@ -62,6 +102,8 @@ def _squares(stripe: Tensor, centre: Tensor | None = None) -> Tensor:
 
 def column_squares(updates: Tensor, centre: Tensor) -> Tensor:
     """Each column's sum of squared differences from `centre`, in float64 on the updates' device."""
+    if _is_compiled(updates, centre):
+        return _compiled().column_squares(updates, centre)
     squares = updates.new_empty(updates.shape[1], dtype=torch.float64)
     origin, target = as_block(centre.double(), updates), as_block(squares, updates)
 
@@ -82,8 +124,31 @@ def dots(updates: Matrix, vector: Tensor) -> Tensor:
 
 
 def _dots(stripe: Tensor, vector: Tensor) -> Tensor:
+    if _is_compiled(stripe, vector):
+        return _compiled().dots(stripe, vector)
     other = as_block(vector.double(), stripe)
     return sum_blocks(stripe, lambda block, columns: as_float64(block) @ other[columns])
+
+
+def rough_dots(rows: Sequence[Tensor], vector: Tensor) -> list[float]:
+    """As `dots`, for rows that lie apart. They may have only the precision of float32."""
+    if _are_compiled([*rows, vector]):
+        return _compiled().dots(rows, vector).tolist()
+    return [float(row.to(vector) @ vector) for row in rows]
+
+
+def weighted_sum(rows: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
+    """Of float32 rows that lie apart, added one by one in float64. It is on the CPU."""
+    if _are_compiled(rows) and len(rows) == len(weights):
+        return _compiled().combine(rows, np.array([weights]))[0]
+    return add_rows(np.zeros(len(rows[0])), rows, weights)
+
+
+def add_rows(total: np.ndarray, rows: Sequence[Tensor], weights: Iterable[float]) -> Tensor:
+    """Adds the weighted rows to `total` one by one, in float64, and narrows the result."""
+    for row, weight in zip(rows, weights, strict=True):
+        total += np.multiply(row.cpu().numpy(), weight, dtype=np.float64)
+    return torch.from_numpy(total).float()
 
 
 def combine(updates: Matrix, coefficients: Tensor) -> Matrix:
@@ -93,8 +158,25 @@ def combine(updates: Matrix, coefficients: Tensor) -> Matrix:
 
 
 def combine_stripe(stripe: Tensor, coefficients: Tensor) -> Tensor:
+    if _is_compiled(stripe) and coefficients.shape[-1] == len(stripe):
+        factors = np.atleast_2d(as_block(coefficients, stripe))
+        if np.count_nonzero(factors) <= MOST_COMPILED_SUMS * factors.shape[1]:
+            sums = _compiled().combine(stripe, factors)
+            return sums if coefficients.dim() == 2 else sums[0]
     left = as_block(coefficients, stripe)
     return join_blocks(stripe, lambda block: left @ as_float64(block), *coefficients.shape[:-1])
+
+
+def combine_parts(
+    rows: Sequence[Tensor], parts: Sequence[slice], coefficients: np.ndarray
+) -> Tensor:
+    """A sum of rows that lie apart, in which each part of the columns has its own coefficients."""
+    if _are_compiled(rows) and coefficients.shape[1] == len(rows):
+        return _compiled().combine_parts(rows, parts, coefficients)
+    matrix, result = torch.stack(list(rows)), torch.zeros_like(rows[0])
+    for part, factors in zip(parts, torch.from_numpy(coefficients), strict=True):
+        result[part] = combine(matrix[:, part], factors)
+    return result
 
 
 def weighted_mean(updates: Matrix, weights: Tensor) -> Tensor:
@@ -104,7 +186,15 @@ def weighted_mean(updates: Matrix, weights: Tensor) -> Tensor:
 
 def shares(weights: Tensor) -> Tensor:
     """`weights` in float64 with a sum of 1, unless all are zero."""
-    return weights.double() / (weights.double().sum() if weights.any() else 1)
+    wide = weights.double()
+    return wide / (wide.sum().item() or 1.0)
+
+
+def middle(values: Tensor) -> float:
+    """The median of a few numbers. Of an even count, it is the mean of the middle two."""
+    ordered = sorted(values.tolist())
+    low, high = ordered[(len(ordered) - 1) // 2], ordered[len(ordered) // 2]
+    return high - (high - low) / 2
 
 
 def scale_rows(updates: Matrix, factors: Tensor) -> Matrix:
@@ -113,6 +203,8 @@ def scale_rows(updates: Matrix, factors: Tensor) -> Matrix:
 
 
 def _scale(stripe: Tensor, factors: Tensor) -> Tensor:
+    if _is_compiled(stripe) and len(factors) == len(stripe):
+        return _compiled().combine(stripe, np.diag(as_block(factors, stripe)))
     column = as_block(factors[:, None], stripe)
     return join_blocks(stripe, lambda block: column * block, len(stripe))
 
@@ -123,6 +215,8 @@ def gram(updates: Matrix, centre: Tensor | None = None) -> Tensor:
 
 
 def _gram(stripe: Tensor, centre: Tensor | None = None, rows: list[int] | None = None) -> Tensor:
+    if _is_compiled(stripe, centre) and len(rows or stripe) <= MOST_COMPILED_GRAM_ROWS:
+        return _compiled().gram(stripe if rows is None else [stripe[row] for row in rows], centre)
     origin = None if centre is None else as_block(centre, stripe)
 
     def product(block: Block, columns: slice) -> Block:
@@ -139,11 +233,13 @@ def cosines(updates: Tensor, centre: Tensor | None = None) -> Tensor:
     return cosines_from(gram(updates, centre))
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def cosines_from(products: Tensor) -> Tensor:
     """All pairwise cosines from a Gram matrix."""
-    lengths = products.diagonal().sqrt()
+    lengths = np.sqrt(products.numpy().diagonal())
     scale = lengths[:, None] * lengths
-    return torch.where(scale > 0, products / scale, 0.0).clamp_(-1, 1)
+    found = np.divide(products.numpy(), scale, out=np.zeros_like(scale), where=scale > 0)
+    return torch.from_numpy(found.clip(-1, 1))
 
 
 def cosine_after(square: float, along: float, step_square: float) -> float:
@@ -152,30 +248,34 @@ def cosine_after(square: float, along: float, step_square: float) -> float:
     return min(max((square + along) / lengths, -1.0), 1.0) if lengths else 0.0
 
 
-def squared_distances(updates: Matrix) -> Tensor:
+def squared_distances(updates: Matrix, products: Tensor | None = None) -> Tensor:
     """All pairwise squared distances, in float64 on the CPU.
 
-    A Gram matrix gives them fast, but loses digits where two rows are close relative to their
-    norms. Such pairs are computed again, centred on one of those rows, until none is left.
+    The Gram matrix `products` gives them fast, but loses digits where two rows are close relative
+    to their norms. Such pairs are computed again, centred on one of those rows, until none is left.
     """
-    distances, doubtful = _distances_from(sum_stripes(updates, _gram))
+    products = sum_stripes(updates, _gram) if products is None else products
+    distances, doubtful = _distances_from(products.numpy())
     while doubtful.any():
-        centre = int(doubtful.sum(dim=1).argmax())
-        rows = torch.cat([torch.tensor([centre]), doubtful[centre].nonzero().flatten()])
-        of_these = partial(_gram, rows=rows.tolist())
-        again, still = _distances_from(sum_stripes(updates, of_these, row_of(updates, centre)))
-        pairs = (rows[:, None], rows)
-        distances[pairs] = torch.where(doubtful[pairs], again, distances[pairs])
+        centre = int(doubtful.sum(axis=1).argmax())
+        rows = [centre, *np.flatnonzero(doubtful[centre]).tolist()]
+        products = sum_stripes(updates, partial(_gram, rows=rows), row_of(updates, centre))
+        (again, still), pairs = _distances_from(products.numpy()), np.ix_(rows, rows)
+        distances[pairs] = np.where(doubtful[pairs], again, distances[pairs])
         doubtful[pairs] &= still
-    return distances
+    return torch.from_numpy(distances)
 
 
-def _distances_from(products: Tensor) -> tuple[Tensor, Tensor]:
+@np.errstate(over="ignore", invalid="ignore")
+def _distances_from(products: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     lengths = products.diagonal()[:, None] + products.diagonal()
-    distances = (lengths - products - products.T).nan_to_num_(torch.inf, torch.inf, torch.inf)
-    distances = torch.minimum(distances, distances.T).clamp_(min=0).fill_diagonal_(0)
-    doubtful = (distances < CANCELLATION * lengths) & lengths.isfinite()
-    return distances, doubtful.fill_diagonal_(False)
+    distances = lengths - products - products.T
+    distances[~np.isfinite(distances)] = np.inf
+    distances = np.maximum(np.minimum(distances, distances.T), 0)
+    doubtful = (distances < CANCELLATION * lengths) & np.isfinite(lengths)
+    np.fill_diagonal(distances, 0)
+    np.fill_diagonal(doubtful, False)
+    return distances, doubtful
 
 
 def sign_sums(updates: Tensor) -> Tensor:
@@ -185,17 +285,5 @@ def sign_sums(updates: Tensor) -> Tensor:
 
 def clip_factors(lengths: Tensor, bound: Tensor | float) -> Tensor:
     """What to multiply each row by so that none is longer than `bound`."""
-    return torch.where(lengths > bound, bound / lengths, 1.0)
-
-
-def random_columns(updates: Tensor, count: int, rng: np.random.Generator) -> np.ndarray:
-    """A copy of `count` columns drawn without replacement, or of all if there are fewer."""
-    drawn = np.sort(rng.choice(updates.shape[1], min(count, updates.shape[1]), replace=False))
-    return updates[:, torch.from_numpy(drawn).to(updates.device)].cpu().numpy()
-
-
-def add_noise(update: Tensor, deviation: float, rng: np.random.Generator) -> Tensor:
-    """`update` plus Gaussian noise, drawn on the CPU so that every device gets the same."""
-    if not deviation:
-        return update
-    return update + torch.from_numpy(rng.normal(0, deviation, len(update))).to(update)
+    values, most = lengths.numpy(), float(bound)
+    return torch.from_numpy(np.divide(most, values, out=np.ones_like(values), where=values > most))

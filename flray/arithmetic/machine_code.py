@@ -15,6 +15,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 INDEX, FLOAT, BYTE = ir.IntType(64), ir.FloatType(), ir.IntType(8)
+DOUBLE, ADDRESS = ir.DoubleType(), ir.PointerType()
 _WHOLE, _BIT = ir.IntType(32), ir.IntType(1)
 
 
@@ -127,6 +128,12 @@ class Value:
         everywhere = ir.VectorType(_WHOLE, width)(None)
         return Value(self.program, builder.shuffle_vector(first, first, everywhere))
 
+    def as_vector_of(self, element: ir.Type) -> "Value":
+        """A vector of floats as doubles, or the other way round."""
+        builder, kind = self.program.builder, ir.VectorType(element, self.code.type.count)
+        convert = builder.fpext if element == DOUBLE else builder.fptrunc
+        return Value(self.program, convert(self.code, kind))
+
     def total(self) -> "Value":
         """The sum of a vector's lanes, half upon half."""
         builder, vector = self.program.builder, self.code
@@ -174,6 +181,10 @@ class Pointer:
         """Exactly `width` elements from `index` on. Assigning it to an index writes them all."""
         builder, kind = self.program.builder, ir.VectorType(self.element, width)
         return Value(self.program, builder.load((self + index).code, align=1, typ=kind))
+
+    def row(self, index: Value | int) -> "Pointer":
+        """Of an array of addresses: the floats that one of them points to."""
+        return Pointer(self.program, self[index].code, FLOAT)
 
     def load(self, count: int) -> Value:
         """A vector of the first `count` elements, with zeros in its other lanes."""

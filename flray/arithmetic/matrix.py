@@ -1,9 +1,15 @@
 """A round's updates as the rows of a matrix, with the operations that rules and steps need."""
 
+from collections.abc import Callable, Hashable
+from typing import TypeVar
+
+import numpy as np
 from torch import Tensor
 
 from flray.arithmetic import kernels, ranks
-from flray.arithmetic.stripes import Matrix, row_of, whole
+from flray.arithmetic.stripes import Matrix, columns_of, row_of, whole
+
+Result = TypeVar("Result")
 
 
 class UpdateMatrix:
@@ -34,14 +40,16 @@ class UpdateMatrix:
         """The rows as one tensor in this process."""
         return whole(self.stored())
 
-    def materialized(self) -> "UpdateMatrix":
-        """The same rows as stored numbers. Rows that may not be read stay as they are."""
-        return UpdateMatrix(self.stored())
-
     def vector(self) -> Tensor:
         """The row of a matrix that has exactly one."""
-        (only,) = self.matrix()
-        return only
+        rows = self.matrix()
+        assert rows.shape[0] == 1
+        return rows[0]
+
+    @property
+    def width(self) -> int:
+        """The length of a row."""
+        return self._matrix.shape[1]
 
     def zeros(self) -> Tensor:
         """A zero vector of the rows' length and type, on their device."""
@@ -66,6 +74,18 @@ class UpdateMatrix:
     def squared_distances(self) -> Tensor:
         """The squared Euclidean distances between all pairs of rows."""
         return kernels.squared_distances(self.stored())
+
+    def each_row(self, function: Callable[..., Result], *settings: Hashable) -> list[Result]:
+        """`function(row, *settings)` for each row, which must depend on nothing else.
+
+        A subclass may compute it once for a row that it meets again, so nobody may write into a row
+        or into a result.
+        """
+        return [function(row, *settings) for row in self.matrix()]
+
+    def columns(self, places: np.ndarray) -> "UpdateMatrix":
+        """Only these columns, on the CPU. Nobody may change `places` afterwards."""
+        return UpdateMatrix(columns_of(self.matrix(), places))
 
     def row(self, index: int) -> "UpdateMatrix":
         return UpdateMatrix(row_of(self.stored(), index)[None].clone())

@@ -9,7 +9,7 @@ from torch import Tensor
 from flray.arithmetic.blocks import Block, as_block, as_float64, join_blocks, uses_numpy
 from flray.arithmetic.stripes import Kernel, Matrix, join_stripes
 
-WORTH_COMPILING = 1 << 19  # values
+WORTH_COMPILING = 1 << 17  # values
 MOST_COMPILED_ROWS = 128  # compiling for more would take longer than it saves
 
 

@@ -2,31 +2,26 @@
 
 A sorting network is a fixed list of pairs of rows. Putting each pair's lesser value first, in turn,
 sorts every column, with no branch and no transposing. Written out pair by pair, it keeps most rows
-in registers and sorts 16 columns in each instruction.
+in registers and sorts 8 or 16 columns in each instruction.
 """
 
-import ctypes
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache, partial, reduce
+from functools import cache, lru_cache, reduce
+from operator import add
 from threading import Lock
-from typing import Any
 
-import llvmlite.binding as llvm
 import numpy as np
 import torch
-from llvmlite import ir
 from torch import Tensor
 
 from flray.arithmetic.blocks import join_blocks
+from flray.arithmetic.kernels import combine_stripe
+from flray.arithmetic.machine_code import ADDRESS, DOUBLE, FLOAT, INDEX, Program, Value, lanes
 
-WIDTH = 16
 MOST_COMPILED_PRODUCTS = 400  # entries of a mixing matrix; beyond that BLAS is as fast
+FEW_MIXES = 4
 READ_AHEAD = 128  # values: the processor cannot foresee reads from a hundred rows at once
-
-INDEX, WHOLE, FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
-FLOATS, DOUBLES = ir.VectorType(FLOAT, WIDTH), ir.VectorType(ir.DoubleType(), WIDTH)
-ADDRESS = ir.PointerType()
-SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64)
+NO_MIXING = np.empty(0, np.float32)
 
 
 def trimmed_mean(
@@ -34,27 +29,42 @@ def trimmed_mean(
 ) -> Tensor:
     """`ranks.trimmed_mean` of one stripe. `general` takes any block too narrow for the network."""
     updates = stripe if stripe.stride(1) == 1 else stripe.contiguous()
-    count = len(updates if mixing is None else mixing)
-    if mixing is not None and mixing.size <= MOST_COMPILED_PRODUCTS:
-        network = _network(count, cut, len(updates))
-        stored, mixing = updates.detach().numpy(), np.ascontiguousarray(mixing)
-        return torch.from_numpy(network(_addresses(stored), stored.shape[1], mixing))
-    network, rows = _network(count, cut, 0), np.arange(count)
-    mixes = np.empty((0, len(updates)), np.float32)
-    if mixing is not None:  # a row that copies an update is read from that update's memory
-        is_copy = (np.count_nonzero(mixing, axis=1) == 1) & (mixing.max(axis=1) == 1)
-        mixes, places = np.unique(mixing[~is_copy], axis=0, return_inverse=True)
-        rows = mixing.argmax(axis=1)
-        rows[~is_copy] = len(updates) + places
+    stored = updates.detach().numpy()
+    rows, mixes = _copies_and_mixes(mixing, len(stored))
+    count, width = len(rows), stored.shape[1]
+    if len(mixes) <= FEW_MIXES and np.count_nonzero(mixes) <= 2 * len(stored):
+        mixed = (
+            combine_stripe(updates, torch.from_numpy(mixes).double()).numpy()
+            if len(mixes)
+            else stored[:0]
+        )
+        addresses = np.concatenate([_addresses(stored), _addresses(mixed)])[rows]
+        return torch.from_numpy(_network(count, cut, 0)(addresses, width))
+    assert mixing is not None
+    if mixing.size <= MOST_COMPILED_PRODUCTS:
+        network = _network(count, cut, len(stored))
+        return torch.from_numpy(network(_addresses(stored), width, mixing))
 
     def work(block: np.ndarray) -> np.ndarray:
-        if block.shape[1] < WIDTH:
+        if block.shape[1] < lanes():
             return general(block)
         mixed = mixes @ block
         addresses = np.concatenate([_addresses(block), _addresses(mixed)])
-        return network(addresses[rows], block.shape[1], mixes[:0])
+        return _network(count, cut, 0)(addresses[rows], block.shape[1])
 
-    return join_blocks(updates, work, streams=len(mixes) <= 1)
+    return join_blocks(updates, work)
+
+
+def _copies_and_mixes(mixing: np.ndarray | None, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's place among the `count` stored rows and then the distinct mixes, and those."""
+    if mixing is None:
+        return np.arange(count), np.empty((0, count), np.float32)
+    is_copy = (np.count_nonzero(mixing, axis=1) == 1) & (mixing.max(axis=1) == 1)
+    rows, numbers = mixing.argmax(axis=1), dict[bytes, int]()
+    rows[~is_copy] = [
+        count + numbers.setdefault(mix.tobytes(), len(numbers)) for mix in mixing[~is_copy]
+    ]
+    return rows, np.frombuffer(bytearray().join(numbers), np.float32).reshape(-1, count)
 
 
 def _addresses(rows: np.ndarray) -> np.ndarray:
@@ -102,23 +112,37 @@ class CompiledNetwork:
     """
 
     def __init__(self, count: int, cut: int, sources: int) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=1, jit=True
-        )
-        code = llvm.parse_assembly(str(_module(count, cut, sources)))
-        self._engine = llvm.create_mcjit_compiler(code, machine)  # it owns the machine code
-        self._engine.finalize_object()
-        self._run = SIGNATURE(self._engine.get_function_address("run"))
+        program = Program([ADDRESS], [FLOAT], [FLOAT], INDEX)
+        addresses, mixing, result, width = program.arguments
+        with program.loop(width, lanes()) as start:
+            column = start.at_most(width - lanes())  # the last columns overlap the ones before
+
+            @cache
+            def stored(row: int) -> Value:
+                place = addresses.row(row) + column
+                (place + READ_AHEAD).prefetch()
+                return place.load(lanes())
+
+            def mixed(row: int) -> Value:
+                total = program.zeros()
+                for source in range(sources):
+                    total = total.plus_product(
+                        mixing[row * sources + source].spread(), stored(source)
+                    )
+                return total
+
+            result[column] = _middle_mean(mixed if sources else stored, count, cut)
+        self._run = program.returning(program.number(0))
         self._sizes = sources or count, count * sources
 
-    def __call__(self, addresses: np.ndarray, width: int, mixing: np.ndarray) -> np.ndarray:
+    def __call__(
+        self, addresses: np.ndarray, width: int, mixing: np.ndarray = NO_MIXING
+    ) -> np.ndarray:
         """`addresses` say where each stored row's `width` values start."""
-        assert (len(addresses), mixing.size) == self._sizes and width >= WIDTH
+        assert (len(addresses), mixing.size) == self._sizes and width >= lanes()
         assert addresses.dtype == np.int64 and mixing.dtype == np.float32
         result = np.empty(width, np.float32)
-        self._run(addresses.ctypes.data, mixing.ctypes.data, result.ctypes.data, width)
+        self._run(addresses.tobytes(), mixing.tobytes(), result.ctypes.data, width)
         return result
 
 
@@ -130,67 +154,16 @@ def _network(count: int, cut: int, sources: int) -> CompiledNetwork:
         return _compiled(count, cut, sources)
 
 
-def _module(count: int, cut: int, sources: int) -> ir.Module:
-    module = ir.Module()
-    run = ir.Function(module, ir.FunctionType(ir.VoidType(), [*[ADDRESS] * 3, INDEX]), "run")
-    run.attributes.add("nounwind")
-    addresses, mixing, result, width = run.args
-    entry, loop, end = (run.append_basic_block() for _ in range(3))
-    ir.IRBuilder(entry).branch(loop)
-    ir.IRBuilder(end).ret_void()
+def _middle_mean(unsorted: Callable[[int], Value], count: int, cut: int) -> Value:
+    rows: dict[int, Value] = {}
 
-    builder = ir.IRBuilder(loop)
-    start, last = builder.phi(INDEX), builder.sub(width, INDEX(WIDTH))
-    is_last = builder.icmp_signed(">=", start, last)
-    column = builder.select(is_last, last, start)  # the last 16 overlap the ones before
-    stored = cache(partial(_load, builder, addresses, column))
-    row = partial(_mix, builder, stored, mixing, sources) if sources else stored
-    mean = _middle_mean(builder, row, count, cut)
-    builder.store(mean, builder.gep(result, [column], source_etype=FLOAT), align=4)
-    start.add_incoming(INDEX(0), entry)
-    start.add_incoming(builder.add(start, INDEX(WIDTH)), loop)
-    builder.cbranch(is_last, end, loop)
-    return module
-
-
-def _call(builder: Any, name: str, result: ir.Type, *arguments: Any, **options: Any) -> Any:
-    name, kind = f"llvm.{name}", ir.FunctionType(result, [each.type for each in arguments])
-    function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
-    return builder.call(function, arguments, **options)
-
-
-def _load(builder: Any, addresses: Any, column: Any, row: int) -> Any:
-    entry = builder.gep(addresses, [INDEX(row)], source_etype=ADDRESS)
-    place = builder.gep(builder.load(entry, typ=ADDRESS), [column], source_etype=FLOAT)
-    ahead = builder.gep(place, [INDEX(READ_AHEAD)], source_etype=FLOAT)
-    # The arguments ask for data to read, in the second-level cache.
-    _call(builder, "prefetch.p0", ir.VoidType(), ahead, WHOLE(0), WHOLE(2), WHOLE(1))
-    return builder.load(place, align=4, typ=FLOATS)
-
-
-def _mix(builder: Any, stored: Callable[[int], Any], mixing: Any, sources: int, row: int) -> Any:
-    total, everywhere = FLOATS(None), ir.VectorType(WHOLE, WIDTH)(None)
-    for source in range(sources):
-        entry = builder.gep(mixing, [INDEX(row * sources + source)], source_etype=FLOAT)
-        first = builder.insert_element(FLOATS(None), builder.load(entry, typ=FLOAT), WHOLE(0))
-        factor = builder.shuffle_vector(first, first, everywhere)
-        total = _call(builder, f"fmuladd.v{WIDTH}f32", FLOATS, factor, stored(source), total)
-    return total
-
-
-def _middle_mean(builder: Any, unsorted: Callable[[int], Any], count: int, cut: int) -> Any:
-    rows: dict[int, Any] = {}
-
-    def value(row: int) -> Any:
+    def value(row: int) -> Value:
         """A row is loaded when it is first needed, so that it takes no register before."""
         return rows[row] if row in rows else unsorted(row)
 
     for low, high in needed_comparisons(count, cut):
-        pair = value(low), value(high)
-        rows[low], rows[high] = (
-            _call(builder, f"{pick}.v{WIDTH}f32", FLOATS, *pair, fastmath=("nnan", "nsz"))
-            for pick in ("minnum", "maxnum")
-        )
-    kept = [builder.fpext(value(row), DOUBLES) for row in range(cut, count - cut)]
-    mean = builder.fdiv(reduce(builder.fadd, kept), DOUBLES([float(len(kept))] * WIDTH))
-    return builder.fptrunc(mean, FLOATS)
+        one, other = value(low), value(high)
+        rows[low] = one.at_most(other)
+        rows[high] = one.where(one.compared(">", other), other)
+    kept = [value(row).as_vector_of(DOUBLE) for row in range(cut, count - cut)]
+    return (reduce(add, kept) / float(len(kept))).as_vector_of(FLOAT)

@@ -9,25 +9,24 @@ Under `two_server` the basis is secret-shared. It gives inner products and sums 
 and a rule runs on that in the same way.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable
-from functools import cached_property, partial
+from collections.abc import Callable, Hashable
+from functools import cached_property
 from math import prod
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from flray.arithmetic import kernels, ranks
+from flray.arithmetic.basis import Basis, StoredBasis, groups
 from flray.arithmetic.blocks import uses_numpy
-from flray.arithmetic.matrix import UpdateMatrix
-from flray.arithmetic.stripes import Matrix, are_equal, join_stripes, some_columns
+from flray.arithmetic.matrix import Result, UpdateMatrix
+from flray.arithmetic.stripes import Matrix
 
 LEAST_VALUES = 1 << 18  # a smaller matrix is mixed sooner than a span is set up
 MOST_ROWS = 1000
 LEAST_WIDTH = 8  # columns for each row: below that, the coefficients are no smaller than the rows
-CHEAP_GRAM_ROWS = 32  # up to here a Gram matrix costs no more than the norms alone
-SAMPLED_COLUMNS = 64
 # A squared norm below this share of its terms' squares has fewer digits left than float32 has.
 CANCELLATION = 1e-9
 FLOAT32_FACTORS = 1e-20, 1e20
@@ -44,65 +43,6 @@ def span_if_faster(updates: UpdateMatrix) -> UpdateMatrix:
     if not updates.is_stored or prod(updates.stored().shape) < LEAST_VALUES:
         return updates
     return Span.of(updates.stored()) if suits_a_span(updates.stored()) else updates
-
-
-class Basis(ABC):
-    """The vectors whose weighted sums are the rows of a `Span`."""
-
-    units: np.ndarray
-    """Each vector's own coefficients. Equal vectors all refer to the first, so they stay equal."""
-
-    @property
-    @abstractmethod
-    def gram(self) -> np.ndarray: ...
-
-    @property
-    def lengths(self) -> np.ndarray:
-        return np.sqrt(self.gram.diagonal())
-
-    @abstractmethod
-    def dots(self, vector: Tensor) -> np.ndarray: ...
-
-    @abstractmethod
-    def zeros(self) -> Tensor: ...
-
-    @abstractmethod
-    def form(self, distinct: np.ndarray, copies: np.ndarray) -> Matrix:
-        """Computes the rows whose coefficients are `distinct[copies]`."""
-
-
-class StoredBasis(Basis):
-    """A basis whose vectors are the rows of a matrix that can be read."""
-
-    def __init__(self, matrix: Matrix) -> None:
-        self.matrix = matrix
-        sample = some_columns(matrix, SAMPLED_COLUMNS).numpy()
-        firsts, groups = _groups(row.tobytes() for row in sample)
-        places = firsts[groups]
-        alike = np.flatnonzero(places != np.arange(len(matrix)))
-        different = alike[~are_equal(matrix, [(int(row), int(places[row])) for row in alike])]
-        places[different] = different
-        self.units = np.eye(len(matrix))[places]
-
-    @cached_property
-    def gram(self) -> np.ndarray:
-        return kernels.gram(self.matrix).numpy()
-
-    @cached_property
-    def lengths(self) -> np.ndarray:
-        if len(self.matrix) <= CHEAP_GRAM_ROWS:
-            return super().lengths
-        return kernels.norms(self.matrix).numpy()
-
-    def dots(self, vector: Tensor) -> np.ndarray:
-        return kernels.dots(self.matrix, vector).numpy()
-
-    def zeros(self) -> Tensor:
-        return UpdateMatrix(self.matrix).zeros()
-
-    def form(self, distinct: np.ndarray, copies: np.ndarray) -> Matrix:
-        kernel = partial(_form, distinct=distinct, copies=copies)
-        return join_stripes(self.matrix, kernel, len(copies))
 
 
 class Span(UpdateMatrix):
@@ -125,8 +65,9 @@ class Span(UpdateMatrix):
     def stored(self) -> Matrix:
         return self._formed
 
-    def materialized(self) -> UpdateMatrix:
-        return super().materialized() if isinstance(self.basis, StoredBasis) else self
+    @property
+    def width(self) -> int:
+        return self.basis.width
 
     def zeros(self) -> Tensor:
         return self.basis.zeros()
@@ -134,7 +75,7 @@ class Span(UpdateMatrix):
     def norms(self, centre: Tensor | None = None) -> Tensor:
         distinct, copies = self._distinct
         terms = np.abs(distinct) @ self.basis.lengths
-        if centre is None and self._is_unmixed:
+        if centre is None and (np.count_nonzero(distinct, axis=1) <= 1).all():  # none is a mix
             return torch.from_numpy(terms[copies])
         squares = np.vecdot(distinct @ self.basis.gram, distinct)
         if centre is not None:
@@ -143,7 +84,7 @@ class Span(UpdateMatrix):
             terms += length
         if self._must_form((squares < CANCELLATION * terms**2).any()):
             return super().norms(centre)
-        return torch.from_numpy(np.sqrt(squares.clip(min=0))[copies])
+        return torch.from_numpy(np.sqrt(np.maximum(squares, 0.0))[copies])
 
     def dots(self, vector: Tensor) -> Tensor:
         if self._cancels:
@@ -157,17 +98,19 @@ class Span(UpdateMatrix):
         if centre is not None:
             along, square = distinct @ self.basis.dots(centre), float(kernels.gram(centre[None]))
             products, terms = products - (along[:, None] + along) + square, terms + square
-        if self._must_form((products.diagonal() < CANCELLATION * terms).any()):
+        # Cosines as seen from afar are all close to 1, so they need more digits.
+        least = CANCELLATION if centre is None else kernels.CANCELLATION
+        if self._must_form((products.diagonal() < least * terms).any()):
             return super().gram(centre)
-        np.fill_diagonal(products, products.diagonal().clip(min=0))
-        return torch.from_numpy(products[copies[:, None], copies])
+        np.fill_diagonal(products, np.maximum(products.diagonal(), 0.0))
+        return torch.from_numpy(_among(products, copies))
 
     def gram_around(self, row: int) -> Tensor:
         distinct, copies = self._distinct
         products, terms = self._products(distinct - self.coefficients[row])
         if self._must_form((products.diagonal() < CANCELLATION * terms).any()):
             return super().gram_around(row)
-        return torch.from_numpy(products[copies[:, None], copies])
+        return torch.from_numpy(_among(products, copies))
 
     def squared_distances(self) -> Tensor:
         distinct, copies = self._distinct
@@ -175,9 +118,23 @@ class Span(UpdateMatrix):
         squares = products.diagonal()
         distances = squares[:, None] + squares - (products + products.T)
         is_doubtful = distances < CANCELLATION * (terms[:, None] + terms)
-        if self._must_form(is_doubtful.sum() > is_doubtful.diagonal().sum()):
+        if self._must_form(
+            np.count_nonzero(is_doubtful) > np.count_nonzero(is_doubtful.diagonal())
+        ):
             return super().squared_distances()
-        return torch.from_numpy(distances.clip(min=0)[copies[:, None], copies])
+        return torch.from_numpy(_among(np.maximum(distances, 0.0), copies))
+
+    def each_row(self, function: Callable[..., Result], *settings: Hashable) -> list[Result]:
+        if not self._has_rows_at_hand:
+            return super().each_row(function, *settings)
+        distinct, copies = self._distinct
+        results = cast(StoredBasis, self.basis).each_row(distinct, function, settings)
+        return [results[copy] for copy in copies.tolist()]
+
+    def columns(self, places: np.ndarray) -> UpdateMatrix:
+        if not self._has_rows_at_hand:
+            return super().columns(places)
+        return Span(cast(StoredBasis, self.basis).columns(places), self.coefficients)
 
     def row(self, index: int) -> UpdateMatrix:
         return Span(self.basis, self.coefficients[index, None])
@@ -204,7 +161,7 @@ class Span(UpdateMatrix):
         mixing = self.coefficients.astype(np.float32)
         return UpdateMatrix(ranks.trimmed_mean(self.basis.matrix, cut, mixing)[None])
 
-    def _must_form(self, is_doubtful: np.bool_) -> bool:
+    def _must_form(self, is_doubtful: bool | np.bool_) -> bool:
         """Whether to take the general path, which secret-shared rows never can."""
         must = bool(is_doubtful) and isinstance(self.basis, StoredBasis)
         self._cancels |= must
@@ -218,44 +175,22 @@ class Span(UpdateMatrix):
     @cached_property
     def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct rows of coefficients, and each row's index among them."""
-        firsts, copies = _groups(row.tobytes() for row in self.coefficients)
+        if len(self.coefficients) == 1:
+            return self.coefficients, np.zeros(1, int)
+        firsts, copies = groups(row.tobytes() for row in self.coefficients)
         return self.coefficients[firsts], copies
 
     @property
-    def _is_unmixed(self) -> bool:
-        return bool((np.count_nonzero(self.coefficients, axis=1) <= 1).all())
+    def _has_rows_at_hand(self) -> bool:
+        """Whether the basis is one tensor, and the coefficients say what the rows are."""
+        is_tensor = isinstance(self.basis, StoredBasis) and isinstance(self.basis.matrix, Tensor)
+        return is_tensor and not self._cancels
 
     @cached_property
     def _formed(self) -> Matrix:
         return self.basis.form(*self._distinct)
 
 
-def _form(stripe: Tensor, distinct: np.ndarray, copies: np.ndarray) -> Tensor:
-    is_mix = np.count_nonzero(distinct, axis=1) > 1
-    if is_mix.any():
-        mixes = kernels.combine_stripe(stripe, torch.from_numpy(distinct[is_mix]))
-    if is_mix.all() and len(distinct) == len(copies):
-        return mixes
-    formed, places = stripe.new_empty(len(copies), stripe.shape[1]), is_mix.cumsum() - 1
-    for row, copy in zip(formed, copies, strict=True):
-        source = int(np.abs(distinct[copy]).argmax())
-        if is_mix[copy]:
-            row.copy_(mixes[places[copy]])
-        elif (factor := distinct[copy, source]) == 1:
-            row.copy_(stripe[source])
-        else:
-            row.copy_(stripe[source].double().mul_(factor))
-    return formed
-
-
-def _groups(keys: Iterable[Hashable]) -> tuple[np.ndarray, np.ndarray]:
-    """The first position of each distinct key, and each key's index among the distinct ones."""
-    numbers: dict[Hashable, int] = {}
-    firsts: list[int] = []
-    groups = []
-    for place, key in enumerate(keys):
-        if key not in numbers:
-            numbers[key] = len(firsts)
-            firsts.append(place)
-        groups.append(numbers[key])
-    return np.array(firsts), np.array(groups)
+def _among(pairs: np.ndarray, copies: np.ndarray) -> np.ndarray:
+    """A value for each pair of rows, from that of each pair of distinct rows."""
+    return pairs.take(copies, axis=0).take(copies, axis=1)

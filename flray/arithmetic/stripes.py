@@ -55,12 +55,14 @@ class Remote(ABC):
 def each_stripe(matrix: Matrix, kernel: Kernel, vector: Tensor | None = None) -> Iterator[Tensor]:
     if isinstance(matrix, Remote):
         return matrix.each(kernel, vector)
-    stripes = stripes_of(matrix.shape[1]) if blocks.uses_numpy(matrix) else [slice(None)]
+    if matrix.shape[1] < 2 * LEAST_WIDTH or not blocks.uses_numpy(matrix):  # it is one stripe
+        return iter([kernel(matrix) if vector is None else kernel(matrix, vector)])
+    stripes = stripes_of(matrix.shape[1])
 
     def run(columns: slice) -> Tensor:
-        return kernel(matrix[:, columns], *(() if vector is None else (vector[columns],)))
+        return kernel(matrix[:, columns], *(() if vector is None else (vector[..., columns],)))
 
-    is_large = len(stripes) > 1 and matrix.numel() >= WORTH_THREADS
+    is_large = matrix.numel() >= WORTH_THREADS
     return blocks.in_threads(run, stripes) if is_large else map(run, stripes)
 
 
@@ -101,6 +103,13 @@ def row_of(matrix: Matrix, row: int) -> Tensor:
     return matrix[row]
 
 
+def columns_of(matrix: Tensor, places: np.ndarray) -> Tensor:
+    """A copy of these columns, on the CPU."""
+    if blocks.uses_numpy(matrix):
+        return torch.from_numpy(matrix.detach().numpy().take(places, axis=1))
+    return matrix[:, torch.from_numpy(places).to(matrix.device)].cpu()
+
+
 def some_columns(matrix: Matrix, count: int) -> Tensor:
     """About `count` evenly spaced columns, on the CPU."""
     kernel = partial(_every, step=max(matrix.shape[1] // count, 1))
@@ -119,4 +128,5 @@ def are_equal(matrix: Matrix, pairs: list[tuple[int, int]]) -> np.ndarray:
 
 
 def _differ(stripe: Tensor, pairs: list[tuple[int, int]]) -> Tensor:
-    return torch.tensor([int(not torch.equal(stripe[a], stripe[b])) for a, b in pairs])
+    rows = blocks.as_block(stripe, stripe)
+    return torch.tensor([int((rows[a] != rows[b]).any()) for a, b in pairs])

@@ -65,7 +65,7 @@ class Measured:
 
     @property
     def progress(self) -> float:
-        return float(kernels.dots(self.update[None], self.direction))
+        return kernels.dots(self.update[None], self.direction).item()
 
 
 def lazy_mean(rows: Tensor) -> Callable[[], Tensor]:
@@ -82,7 +82,7 @@ def simulated_line(
 
 def gain(trial: Trial, attackers: int) -> float:
     """How far the result lies along the line, or -inf if every attacker is left out."""
-    if trial.weights is not None and not trial.weights[:attackers].any():
+    if trial.weights is not None and not any(trial.weights.tolist()[:attackers]):
         return -inf
     progress = trial.progress
     return progress if isfinite(progress) else -inf

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from math import inf
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -204,6 +205,7 @@ class MatrixRule(Rule):
     """A rule written with the methods of `UpdateMatrix`, so it also runs on shards and shares."""
 
     works_on_matrix = keeping("aggregate")
+    has_default_aggregate: ClassVar[bool] = keeping("aggregate")
 
     @abstractmethod
     def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
@@ -214,14 +216,23 @@ class MatrixRule(Rule):
         return result.vector() if weights is None else Aggregate(result.vector(), weights)
 
     def _aggregate_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
-        if self.works_on_matrix:
+        if self.has_default_aggregate:
             return self.on_matrix(updates, context)
         return super()._aggregate_matrix(updates, context)
+
+
+class RowRule(MatrixRule):
+    """A rule that also reads whole rows, by `each_row` or `columns`, so one process needs them all.
+
+    An attack's tries then work through each honest row once a round.
+    """
+
+    works_on_matrix = False
 
 
 def checked_weights(defense: Defense, weights: Any, count: int) -> Tensor:
     """`weights` as float64 on the CPU, after checking that they are valid."""
     checked = torch.as_tensor(weights, dtype=torch.float64, device="cpu")
-    if checked.shape != (count,) or not (checked.isfinite() & (checked >= 0)).all():
+    if checked.shape != (count,) or not all(0 <= each < inf for each in checked.tolist()):
         raise CellError(f"{defense.title} must give {count} finite weights of zero or more.")
     return checked

@@ -2,7 +2,7 @@
 
 from pydantic import PositiveFloat, PositiveInt
 
-from flray.arithmetic.kernels import clip_factors
+from flray.arithmetic.kernels import clip_factors, middle
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
 from flray.defenses.base import LazyAggregate, MatrixRule
@@ -36,7 +36,7 @@ class CenteredClipping(MatrixRule):
         centre = self.state.get("centre", centre).to(centre)
         for _ in range(self.iterations):
             distances = updates.norms(centre)
-            weights = clip_factors(distances, self.radius or distances.quantile(0.5)) / len(updates)
+            weights = clip_factors(distances, self.radius or middle(distances)) / len(updates)
             centre = updates.mixed(weights).vector() + (1 - float(weights.sum())) * centre
         self.state["centre"] = centre.to("cpu", copy=True)
         return LazyAggregate(UpdateMatrix(centre[None]), weights)

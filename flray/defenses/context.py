@@ -1,7 +1,9 @@
 """What a defence is told. It never learns who is malicious."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from functools import lru_cache
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -10,6 +12,9 @@ from torch import Tensor, nn
 
 from flray.component import Context, metric_name
 from flray.data.dataset import Samples
+from flray.defenses.tries import Tries, Value
+
+_column_name = lru_cache(256)(metric_name)
 
 
 class Operation(StrEnum):
@@ -72,14 +77,23 @@ class DefenseContext(Context):
     """What `note` has recorded, by client."""
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """The shape of each of `layers`."""
+    _tries: Tries | None = field(default=None, repr=False)
 
     @classmethod
-    def about(cls, reports: list[Report], round: int, rng: np.random.Generator) -> Self:
+    def about(
+        cls, reports: list[Report], round: int, rng: np.random.Generator, tries: Tries | None = None
+    ) -> Self:
         """The context of a round in which the senders of these reports take part."""
-        samples = torch.tensor([report.samples for report in reports], dtype=torch.float64)
-        return cls(round=round, rng=rng, clients=[r.client for r in reports], samples=samples)
+        samples = torch.from_numpy(np.array([report.samples for report in reports], np.float64))
+        clients = [report.client for report in reports]
+        return cls(round=round, rng=rng, clients=clients, samples=samples, _tries=tries)
 
     def note(self, client: int, **columns: float) -> None:
         """Add numbers to this client's row in the per-client table of rounds."""
         row = self.notes.setdefault(client, {})
-        row.update({metric_name(name): float(value) for name, value in columns.items()})
+        row.update({_column_name(name): float(value) for name, value in columns.items()})
+
+
+def once(context: DefenseContext, key: Hashable, compute: Callable[[], Value]) -> Value:
+    """`compute()`, for a built-in that marks what reads no update, as `Tries.once` says."""
+    return context._tries.once(key, context.rng, compute) if context._tries else compute()

@@ -3,16 +3,17 @@
 import numpy as np
 import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
-from torch import Tensor
 
 from flray.arithmetic.blocks import one_blas_thread
-from flray.arithmetic.kernels import PAIRWISE, gram, random_columns, weighted_mean
+from flray.arithmetic.kernels import PAIRWISE
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes, share_of
-from flray.defenses.base import Aggregate, Rule
+from flray.defenses.base import LazyAggregate, RowRule
 from flray.defenses.context import DefenseContext
+from flray.defenses.draws import random_columns
 
 
-class DivideAndConquer(Rule):
+class DivideAndConquer(RowRule):
     """Drops the updates farthest out along the top singular vector of a sample of coordinates.
 
         score_i = <u_i - mean, v>^2, where v is the centred updates' top singular vector
@@ -46,14 +47,18 @@ class DivideAndConquer(Rule):
     def minimum_updates(self) -> int:
         return max(2 * self.f, self.dropped) + 1
 
-    def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
-        kept = torch.ones(len(updates), dtype=torch.bool)
+    def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        kept = np.ones(len(updates), bool)
         for _ in range(self.iterations):
-            sample = random_columns(updates, self.coordinates, context.rng)
-            mean = sample.mean(axis=0, dtype=np.float64)
-            products = gram(torch.from_numpy(sample), torch.from_numpy(mean)).numpy()
-            with one_blas_thread():
-                # The projections are proportional to the Gram matrix's top eigenvector.
-                scores = np.linalg.eigh(products).eigenvectors[:, -1] ** 2
+            sample = updates.columns(random_columns(updates.width, self.coordinates, context))
+            scores = _squared_projections(sample.gram_around(0).numpy())
             kept[scores.argsort(kind="stable")[len(updates) - self.dropped :]] = False
-        return Aggregate(weighted_mean(updates, kept), kept)
+        return LazyAggregate(updates.mean(weights := torch.from_numpy(kept)), weights)
+
+
+def _squared_projections(products: np.ndarray) -> np.ndarray:
+    """<u_i - mean, v>^2 up to a common factor, from the Gram matrix around any point."""
+    means = products.mean(axis=0)
+    with one_blas_thread():  # they are proportional to the centred Gram matrix's top eigenvector
+        centred = products - (means[:, None] + means) + means.mean()
+        return np.linalg.eigh(centred).eigenvectors[:, -1] ** 2

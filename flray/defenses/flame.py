@@ -13,6 +13,7 @@ from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
 from flray.defenses.base import LazyAggregate, MatrixRule
 from flray.defenses.context import DefenseContext
+from flray.defenses.draws import add_noise
 from flray.errors import InputError
 
 
@@ -43,8 +44,7 @@ class Flame(MatrixRule):
         return 2
 
     def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
-        # Cosines between models are all close to 1, so they need the general path's precision.
-        updates, origin = updates.materialized(), None
+        origin = None
         if self.compare == "models":
             if context.model is None:
                 raise InputError(
@@ -53,9 +53,9 @@ class Flame(MatrixRule):
             origin = -context.model
         kept = majority_cluster(1 - kernels.cosines_from(updates.gram(origin)).numpy())
         lengths = updates.norms()
-        bound = float(lengths.quantile(0.5))
+        bound = kernels.middle(lengths)
         weights = kernels.shares(kept) * kernels.clip_factors(lengths, bound)
-        noisy = kernels.add_noise(updates.mixed(weights).vector(), self.noise * bound, context.rng)
+        noisy = add_noise(updates.mixed(weights).vector(), self.noise * bound, context)
         return LazyAggregate(UpdateMatrix(noisy[None]), weights)
 
 
@@ -64,9 +64,22 @@ def majority_cluster(distances: np.ndarray) -> Tensor:
 
     That is what HDBSCAN finds with FLAME's settings, and here ties do not depend on the order.
     """
-    from scipy.cluster.hierarchy import fcluster, linkage
-
-    merges = linkage(distances[np.triu_indices(len(distances), 1)], "single")
-    height = next(height for _, _, height, size in merges if 2 * size > len(distances))
-    labels = fcluster(merges, height + kernels.COSINE_ROUNDING, "distance")
+    order, links = _nearest_first(distances)
+    half = len(order) // 2
+    # Each cluster is a run of that order, and a majority's run has at least `half` links.
+    height = min(max(links[start : start + half], default=0) for start in range(len(order) - half))
+    labels = np.empty(len(order), int)
+    labels[order] = np.cumsum([0, *(link > height + kernels.COSINE_ROUNDING for link in links)])
     return torch.from_numpy(labels == np.bincount(labels).argmax())
+
+
+def _nearest_first(distances: np.ndarray) -> tuple[list[int], list[float]]:
+    """The order in which Prim's algorithm joins the points, and the length of each link."""
+    order, links, left = [0], [], distances.copy()
+    nearest = np.full(len(left), np.inf)
+    for _ in range(len(left) - 1):
+        left[:, order[-1]] = nearest[order[-1]] = np.inf
+        np.minimum(nearest, left[order[-1]], out=nearest)
+        order.append(int(nearest.argmin()))
+        links.append(float(nearest[order[-1]]))
+    return order, links

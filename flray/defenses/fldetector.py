@@ -12,7 +12,7 @@ from flray.arithmetic import kernels, ranks
 from flray.arithmetic.blocks import one_blas_thread
 from flray.component import Need, Sizes
 from flray.defenses.base import Aggregate, Rule
-from flray.defenses.context import DefenseContext
+from flray.defenses.context import DefenseContext, once
 from flray.validation import canonical
 
 REFERENCES = 10  # uniform samples for the gap statistic
@@ -49,7 +49,7 @@ class FlDetector(Rule):
 
     def memory_needed(self, sizes: Sizes) -> Need:
         kept = (sizes.clients + 2 * self.window + 2) * sizes.vector
-        return Need(2 * sizes.matrix + 4 * self.window * sizes.vector, kept)
+        return Need(3 * sizes.matrix + 4 * self.window * sizes.vector, kept)
 
     def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
         assert context.model is not None
@@ -71,19 +71,31 @@ class FlDetector(Rule):
         return Aggregate(result, kept)
 
     def _score(self, updates: Tensor, model: Tensor, context: DefenseContext) -> None:
-        predicted, errors = self.state.setdefault("predicted", {}), {}
-        if pairs := self.state.get("pairs"):
-            drift = hessian_times(pairs, (model - self.state["model"]).nan_to_num())
-            for client, last in predicted.items():  # also of those who are absent
-                predicted[client] = (last + drift).nan_to_num()
-        for client, update in zip(context.clients, updates, strict=True):
-            if pairs and client in predicted:
-                errors[client] = float(kernels.norms(update[None], predicted[client]))
-            predicted[client] = update.clone()
+        clients, errors = context.clients, {}
+        predicted, stacked = once(
+            context, ("predictions", *clients), lambda: self._predictions(model, clients)
+        )
+        if stacked is not None:
+            distances = zip(clients, kernels.norms(updates, stacked).tolist(), strict=True)
+            errors = {client: error for client, error in distances if client in predicted}
+        self.state["predicted"] = predicted | dict(
+            zip(clients, map(torch.clone, updates), strict=True)
+        )
         total, scores = sum(sorted(errors.values())), self.state.setdefault("scores", {})
         for client, error in errors.items():  # 1 is the mean, however many take part
             share = len(errors) * error / total if total else 1.0
             scores[client] = [*scores.get(client, ()), share][-self.window :]
+
+    def _predictions(
+        self, model: Tensor, clients: list[int]
+    ) -> tuple[dict[int, Tensor], Tensor | None]:
+        """For every client seen so far; and as these clients' rows, once there is a Hessian."""
+        predicted = self.state.get("predicted", {})
+        if not (pairs := self.state.get("pairs")):
+            return predicted, None
+        drift = hessian_times(pairs, (model - self.state["model"]).nan_to_num())
+        predicted = {client: (last + drift).nan_to_num_() for client, last in predicted.items()}
+        return predicted, torch.stack([predicted.get(client, drift) for client in clients])
 
     def _suspects(self, context: DefenseContext) -> list[int]:
         histories = {c: self.state["scores"].get(c, ()) for c in sorted(context.clients)}
@@ -121,10 +133,15 @@ def hessian_times(pairs: list[tuple[Tensor, Tensor]], vector: Tensor) -> Tensor:
 def two_means(values: np.ndarray) -> tuple[float, float]:
     """2-means on a line: the higher cluster's least value, and the within-cluster squares."""
     ordered = np.sort(values)
-    centred, below = ordered - ordered.mean(), np.arange(1, len(values))
-    between = centred.cumsum()[:-1] ** 2 * len(values) / (below * (len(values) - below))
-    low, high = np.split(ordered, [between.argmax() + 1])
+    low, high = np.split(ordered, [_between(ordered).argmax() + 1])
     return high[0], low.var() * len(low) + high.var() * len(high)
+
+
+def _between(ordered: np.ndarray) -> np.ndarray:
+    """The between-cluster squares of each split of ascending values, along the last axis."""
+    count, centred = ordered.shape[-1], ordered - ordered.mean(axis=-1, keepdims=True)
+    below = np.arange(1, count)
+    return centred.cumsum(axis=-1)[..., :-1] ** 2 * count / (below * (count - below))
 
 
 def has_clusters(values: np.ndarray, rng: np.random.Generator) -> bool:
@@ -135,6 +152,6 @@ def has_clusters(values: np.ndarray, rng: np.random.Generator) -> bool:
         return True
     references = rng.random((REFERENCES, len(values)))
     one = references.var(axis=1) * len(values)
-    two = np.array([two_means(reference)[1] for reference in references])
+    two = one - _between(np.sort(references)).max(axis=1)
     margin = sqrt(1 + 1 / REFERENCES) * np.log(two).std()
     return log(values.var() * len(values) / within) - log(one.mean() / two.mean()) > margin

@@ -1,8 +1,9 @@
 """FLTrust, which weighs the updates by their agreement with the server's own."""
 
+import numpy as np
 import torch
 
-from flray.arithmetic.kernels import norms, shares
+from flray.arithmetic.kernels import norms
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
 from flray.defenses.base import LazyAggregate, MatrixRule
@@ -32,8 +33,10 @@ class FLTrust(MatrixRule):
         if context.holdout is None:
             raise InputError("must be above 0 for fltrust, which trains on it.", "data.holdout")
         root = context.holdout.train(context.rng)
-        lengths, root_length = updates.norms(), norms(root[None])
+        lengths, root_length = updates.norms().numpy(), norms(root[None]).item()
         # The cosine is undefined for a zero update, and for all once the model has diverged.
-        trust = (updates.dots(root) / (lengths * root_length)).nan_to_num(0, 0, 0).clamp(min=0)
-        factors = torch.where(trust > 0, shares(trust) * root_length / lengths, 0.0)
-        return LazyAggregate(updates.mixed(factors), trust)
+        with np.errstate(all="ignore"):
+            cosines = updates.dots(root).numpy() / (lengths * root_length)
+            trust = np.where(np.isfinite(cosines) & (cosines > 0), cosines, 0.0)
+            factors = np.where(trust > 0, trust / trust.sum() * root_length / lengths, 0.0)
+        return LazyAggregate(updates.mixed(torch.from_numpy(factors)), torch.from_numpy(trust))

@@ -60,14 +60,15 @@ class GeometricMedian(WeighsBySamples, MatrixRule):
         """Iterates on z = `mix @ updates`. Returns the last mix and the number of iterations."""
         for iteration in range(done + 1, self.max_iterations + 1):
             b = a / np.maximum(_distances_to(mix, gram), self.smoothing)
+            total = np.add.reduce(b)
             # The test is on the gradient, since z moves very little whenever it is near an update.
-            gradient, mix = b.sum() * mix - b, b / b.sum()
-            if gradient @ gram @ gradient <= self.tolerance**2:
+            gradient, mix = total * mix - b, b / total
+            if gradient.dot(gram).dot(gradient) <= self.tolerance**2:
                 return mix, iteration
         return mix, self.max_iterations
 
 
 def _distances_to(mix: np.ndarray, gram: np.ndarray) -> np.ndarray:
     """|z - u_i| for each update, where z = `mix @ updates`."""
-    products = gram @ mix
-    return np.sqrt(np.maximum(mix @ products - 2 * products + gram.diagonal(), 0))
+    products = gram.dot(mix)
+    return np.sqrt(np.maximum(mix.dot(products) - 2.0 * products + gram.diagonal(), 0.0))

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+import numpy as np
+import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
@@ -13,10 +15,11 @@ from flray.defenses.base import LazyAggregate, MatrixRule
 from flray.defenses.context import DefenseContext
 
 
+@np.errstate(over="ignore")
 def krum_scores(distances: Tensor, f: int) -> Tensor:
     """Each update's sum of `distances` to its n - f - 2 nearest others, and at least one."""
     neighbours = max(len(distances) - f - 2, 1)
-    return distances.sort(dim=1).values[:, 1 : neighbours + 1].sum(dim=1)
+    return torch.from_numpy(np.sort(distances.numpy())[:, 1 : neighbours + 1].sum(axis=1))
 
 
 class Krum(MatrixRule):
@@ -45,14 +48,14 @@ class Krum(MatrixRule):
 
     def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
         best = self._lowest_scored(updates, 1)
-        return LazyAggregate(updates.row(int(best.nonzero())), best)
+        return LazyAggregate(updates.row(best.tolist().index(True)), best)
 
     def _lowest_scored(self, updates: UpdateMatrix, count: int) -> Tensor:
         """A mask of the `count` updates with the lowest scores."""
         if (fast := float32_distances.lowest_scored(updates, self._scores, count)) is not None:
             return fast
-        ranks = self._scores(updates.squared_distances()).argsort(stable=True).argsort()
-        return ranks < count
+        ranks = self._scores(updates.squared_distances()).numpy().argsort(kind="stable").argsort()
+        return torch.from_numpy(ranks < count)
 
     def _scores(self, squares: Tensor) -> Tensor:
         raised = squares if self.power == 2 else squares.clamp(min=0) ** (self.power / 2)

@@ -1,17 +1,28 @@
 """LASA, layer-adaptive sparsified aggregation."""
 
+from typing import NamedTuple
+
+import numpy as np
 import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from flray.arithmetic import kernels
+from flray.arithmetic import kernels, rows
+from flray.arithmetic.blocks import as_block
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes, share_of
-from flray.defenses.alignins import is_typical
-from flray.defenses.base import Aggregate, Rule
+from flray.defenses.alignins import are_typical
+from flray.defenses.base import LazyAggregate, RowRule
 from flray.defenses.context import DefenseContext
 
 
-class Lasa(Rule):
+class _Layer(NamedTuple):
+    start: int
+    stop: int
+    is_sparsified: bool
+
+
+class Lasa(RowRule):
     """Sparsifies each update, and in each layer averages those of usual length and usual signs.
 
         s_i = u_i with the share `sparsity` of its weights, the smallest, set to zero
@@ -37,34 +48,42 @@ class Lasa(Rule):
     def memory_needed(self, sizes: Sizes) -> Need:
         return Need(2 * sizes.matrix + 6 * sizes.vector)
 
-    def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
-        lengths, width = kernels.norms(updates), updates.shape[1]
-        factors = kernels.clip_factors(lengths, lengths.median())
-        sparse = kernels.scale_rows(updates, factors)
-        self._sparsify(sparse, context)
-        result, weights = torch.zeros_like(updates[0]), torch.zeros_like(lengths)
-        for columns in context.layers.values():
-            layer = sparse[:, columns].contiguous()
-            shares = kernels.shares(self._kept(layer))
-            result[columns] = kernels.combine(layer, shares)
-            weights += shares * (layer.shape[1] / width)
-        return Aggregate(result, weights * factors)
+    def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        lengths, width = updates.norms(), updates.width
+        factors = kernels.clip_factors(lengths, lengths.median()).numpy()
+        layers = tuple(
+            _Layer(*columns.indices(width)[:2], len(context.shapes.get(name, (1, 1))) > 1)
+            for name, columns in context.layers.items()
+        )
+        # Clipping changes no update's order of values, so it can come after the sparsifying.
+        sparse, measures = zip(*updates.each_row(_sparsified, layers, self.sparsity), strict=True)
+        norms, purities = np.array(measures).T
+        clipped = np.array([norms * factors, np.where(factors > 0, purities, 0.5)])
+        kept = are_typical(clipped, self.norm_radius, self.sign_radius)
+        kept[~kept.any(axis=1)] = True
+        shares = factors * (kept / kept.sum(axis=1, keepdims=True))
+        result = kernels.combine_parts(sparse, list(context.layers.values()), shares)
+        sizes = np.array([[(layer.stop - layer.start) / width] for layer in layers])
+        return LazyAggregate(UpdateMatrix(result[None]), torch.from_numpy((shares * sizes).sum(0)))
 
-    def _sparsify(self, updates: Tensor, context: DefenseContext) -> None:
-        is_weight = torch.ones_like(updates[0], dtype=torch.bool)
-        for name, shape in context.shapes.items():
-            is_weight[context.layers[name]] = len(shape) > 1
-        count = int(is_weight.sum())
-        kept = int(count - share_of(self.sparsity, count))
-        for update in updates if kept < count else ():
-            sizes = update.abs()
-            # The authors keep what exceeds the least of the largest, which loses that one too.
-            least = sizes[is_weight].kthvalue(min(count - kept + 1, count)).values
-            update.masked_fill_(is_weight & (sizes <= least), 0)
 
-    def _kept(self, layer: Tensor) -> Tensor:
-        positive, signed = ((layer > 0).sum(dim=1), layer.count_nonzero(dim=1))
-        purity = torch.where(signed > 0, positive.double() / signed, 0.5).cpu()
-        kept = is_typical(kernels.norms(layer), self.norm_radius)
-        kept &= is_typical(purity, self.sign_radius)
-        return kept if kept.any() else ~kept
+def _sparsified(
+    update: Tensor, layers: tuple[_Layer, ...], sparsity: float
+) -> tuple[Tensor, list[tuple[float, float]]]:
+    """s_i, and in each layer its norm and its share of positive values."""
+    sparse = update.clone()
+    values = as_block(sparse, sparse)
+    weights = [values[start:stop] for start, stop, is_sparsified in layers if is_sparsified]
+    count = sum(map(len, weights))
+    if dropped := count - int(count - share_of(sparsity, count)):
+        sizes = list(map(abs, weights))
+        # The authors keep what exceeds the least of the largest, which loses that one too.
+        least = rows.smallest(sizes, min(dropped, count - 1))
+        for layer, size in zip(weights, sizes, strict=True):
+            layer *= size > least
+    measures = []
+    for start, stop, _ in layers:
+        layer = values[start:stop]
+        positive, signed = rows.count(layer > 0), rows.count(layer != 0)
+        measures.append((rows.length(layer), positive / signed if signed else 0.5))
+    return sparse, measures

@@ -3,7 +3,7 @@
 import torch
 from pydantic import PositiveFloat
 
-from flray.arithmetic.kernels import clip_factors
+from flray.arithmetic.kernels import clip_factors, middle
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes
 from flray.defenses.base import LazyAggregate, MatrixRule
@@ -29,7 +29,7 @@ class NormClip(MatrixRule):
 
     def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
         lengths = updates.norms()
-        weights = clip_factors(lengths, self.bound or lengths.quantile(0.5)) / len(updates)
+        weights = clip_factors(lengths, self.bound or middle(lengths)) / len(updates)
         return LazyAggregate(updates.mixed(weights), weights)
 
 
@@ -49,5 +49,5 @@ class FedEqual(MatrixRule):
 
     def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
         lengths = updates.norms()
-        factors = torch.where(lengths > 0, lengths.quantile(0.5) / lengths, 0.0)
+        factors = torch.where(lengths > 0, middle(lengths) / lengths, 0.0)
         return LazyAggregate(updates.mixed(factors / len(updates)), lengths > 0)

@@ -1,6 +1,5 @@
 """SignGuard, which filters updates by their norms and their signs."""
 
-import warnings
 from math import ceil
 from typing import Literal, Self
 
@@ -9,16 +8,20 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor
 
-from flray.arithmetic.kernels import clip_factors, combine, norms, random_columns, shares
+from flray.arithmetic import rows
+from flray.arithmetic.kernels import PAIRWISE, clip_factors, middle, shares
+from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes, share_of
-from flray.defenses.base import Aggregate, Rule
-from flray.defenses.context import DefenseContext
+from flray.defenses.base import LazyAggregate, RowRule
+from flray.defenses.context import DefenseContext, once
+from flray.defenses.draws import random_columns
+from flray.defenses.mean_shift import bandwidth_of, mean_shift
 
 # Where most updates have the same signs the estimate is zero, which mean shift cannot take.
 LEAST_BANDWIDTH = 1e-5
 
 
-class SignGuard(Rule):
+class SignGuard(RowRule):
     """Averages the updates of usual length and usual signs, each clipped to the median norm.
 
         kept = {i: lower M <= |u_i| <= upper M, and u_i has usual signs}, M the median norm
@@ -49,36 +52,39 @@ class SignGuard(Rule):
         return self
 
     def memory_needed(self, sizes: Sizes) -> Need:
-        return Need(int(self.fraction * sizes.matrix) + sizes.pairs)
+        return Need(int(self.fraction * sizes.matrix) + PAIRWISE * sizes.pairs)
 
     def minimum_updates(self) -> int:
         return 4  # the bandwidth comes from each update's nearest n / 2, itself included
 
-    def aggregate(self, updates: Tensor, context: DefenseContext) -> Aggregate:
-        lengths = norms(updates)
-        typical = lengths.quantile(0.5)
+    def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
+        lengths = updates.norms()
+        typical = middle(lengths)
         kept = (self.lower * typical <= lengths) & (lengths <= self.upper * typical)
-        kept &= usual_signs(self._sampled(updates, context.rng))
+        sample = updates.columns(self._sampled(updates.width, context))
+        kept &= usual_signs(np.array(sample.each_row(_sign_counts)))
         weights = shares(kept) * clip_factors(lengths, typical)
-        return Aggregate(combine(updates, weights), weights)
+        return LazyAggregate(updates.mixed(weights), weights)
 
-    def _sampled(self, updates: Tensor, rng: np.random.Generator) -> np.ndarray:
-        count = ceil(share_of(self.fraction, updates.shape[1]))
+    def _sampled(self, width: int, context: DefenseContext) -> np.ndarray:
+        count = ceil(share_of(self.fraction, width))
         if self.sample == "random":
-            return random_columns(updates, count, rng)
-        start = rng.integers(updates.shape[1] - count + 1)
-        return updates[:, start : start + count].cpu().numpy()
+            return random_columns(width, count, context)
+
+        def draw() -> np.ndarray:
+            return context.rng.integers(width - count + 1) + np.arange(count)
+
+        return once(context, ("run of columns", width, count), draw)
 
 
-def usual_signs(sample: np.ndarray) -> Tensor:
-    """Which rows are in the largest cluster of sign statistics."""
-    from sklearn.cluster import MeanShift, estimate_bandwidth
+def _sign_counts(sample: Tensor) -> tuple[int, int, int]:
+    values = sample.numpy()
+    positive, negative = rows.count(values > 0), rows.count(values < 0)
+    return positive, len(values) - positive - negative, negative
 
-    counts = np.stack([signs.sum(axis=1) for signs in (sample > 0, sample == 0, sample < 0)], 1)
+
+def usual_signs(counts: np.ndarray) -> Tensor:
+    """Which rows are in the largest cluster, by their counts of each sign."""
     features = counts / np.maximum(counts.max(axis=0), 1)
-    bandwidth = max(estimate_bandwidth(features, quantile=0.5), LEAST_BANDWIDTH)
-    clustering = MeanShift(bandwidth=bandwidth, bin_seeding=True, cluster_all=False)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Binning data failed")  # each point is then a seed
-        labels = clustering.fit_predict(features)
+    labels = mean_shift(features, max(bandwidth_of(features), LEAST_BANDWIDTH))
     return torch.from_numpy(labels == np.bincount(labels[labels >= 0], minlength=1).argmax())

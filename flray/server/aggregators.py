@@ -17,6 +17,7 @@ from flray.data.dataset import as_tensor
 from flray.defenses.base import Rule, Selector, checked_weights
 from flray.defenses.buffers import BufferBound
 from flray.defenses.context import DefenseContext
+from flray.defenses.tries import Tries
 from flray.errors import CellError
 from flray.models.network import CPU
 from flray.server.decision import Decision
@@ -56,13 +57,32 @@ class Aggregator(ABC):
         None stands for the aggregate that the decision already has.
         """
 
-    def _context(self, state: State, updates: Updates, rng: np.random.Generator) -> DefenseContext:
-        context = DefenseContext.about(updates.reports, state.round, rng)
+    def _context(
+        self, state: State, updates: Updates, rng: np.random.Generator, tries: Tries | None = None
+    ) -> DefenseContext:
+        context = DefenseContext.about(updates.reports, state.round, rng, tries)
         context.layers, context.shapes = dict(self.layout.layers), dict(self.layout.shapes)
         return context
 
     def _bound_at(self, state: State) -> BufferBound | None:
         return self.bound and self.bound.at(as_tensor(state.model[self.layout.parameters :]))
+
+
+class _Holdout(ServerHoldout):
+    """All of an attack's tries of a round share one training."""
+
+    def __init__(self, data: ServerData, state: State, tries: Tries | None) -> None:
+        super().__init__(data, state)
+        self._tries = tries
+
+    def train(self, rng: np.random.Generator) -> Tensor:
+        train = super().train
+        if not self._tries:
+            return train(rng)
+        update, self.memory = self._tries.once(
+            "holdout", rng, lambda: (train(rng).clone(), self.memory)
+        )
+        return update.clone()
 
 
 @dataclass(frozen=True)
@@ -74,11 +94,13 @@ class ByRule(Aggregator):
     def decide(
         self, state: State, updates: Updates, rng: np.random.Generator, donated: bool = False
     ) -> tuple[State, Decision]:
-        rule, context = self.rule, self._context(state, updates, rng)
-        parts, holdout = (rule, *rule.steps), ServerHoldout(self.data, state)
+        parts = (self.rule, *self.rule.steps)
+        tries = updates.tries if isinstance(updates, SimulatedUpdates) else None
+        writes_in_place = any(part.writes_in_place for part in parts)
+        context = self._context(state, updates, rng, None if writes_in_place else tries)
         model = as_tensor(state.model[: self.layout.parameters])
-        context.model = model.to(updates.device, copy=any(part.writes_in_place for part in parts))
-        context.holdout = holdout
+        context.model = model.to(updates.device, copy=writes_in_place)
+        context.holdout = holdout = _Holdout(self.data, state, tries)
         with ExitStack() as stack:
             defense, *steps = (
                 stack.enter_context(next_memory(part, memory, donated))
@@ -93,7 +115,7 @@ class ByRule(Aggregator):
         if len(updates.reports) < self.rule.required_updates():
             return Decision(context, skipped="too_few_updates")
         result, weights = self.rule.apply_to_matrix(updates.rows(), context)
-        if weights is not None and not weights.any():
+        if weights is not None and not any(weights.tolist()):
             return Decision(context, skipped="nobody_selected", weights=weights)
         return Decision(context, result, updates.combined_buffers(weights, bound), weights=weights)
 

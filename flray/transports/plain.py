@@ -37,10 +37,10 @@ class PlainUpdates(Updates):
     def weighted_sum(self, weights: Tensor, for_buffers: Tensor | None = None) -> Tensor:
         terms = {c: w for c, w in zip(self.clients, weights.tolist(), strict=True) if w}
         rows = self._read(list(terms))
-        total, split = add_rows(np.zeros(len(rows[0])), rows, terms.values()), self._parameters
+        total, split = kernels.weighted_sum(rows, list(terms.values())), self._parameters
         if for_buffers is not None:
             own, shares = [row[split:] for row in rows], for_buffers[weights != 0].tolist()
-            total[split:] = add_rows(np.zeros(len(own[0])), own, shares)
+            total[split:] = kernels.weighted_sum(own, shares)
         return total
 
     def lengths(self) -> Tensor:
@@ -55,6 +55,8 @@ class PlainUpdates(Updates):
     @cached_property
     def _parts(self) -> tuple[Tensor, Tensor]:
         rows, split = self._read(self.clients), self._parameters
+        if len(rows[0]) == split and rows[0].device == self.device:
+            return torch.stack(rows), torch.empty(len(rows), 0, device=self.device)
         matrix = torch.empty(len(rows), split, device=self.device)
         for target, row in zip(matrix, rows, strict=True):
             target.copy_(row[:split])
@@ -67,10 +69,3 @@ class PlainTransport(Transport[Delivery]):
 
     def receive(self, delivery: Delivery, reports: Iterable[Report], model: np.ndarray) -> Updates:
         return PlainUpdates(reports, delivery.held.read, self.connection.parameters)
-
-
-def add_rows(total: np.ndarray, rows: list[Tensor], weights: Iterable[float]) -> Tensor:
-    """Adds the weighted rows to `total` one by one, in float64, and narrows the result."""
-    for row, weight in zip(rows, weights, strict=True):
-        total += np.multiply(row.cpu().numpy(), weight, dtype=np.float64)
-    return torch.from_numpy(total).float()

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from flray.arithmetic import kernels
-from flray.arithmetic.span import Basis
+from flray.arithmetic.basis import Basis
 from flray.crypto import shares
 from flray.crypto.share_server import Address, ShareServer
 from flray.crypto.worker import sampled
@@ -107,7 +107,7 @@ class SharedMatrix(Basis):
         return self._products / self._fixed.scale**2
 
     @cached_property
-    def units(self) -> np.ndarray:  # type: ignore[override]
+    def units(self) -> np.ndarray:
         products, squares = self._products, self._products.diagonal()
         are_equal = (products == squares) & (products == squares[:, None])
         return np.eye(self._count)[are_equal.argmax(axis=1)]

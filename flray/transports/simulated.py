@@ -7,16 +7,26 @@ from torch import Tensor
 
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.defenses.context import Report
+from flray.defenses.tries import Tries
 from flray.transports.updates import Updates
 
 
 class SimulatedUpdates(Updates):
     """They have no buffers."""
 
-    def __init__(self, reports: Iterable[Report], rows: UpdateMatrix, device: torch.device) -> None:
-        """The rows are all finite, and in the order of the clients' ids."""
+    def __init__(
+        self,
+        reports: Iterable[Report],
+        rows: UpdateMatrix,
+        device: torch.device,
+        tries: Tries | None = None,
+    ) -> None:
+        """The rows are all finite, and in the order of the clients' ids.
+
+        `tries` is shared by the simulated decisions on one state.
+        """
         super().__init__(reports)
-        self._rows, self.device = rows, device
+        self._rows, self.device, self.tries = rows, device, tries
 
     def weighted_sum(self, weights: Tensor, for_buffers: Tensor | None = None) -> Tensor:
         return self._rows.mixed(weights).vector().cpu()

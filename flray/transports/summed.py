@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
+from flray.arithmetic.kernels import add_rows
 from flray.defenses.context import Operation, Report
 from flray.transports.base import Connection, Delivery, Transport
 from flray.transports.exact_sum import LARGEST, UNITS, ExactSum
 from flray.transports.outbox import Outbox
-from flray.transports.plain import add_rows
 from flray.transports.updates import Updates
 
 

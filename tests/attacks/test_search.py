@@ -4,26 +4,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 
-import flray
 from flray.adversary.simulated_server import SimulatedServer
-from flray.arithmetic.span import Span
 from flray.attacks.alie import Alie
-from flray.attacks.line import most_distant, simulated_line
-from flray.defenses.base import Rule
-from tests.local import EXAMPLES, PLUGINS, pretending, simulate
-from tests.spies import spy
+from flray.attacks.line import most_distant
+from tests.local import PLUGINS, pretending, simulate
 
 CLIENTS = {"count": 9, "attackers": 2, "dropout": 0.1}
 STEPS = {"steps": [{"name": "clipping", "bound": 0.3}, "nnm"]}
-DEFENSES = {
-    **{name: name for name in ("fedavg", "median", "multi_krum", "centered_clipping", "fltrust")},
-    **{f"nnm+{n}": {"name": n} | STEPS for n in ("trimmed_mean", "krum", "geometric_median")},
-    "bucketing": {"name": "median", "steps": ["bucketing", {"name": "clipping", "noise": 0.01}]},
-    "plugin step": {"name": "median", "steps": ["nnm", f"{EXAMPLES}/my_step.py:Smooth"]},
-    "foolsgold": "foolsgold",
-}
 
 
 def search(harm):
@@ -48,34 +36,6 @@ def test_the_search_stays_put_where_it_gains_only_rounding_or_nothing_finite():
     assert search(lambda t: np.inf if t else 1)[0] == 0
 
 
-class ComparesLines(flray.Attack):
-    needs_honest = True
-
-    def craft(self, updates, context):
-        origin, direction = context.honest.mean(dim=0), -context.honest.std(dim=0)
-        fast = context.line(origin, direction)
-        general = simulated_line(context.simulate, context.honest, origin, direction)
-        for t in (0.1, 1.5, -4, 1e4, 1e35, 1e42):
-            found, wanted = fast(t), general(t)
-            close = {"rtol": 1e-4, "atol": 1e-5 * float(wanted.update.abs().max())}
-            torch.testing.assert_close(found.update, wanted.update, **close)
-            torch.testing.assert_close(found.distance, wanted.distance, **close)
-            torch.testing.assert_close(found.progress, wanted.progress, **close)
-            torch.testing.assert_close(found.weights, wanted.weights, rtol=1e-3, atol=1e-6)
-        context.log("compared", 1)
-        return origin + direction
-
-
-@pytest.mark.parametrize("defense", DEFENSES.values(), ids=DEFENSES)
-def test_a_try_on_coefficients_is_the_try_on_all_the_updates(defense, monkeypatch):
-    calls = spy(monkeypatch, Rule, "apply_to_matrix")
-    run = simulate(attack=ComparesLines(), defense=defense, clients=CLIENTS, rounds=2)
-    assert run.series("attack/compared") == [1, 1]
-    # In each round, the four tries that stay far from float32's limit. FedAvg reads no updates.
-    on_coefficients = sum(isinstance(updates, Span) for _, updates, _ in calls)
-    assert on_coefficients == (0 if defense == "fedavg" else 8)
-
-
 @pytest.mark.parametrize("rule", ["trimmed_mean", "krum", "geometric_median"])
 @pytest.mark.parametrize(("attack", "key"), [("alie", "z"), ("ipm", "epsilon")])
 def test_a_searched_cell_is_the_same_on_the_general_path_and_on_more_workers(
@@ -85,7 +45,7 @@ def test_a_searched_cell_is_the_same_on_the_general_path_and_on_more_workers(
     values |= {"clients": CLIENTS, "algorithm": "dsgd", "training": {"lr": 1}}
     fast = simulate(**values)
     assert simulate(workers=pretending(3), **values).sha == fast.sha
-    monkeypatch.setattr(SimulatedServer, "line", lambda *_: None)
+    monkeypatch.setattr(SimulatedServer, "_basis", None)
     monkeypatch.setattr("flray.arithmetic.span.suits_a_span", lambda matrix: False)
     np.testing.assert_allclose(simulate(**values).model, fast.model, atol=1e-5)
 

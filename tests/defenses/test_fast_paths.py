@@ -8,9 +8,10 @@ import torch
 
 from flray import registry
 from flray.arithmetic import blocks, float32_distances, kernels, ranks, span
+from flray.arithmetic.basis import StoredBasis
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.arithmetic.sorting_network import CompiledNetwork, comparisons
-from flray.arithmetic.span import Span, StoredBasis
+from flray.arithmetic.span import Span
 from flray.defenses import bulyan
 from flray.defenses.bulyan_incremental import pick_incrementally
 from tests.defenses.helpers import apply, context, exact_squared_distances, normal, rule
@@ -105,22 +106,23 @@ def test_the_compiled_trimmed_mean_has_the_bits_of_the_sorted_one(count, cut, mo
     updates = normal(count, 4003).float().round(decimals=1)[:, 2:]
     wanted = ranks.trimmed_mean(updates, cut)
     monkeypatch.setattr(ranks, "WORTH_COMPILING", 0)
-    monkeypatch.setattr("flray.arithmetic.blocks.STREAMED_WIDTH", 1000)
     runs = spy(monkeypatch, CompiledNetwork, "__call__")
     assert torch.equal(ranks.trimmed_mean(updates, cut), wanted)
-    assert len(runs) == 4  # the last block has one column, and is sorted
+    assert len(runs) == 1
 
 
-@pytest.mark.parametrize("count", [9, 30])
-def test_the_compiled_trimmed_mean_mixes_its_rows(count, monkeypatch):
+@pytest.mark.parametrize(("count", "mixes"), [(9, 5), (9, 1), (30, 26)])
+def test_the_compiled_trimmed_mean_mixes_its_rows(count, mixes, monkeypatch):
     monkeypatch.setattr(ranks, "WORTH_COMPILING", 0)
+    monkeypatch.setattr(blocks, "CPU_BLOCK_VALUES", 1000 * (count - 2))  # it leaves 3 columns
     updates, mixing = normal(count - 2, 1003).float(), normal(count, count - 2, seed=1).float()
-    mixing[:3], mixing[4] = torch.eye(3, count - 2), mixing[5]
+    copies = count - mixes - 1
+    mixing[:copies], mixing[-1] = torch.eye(copies, count - 2), mixing[-2]
     wanted = (mixing @ updates).sort(dim=0).values[2:-2].mean(dim=0)
     runs = spy(monkeypatch, CompiledNetwork, "__call__")
     torch.testing.assert_close(ranks.trimmed_mean(updates, 2, mixing.numpy()), wanted)
-    ((*_, mixed_in_registers),) = runs
-    assert mixed_in_registers.size == (mixing.numel() if count == 9 else 0)
+    ((_, _, _, *mixed_in_registers),) = runs
+    assert bool(mixed_in_registers) == (mixes == 5)
 
 
 def test_a_large_median_is_compiled(monkeypatch):
@@ -187,7 +189,7 @@ def test_bulyan_on_many_updates_scores_them_only_once(monkeypatch):
     torch.testing.assert_close(apply(rule("bulyan", f=4), updates), found, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("shape", [(32, 1 << 16), (64, 1 << 15)], ids=["stripes", "blocks"])
+@pytest.mark.parametrize("shape", [(32, 1 << 16), (160, 1 << 13)], ids=["stripes", "blocks"])
 def test_a_large_matrix_is_shared_among_threads_with_the_same_bits(shape, monkeypatch):
     updates = torch.from_numpy(np.random.default_rng(0).standard_normal(shape, np.float32))
     pools, results = spy(monkeypatch, blocks, "ThreadPoolExecutor"), []

@@ -35,5 +35,5 @@ class AdaptiveRobustClipping(MatrixStep):
         self, updates: UpdateMatrix, context: DefenseContext
     ) -> tuple[UpdateMatrix, Tensor | None]:
         lengths, count = updates.norms(), len(updates)
-        bound = lengths.sort(descending=True).values[2 * self.f * (count - self.f) // count]
+        bound = sorted(lengths.tolist(), reverse=True)[2 * self.f * (count - self.f) // count]
         return updates.scaled(clip_factors(lengths, bound)), None

@@ -3,11 +3,12 @@
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from flray.arithmetic.kernels import add_noise, clip_factors
+from flray.arithmetic.kernels import clip_factors, middle
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.capabilities import defining
 from flray.component import Need, Sizes
 from flray.defenses.context import DefenseContext
+from flray.defenses.draws import add_noise
 from flray.defenses.steps.base import MatrixStep
 
 
@@ -37,10 +38,10 @@ class Clipping(MatrixStep):
         self, updates: UpdateMatrix, context: DefenseContext
     ) -> tuple[UpdateMatrix, Tensor | None]:
         lengths = updates.norms()
-        return updates.scaled(clip_factors(lengths, self.bound or lengths.quantile(0.5))), None
+        return updates.scaled(clip_factors(lengths, self.bound or middle(lengths))), None
 
     def finish(self, update: Tensor, context: DefenseContext) -> Tensor:
-        return add_noise(update, self.noise, context.rng)
+        return add_noise(update, self.noise, context)
 
     @property
     def changes_result(self) -> bool:

@@ -1,5 +1,6 @@
 """Nearest neighbour mixing (NNM)."""
 
+import numpy as np
 import torch
 from pydantic import NonNegativeInt
 from torch import Tensor
@@ -35,7 +36,8 @@ class NearestNeighbourMixing(MatrixStep):
         self, updates: UpdateMatrix, context: DefenseContext
     ) -> tuple[UpdateMatrix, Tensor | None]:
         count = len(updates) - self.f
-        distances = updates.squared_distances().fill_diagonal_(-1)  # itself before its copies
-        nearest = distances.argsort(dim=1, stable=True)[:, :count]
-        mixing = torch.zeros_like(distances).scatter_(1, nearest, 1 / count)
+        distances = updates.squared_distances().numpy()
+        np.fill_diagonal(distances, -1)  # itself before its copies
+        ranks = distances.argsort(kind="stable").argsort()
+        mixing = torch.from_numpy((ranks < count) / count)
         return updates.mixed(mixing), mixing

@@ -1,0 +1,212 @@
+"""A fast path for the kernels: float64 sums over float32 rows, which are widened in the registers.
+
+NumPy must first copy the rows into float64, which takes longer than the sums. Here each sum has a
+fixed order, so its bits do not depend on where a row lies or on which rows come with it.
+"""
+
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, lru_cache
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flray.arithmetic.machine_code import ADDRESS, DOUBLE, FLOAT, INDEX, Program, Value, Variable
+
+LANES = 4  # an inner product is this many sums, each of every fourth column
+RUN = 32  # the columns whose sums are in the registers at once
+CHUNK = 1024  # the columns that all tiles take before any goes on, so that they stay in the cache
+READ_AHEAD = 128  # values: the processor cannot foresee reads from many rows at once
+
+Rows = Tensor | Sequence[Tensor]
+Kernel = Callable[..., float]
+
+
+class Tile(NamedTuple):
+    """The inner products among a few rows that are summed in the registers at once."""
+
+    rows: int
+    pairs: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def block(cls, height: int, width: int) -> "Tile":
+        """Each of the first `height` rows with each of the others."""
+        others = range(height, height + width)
+        return cls(height + width, tuple((a, b) for b, a in product(others, range(height))))
+
+
+WITH_ONE = Tile.block(1, 4)
+SQUARES = Tile(4, tuple((row, row) for row in range(4)))
+
+
+def squares(rows: Rows, centre: Tensor | None = None) -> Tensor:
+    """Each row's squared distance from `centre`, which is a vector or has a row for each."""
+    count = len(rows)
+    return torch.from_numpy(_products(SQUARES, rows, _in_fours(count), centre)[:count])
+
+
+def dots(rows: Rows, vector: Tensor) -> Tensor:
+    (addresses, width), count = _located(rows := _dense(rows)), len(rows)
+    vector, fours = vector.contiguous(), _in_fours(count)
+    tiles = np.empty((len(fours), WITH_ONE.rows), np.int64)
+    tiles[:, 0], tiles[:, 1:] = vector.data_ptr(), addresses[fours]
+    return torch.from_numpy(_sums(WITH_ONE, tiles, width)[:count])
+
+
+def gram(rows: Rows, centre: Tensor | None = None) -> Tensor:
+    tile, table, places = _triangle(len(rows), 4 if centre is None else 3)  # for 16 registers
+    return torch.from_numpy(_products(tile, rows, table, centre)[places])
+
+
+def combine(rows: Rows, coefficients: np.ndarray) -> Tensor:
+    """`coefficients @ rows` in float32, for a matrix of coefficients. It adds row after row."""
+    addresses, width = _located(rows := _dense(rows))
+    result = np.empty((len(coefficients), width), np.float32)
+    for target, factors in zip(result, coefficients, strict=True):
+        _add_up(addresses, factors, target)
+    return torch.from_numpy(result)
+
+
+def combine_parts(rows: Rows, parts: Sequence[slice], coefficients: np.ndarray) -> Tensor:
+    """One vector, whose every part has its own row of coefficients. The rest of it is zero."""
+    addresses, width = _located(rows := _dense(rows))
+    result = np.zeros(width, np.float32)
+    for part, factors in zip(parts, coefficients, strict=True):
+        start, stop, _ = part.indices(width)
+        first = min(start, width - RUN)  # the kernel needs a whole run
+        sums = np.empty(max(stop - first, RUN), np.float32)
+        _add_up(addresses + 4 * first, factors, sums)
+        result[start:stop] = sums[start - first : stop - first]
+    return torch.from_numpy(result)
+
+
+def _add_up(addresses: np.ndarray, factors: np.ndarray, result: np.ndarray) -> None:
+    (used,) = factors.nonzero()
+    wide = factors[used].astype(np.float64)
+    _combine()(addresses[used].tobytes(), wide.tobytes(), _out(result), len(used), len(result))
+
+
+def column_squares(rows: Rows, centre: Tensor) -> Tensor:
+    addresses, width = _located(rows := _dense(rows))
+    centre, result = centre.contiguous(), np.empty(width)
+    _column_squares()(addresses.tobytes(), centre.data_ptr(), _out(result), len(addresses), width)
+    return torch.from_numpy(result)
+
+
+def _dense(rows: Rows) -> Rows:
+    """The same rows, each with its values side by side in memory."""
+    if isinstance(rows, Tensor):
+        return rows if rows.stride(1) == 1 else rows.contiguous()
+    return [row.contiguous() for row in rows]
+
+
+def _located(rows: Rows) -> tuple[np.ndarray, int]:
+    """Where each row starts, and its length. The caller must keep the rows alive."""
+    if isinstance(rows, Tensor):
+        count, width = rows.shape
+        return rows.data_ptr() + 4 * rows.stride(0) * np.arange(count, dtype=np.int64), width
+    return np.array([row.data_ptr() for row in rows], np.int64), rows[0].shape[0]
+
+
+def _out(result: np.ndarray) -> int:
+    """Its address, which `result.ctypes` is slow to give."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(result))
+
+
+@lru_cache(64)
+def _in_fours(count: int) -> np.ndarray:
+    """The rows of each tile. The last row fills what is left of the last tile."""
+    return np.minimum(np.arange(-(-count // 4) * 4), count - 1).reshape(-1, 4)
+
+
+@lru_cache(64)
+def _triangle(count: int, width: int) -> tuple[Tile, np.ndarray, np.ndarray]:
+    """A tile, its rows as it covers half a Gram matrix, and each entry's place among its sums."""
+    corners = [(top, left) for top in range(0, count, 3) for left in range(top, count, width)]
+    table = np.minimum(np.repeat(corners, [3, width], axis=1) + np.r_[:3, :width], count - 1)
+    tile, places = Tile.block(3, width), np.empty((count, count), np.intp)
+    first, second = table[:, tile.pairs].reshape(-1, 2).T
+    places[first, second] = places[second, first] = np.arange(len(first))
+    return tile, table, places
+
+
+def _products(tile: Tile, rows: Rows, table: np.ndarray, centre: Tensor | None) -> np.ndarray:
+    addresses, width = _located(rows := _dense(rows))
+    tiles = addresses[table]
+    if centre is not None:
+        centre = centre.contiguous()
+        shared = np.full((len(tiles), 1), centre.data_ptr())
+        tiles = np.hstack([tiles, shared if centre.dim() == 1 else _located(centre)[0][table]])
+    return _sums(tile, tiles, width)
+
+
+def _sums(tile: Tile, tiles: np.ndarray, width: int) -> np.ndarray:
+    sums = np.zeros((len(tiles) * len(tile.pairs), LANES))
+    _inner_products(tile, tiles.shape[1])(tiles.tobytes(), _out(sums), len(tiles), width)
+    return sums.sum(axis=1)
+
+
+@cache
+def _inner_products(tile: Tile, size: int) -> Kernel:
+    """A tile has `size` addresses: its rows', then those of no centre, of one or of one each."""
+    program = Program([ADDRESS], [DOUBLE], INDEX, INDEX)
+    tiles, sums, count, width = program.arguments
+
+    def add(start: Value, columns: Value, lanes: int) -> None:
+        with program.loop(count) as number:
+            rows = [tiles.row(number * size + row) + start for row in range(size)]
+            own = sums + number * (len(tile.pairs) * LANES)
+            places = [own + pair * LANES for pair in range(len(tile.pairs))]
+            totals = [Variable(place.vector(0, lanes)) for place in places]
+            with program.loop(columns, lanes) as column:
+                values = [row.vector(column, lanes).as_vector_of(DOUBLE) for row in rows]
+                if centres := values[tile.rows :]:
+                    values = [values[at] - centres[at % len(centres)] for at in range(tile.rows)]
+                for total, (one, other) in zip(totals, tile.pairs, strict=True):
+                    total.set(total.get().plus_product(values[one], values[other]))
+            for place, total in zip(places, totals, strict=True):
+                place[0] = total.get()
+
+    whole = width // LANES * LANES
+    with program.loop(whole, CHUNK) as start:
+        add(start, (whole - start).at_most(CHUNK), LANES)
+    add(whole, width - whole, 1)
+    return program.returning(program.number(0))
+
+
+@cache
+def _combine() -> Kernel:
+    program = Program([ADDRESS], [DOUBLE], [FLOAT], INDEX, INDEX)
+    rows, factors, result, count, width = program.arguments
+    for column in _runs(program, width):
+        total = Variable(program.zeros(RUN, DOUBLE))
+        with program.loop(count) as row:
+            (rows.row(row) + column + READ_AHEAD).prefetch()
+            values = rows.row(row).vector(column, RUN).as_vector_of(DOUBLE)
+            total.set(total.get() + values * factors[row].spread(RUN))
+        result[column] = total.get().as_vector_of(FLOAT)
+    return program.returning(program.number(0))
+
+
+@cache
+def _column_squares() -> Kernel:
+    program = Program([ADDRESS], [FLOAT], [DOUBLE], INDEX, INDEX)
+    rows, centre, result, count, width = program.arguments
+    for column in _runs(program, width):
+        total = Variable(program.zeros(RUN, DOUBLE))
+        origin = centre.vector(column, RUN).as_vector_of(DOUBLE)
+        with program.loop(count) as row:
+            (rows.row(row) + column + READ_AHEAD).prefetch()
+            offsets = rows.row(row).vector(column, RUN).as_vector_of(DOUBLE) - origin
+            total.set(total.get() + offsets * offsets)
+        result[column] = total.get()
+    return program.returning(program.number(0))
+
+
+def _runs(program: Program, width: Value) -> Iterator[Value]:
+    """The first column of each run. The last run overlaps the one before."""
+    with program.loop(width, RUN) as start:
+        yield start.at_most(width - RUN)

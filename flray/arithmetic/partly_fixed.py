@@ -1,0 +1,45 @@
+"""A fast path for `UpdateMatrix`, for an attack's tries in which only a few rows are new.
+
+Unlike a `Span`, it gives the very bits of the general path.
+"""
+
+from collections.abc import Callable, Hashable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flray.arithmetic import kernels
+from flray.arithmetic.basis import StoredBasis
+from flray.arithmetic.matrix import Result, UpdateMatrix
+from flray.arithmetic.stripes import columns_of
+
+
+class PartlyFixed(UpdateMatrix):
+    def __init__(self, fixed: StoredBasis, new: Tensor, order: list[int]) -> None:
+        """`order` has each row's place among the fixed rows and then the new ones."""
+        rows = [*fixed.rows, *new]
+        super().__init__(torch.stack([rows[place] for place in order]))
+        self._fixed, self._new, self._order = fixed, new, order
+
+    def gram(self, centre: Tensor | None = None) -> Tensor:
+        if centre is not None or not kernels.sums_each_pair_alike(self._matrix):
+            return super().gram(centre)
+        count, order = len(self._fixed.rows), np.array(self._order)
+        known = np.minimum(order, count - 1)
+        products = self._fixed.gram[known[:, None], known]
+        for place, row in enumerate(self._new, count):
+            dots = self.dots(row).numpy()
+            products[order == place], products[:, order == place] = dots, dots[:, None]
+        return torch.from_numpy(products)
+
+    def squared_distances(self) -> Tensor:
+        return kernels.squared_distances(self._matrix, self.gram())
+
+    def each_row(self, function: Callable[..., Result], *settings: Hashable) -> list[Result]:
+        results = self._fixed.each_kept_row(self._fixed.units, function, settings)
+        results += [function(row, *settings) for row in self._new]
+        return [results[place] for place in self._order]
+
+    def columns(self, places: np.ndarray) -> UpdateMatrix:
+        return PartlyFixed(self._fixed.columns(places), columns_of(self._new, places), self._order)
