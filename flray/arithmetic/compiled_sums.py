@@ -21,34 +21,34 @@ RUN = 32  # the columns whose sums are in the registers at once
 CHUNK = 1024  # the columns that all tiles take before any goes on, so that they stay in the cache
 READ_AHEAD = 128  # values: the processor cannot foresee reads from many rows at once
 
-Rows = Tensor | Sequence[Tensor]
-Kernel = Callable[..., float]
+FloatRows = Tensor | Sequence[Tensor]
+MachineCode = Callable[..., float]
 
 
-class Tile(NamedTuple):
+class PairTile(NamedTuple):
     """The inner products among a few rows that are summed in the registers at once."""
 
     rows: int
     pairs: tuple[tuple[int, int], ...]
 
     @classmethod
-    def block(cls, height: int, width: int) -> "Tile":
+    def block(cls, height: int, width: int) -> "PairTile":
         """Each of the first `height` rows with each of the others."""
         others = range(height, height + width)
         return cls(height + width, tuple((a, b) for b, a in product(others, range(height))))
 
 
-WITH_ONE = Tile.block(1, 4)
-SQUARES = Tile(4, tuple((row, row) for row in range(4)))
+WITH_ONE = PairTile.block(1, 4)
+SQUARES = PairTile(4, tuple((row, row) for row in range(4)))
 
 
-def squares(rows: Rows, centre: Tensor | None = None) -> Tensor:
+def squares(rows: FloatRows, centre: Tensor | None = None) -> Tensor:
     """Each row's squared distance from `centre`, which is a vector or has a row for each."""
     count = len(rows)
     return torch.from_numpy(_products(SQUARES, rows, _in_fours(count), centre)[:count])
 
 
-def dots(rows: Rows, vector: Tensor) -> Tensor:
+def dots(rows: FloatRows, vector: Tensor) -> Tensor:
     (addresses, width), count = _located(rows := _dense(rows)), len(rows)
     vector, fours = vector.contiguous(), _in_fours(count)
     tiles = np.empty((len(fours), WITH_ONE.rows), np.int64)
@@ -56,12 +56,12 @@ def dots(rows: Rows, vector: Tensor) -> Tensor:
     return torch.from_numpy(_sums(WITH_ONE, tiles, width)[:count])
 
 
-def gram(rows: Rows, centre: Tensor | None = None) -> Tensor:
+def gram(rows: FloatRows, centre: Tensor | None = None) -> Tensor:
     tile, table, places = _triangle(len(rows), 4 if centre is None else 3)  # for 16 registers
     return torch.from_numpy(_products(tile, rows, table, centre)[places])
 
 
-def combine(rows: Rows, coefficients: np.ndarray) -> Tensor:
+def combine(rows: FloatRows, coefficients: np.ndarray) -> Tensor:
     """`coefficients @ rows` in float32, for a matrix of coefficients. It adds row after row."""
     addresses, width = _located(rows := _dense(rows))
     result = np.empty((len(coefficients), width), np.float32)
@@ -70,7 +70,7 @@ def combine(rows: Rows, coefficients: np.ndarray) -> Tensor:
     return torch.from_numpy(result)
 
 
-def combine_parts(rows: Rows, parts: Sequence[slice], coefficients: np.ndarray) -> Tensor:
+def combine_parts(rows: FloatRows, parts: Sequence[slice], coefficients: np.ndarray) -> Tensor:
     """One vector, whose every part has its own row of coefficients. The rest of it is zero."""
     addresses, width = _located(rows := _dense(rows))
     result = np.zeros(width, np.float32)
@@ -89,21 +89,21 @@ def _add_up(addresses: np.ndarray, factors: np.ndarray, result: np.ndarray) -> N
     _combine()(addresses[used].tobytes(), wide.tobytes(), _out(result), len(used), len(result))
 
 
-def column_squares(rows: Rows, centre: Tensor) -> Tensor:
+def column_squares(rows: FloatRows, centre: Tensor) -> Tensor:
     addresses, width = _located(rows := _dense(rows))
     centre, result = centre.contiguous(), np.empty(width)
     _column_squares()(addresses.tobytes(), centre.data_ptr(), _out(result), len(addresses), width)
     return torch.from_numpy(result)
 
 
-def _dense(rows: Rows) -> Rows:
+def _dense(rows: FloatRows) -> FloatRows:
     """The same rows, each with its values side by side in memory."""
     if isinstance(rows, Tensor):
         return rows if rows.stride(1) == 1 else rows.contiguous()
     return [row.contiguous() for row in rows]
 
 
-def _located(rows: Rows) -> tuple[np.ndarray, int]:
+def _located(rows: FloatRows) -> tuple[np.ndarray, int]:
     """Where each row starts, and its length. The caller must keep the rows alive."""
     if isinstance(rows, Tensor):
         count, width = rows.shape
@@ -123,17 +123,19 @@ def _in_fours(count: int) -> np.ndarray:
 
 
 @lru_cache(64)
-def _triangle(count: int, width: int) -> tuple[Tile, np.ndarray, np.ndarray]:
+def _triangle(count: int, width: int) -> tuple[PairTile, np.ndarray, np.ndarray]:
     """A tile, its rows as it covers half a Gram matrix, and each entry's place among its sums."""
     corners = [(top, left) for top in range(0, count, 3) for left in range(top, count, width)]
     table = np.minimum(np.repeat(corners, [3, width], axis=1) + np.r_[:3, :width], count - 1)
-    tile, places = Tile.block(3, width), np.empty((count, count), np.intp)
+    tile, places = PairTile.block(3, width), np.empty((count, count), np.intp)
     first, second = table[:, tile.pairs].reshape(-1, 2).T
     places[first, second] = places[second, first] = np.arange(len(first))
     return tile, table, places
 
 
-def _products(tile: Tile, rows: Rows, table: np.ndarray, centre: Tensor | None) -> np.ndarray:
+def _products(
+    tile: PairTile, rows: FloatRows, table: np.ndarray, centre: Tensor | None
+) -> np.ndarray:
     addresses, width = _located(rows := _dense(rows))
     tiles = addresses[table]
     if centre is not None:
@@ -143,14 +145,14 @@ def _products(tile: Tile, rows: Rows, table: np.ndarray, centre: Tensor | None) 
     return _sums(tile, tiles, width)
 
 
-def _sums(tile: Tile, tiles: np.ndarray, width: int) -> np.ndarray:
+def _sums(tile: PairTile, tiles: np.ndarray, width: int) -> np.ndarray:
     sums = np.zeros((len(tiles) * len(tile.pairs), LANES))
     _inner_products(tile, tiles.shape[1])(tiles.tobytes(), _out(sums), len(tiles), width)
     return sums.sum(axis=1)
 
 
 @cache
-def _inner_products(tile: Tile, size: int) -> Kernel:
+def _inner_products(tile: PairTile, size: int) -> MachineCode:
     """A tile has `size` addresses: its rows', then those of no centre, of one or of one each."""
     program = Program([ADDRESS], [DOUBLE], INDEX, INDEX)
     tiles, sums, count, width = program.arguments
@@ -178,7 +180,7 @@ def _inner_products(tile: Tile, size: int) -> Kernel:
 
 
 @cache
-def _combine() -> Kernel:
+def _combine() -> MachineCode:
     program = Program([ADDRESS], [DOUBLE], [FLOAT], INDEX, INDEX)
     rows, factors, result, count, width = program.arguments
     for column in _runs(program, width):
@@ -192,7 +194,7 @@ def _combine() -> Kernel:
 
 
 @cache
-def _column_squares() -> Kernel:
+def _column_squares() -> MachineCode:
     program = Program([ADDRESS], [FLOAT], [DOUBLE], INDEX, INDEX)
     rows, centre, result, count, width = program.arguments
     for column in _runs(program, width):

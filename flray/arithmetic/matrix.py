@@ -9,7 +9,7 @@ from torch import Tensor
 from flray.arithmetic import kernels, ranks
 from flray.arithmetic.stripes import Matrix, columns_of, row_of, whole
 
-Result = TypeVar("Result")
+RowResult = TypeVar("RowResult")
 
 
 class UpdateMatrix:
@@ -75,7 +75,7 @@ class UpdateMatrix:
         """The squared Euclidean distances between all pairs of rows."""
         return kernels.squared_distances(self.stored())
 
-    def each_row(self, function: Callable[..., Result], *settings: Hashable) -> list[Result]:
+    def each_row(self, function: Callable[..., RowResult], *settings: Hashable) -> list[RowResult]:
         """`function(row, *settings)` for each row, which must depend on nothing else.
 
         A subclass may compute it once for a row that it meets again, so nobody may write into a row

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from flray.arithmetic import kernels
 from flray.arithmetic.basis import StoredBasis
-from flray.arithmetic.matrix import Result, UpdateMatrix
+from flray.arithmetic.matrix import RowResult, UpdateMatrix
 from flray.arithmetic.stripes import columns_of
 
 
@@ -36,7 +36,7 @@ class PartlyFixed(UpdateMatrix):
     def squared_distances(self) -> Tensor:
         return kernels.squared_distances(self._matrix, self.gram())
 
-    def each_row(self, function: Callable[..., Result], *settings: Hashable) -> list[Result]:
+    def each_row(self, function: Callable[..., RowResult], *settings: Hashable) -> list[RowResult]:
         results = self._fixed.each_kept_row(self._fixed.units, function, settings)
         results += [function(row, *settings) for row in self._new]
         return [results[place] for place in self._order]

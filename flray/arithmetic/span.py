@@ -21,7 +21,7 @@ from torch import Tensor
 from flray.arithmetic import kernels, ranks
 from flray.arithmetic.basis import Basis, StoredBasis, groups
 from flray.arithmetic.blocks import uses_numpy
-from flray.arithmetic.matrix import Result, UpdateMatrix
+from flray.arithmetic.matrix import RowResult, UpdateMatrix
 from flray.arithmetic.stripes import Matrix
 
 LEAST_VALUES = 1 << 18  # a smaller matrix is mixed sooner than a span is set up
@@ -124,7 +124,7 @@ class Span(UpdateMatrix):
             return super().squared_distances()
         return torch.from_numpy(_among(np.maximum(distances, 0.0), copies))
 
-    def each_row(self, function: Callable[..., Result], *settings: Hashable) -> list[Result]:
+    def each_row(self, function: Callable[..., RowResult], *settings: Hashable) -> list[RowResult]:
         if not self._has_rows_at_hand:
             return super().each_row(function, *settings)
         distinct, copies = self._distinct

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from flray.component import Context, metric_name
 from flray.data.dataset import Samples
-from flray.defenses.tries import Tries, Value
+from flray.defenses.tries import Same, Tries
 
 _column_name = lru_cache(256)(metric_name)
 
@@ -94,6 +94,6 @@ class DefenseContext(Context):
         row.update({_column_name(name): float(value) for name, value in columns.items()})
 
 
-def once(context: DefenseContext, key: Hashable, compute: Callable[[], Value]) -> Value:
+def once(context: DefenseContext, key: Hashable, compute: Callable[[], Same]) -> Same:
     """`compute()`, for a built-in that marks what reads no update, as `Tries.once` says."""
     return context._tries.once(key, context.rng, compute) if context._tries else compute()

@@ -20,7 +20,8 @@ class DivideAndConquer(RowRule):
         result = mean of the updates that are never among the floor(filtering x f) highest scores
 
     Each iteration computes the scores on a new sample of the coordinates. It looks along one
-    direction only, so attackers who spread over several can slip through.
+    direction only, so attackers who spread over several can slip through. Of equal updates, the
+    later is dropped first.
     """
 
     name = "dnc"
@@ -59,6 +60,8 @@ class DivideAndConquer(RowRule):
 def _squared_projections(products: np.ndarray) -> np.ndarray:
     """<u_i - mean, v>^2 up to a common factor, from the Gram matrix around any point."""
     means = products.mean(axis=0)
-    with one_blas_thread():  # they are proportional to the centred Gram matrix's top eigenvector
-        centred = products - (means[:, None] + means) + means.mean()
-        return np.linalg.eigh(centred).eigenvectors[:, -1] ** 2
+    centred = products - (means[:, None] + means) + means.mean()
+    with one_blas_thread():
+        values, vectors = np.linalg.eigh(centred)
+    # They are the top eigenvector's squares. Taken from the rows, equal updates' are equal.
+    return ((centred * vectors[:, -1]).sum(axis=1) / (values[-1] or 1.0)) ** 2

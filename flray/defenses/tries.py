@@ -7,14 +7,14 @@ import numpy as np
 
 MOST_KEPT = 16
 
-Value = TypeVar("Value")
+Same = TypeVar("Same")
 
 
 class Tries:
     def __init__(self) -> None:
         self._kept: dict[Hashable, tuple[Any, Any]] = {}
 
-    def once(self, key: Hashable, rng: np.random.Generator, compute: Callable[[], Value]) -> Value:
+    def once(self, key: Hashable, rng: np.random.Generator, compute: Callable[[], Same]) -> Same:
         """What `compute` gives, which may read the state and draw from `rng`, but reads no update.
 
         The stream moves on as if it had drawn. Nobody may write into the value.

@@ -12,7 +12,7 @@ ATTACKED = {"clients": {"count": 13, "attackers": 2, "dropout": 0.1}, "attack": 
 RULES = [
     name
     for name, rule in registry.built_ins("defense").items()
-    if issubclass(rule, MatrixRule) and not rule.ranks_coordinates
+    if issubclass(rule, MatrixRule) and rule.works_on_matrix and not rule.ranks_coordinates
 ]
 STEPS = [name for name, step in registry.built_ins("step").items() if issubclass(step, MatrixStep)]
 CHAINS = [{"name": "geometric_median", "steps": [step]} for step in STEPS]
