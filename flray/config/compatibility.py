@@ -62,7 +62,7 @@ def _training_conflict(config: CellSettings) -> InputError | None:
 def _too_few_updates(config: CellSettings) -> InputError | None:
     defense, sampled = config.defense, config.clients.sampled
     if sampled < defense.required_updates():
-        assumed = "" if (f := defense.assumed_attackers) is None else f" with f = {f}"
+        assumed = "" if (f := defense.f_if_any) is None else f" with f = {f}"
         return InputError(
             f"{defense.title}{assumed} needs {defense.required_updates()} updates, but a round "
             f"has {sampled}. Raise clients.per_round{' or lower defense.f' * bool(assumed)}.",

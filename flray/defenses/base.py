@@ -56,7 +56,7 @@ class Defense(Component):
         return self.is_fedavg and not self.all_steps
 
     @property
-    def assumed_attackers(self) -> int | None:
+    def f_if_any(self) -> int | None:
         """How many attackers in a round it is set to withstand: its `f`, if it has one."""
         return getattr(self, "f", None)
 

@@ -77,7 +77,7 @@ def _round_metrics(
             metrics[f"{side}/accepted"] = len(used)
             metrics[f"{side}/weight"] = sum(row["weight"] for row in used)
         metrics |= _means(side, senders, sent)
-    if (f := config.defense.assumed_attackers) is not None:
+    if (f := config.defense.f_if_any) is not None:
         metrics["attackers/outnumber_f"] = metrics["attackers/present"] > f
     metrics |= {f"attack/{name}": value for name, value in sent.attack_metrics.items()}
     metrics |= {f"defense/{name}": value for name, value in decision.context.metrics.items()}

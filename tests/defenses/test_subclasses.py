@@ -66,5 +66,5 @@ def test_a_subclass_is_not_taken_for_fedavg_or_for_bucketing():
 
 def test_a_defence_tells_its_steps_and_the_attackers_that_it_assumes():
     krum, selector = rule("krum", f=3, steps=["nnm"]), rule("ppbrfl")
-    assert (krum.assumed_attackers, [step.name for step in krum.all_steps]) == (3, ["nnm"])
-    assert (selector.assumed_attackers, selector.all_steps) == (None, ())
+    assert (krum.f_if_any, [step.name for step in krum.all_steps]) == (3, ["nnm"])
+    assert (selector.f_if_any, selector.all_steps) == (None, ())
