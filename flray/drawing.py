@@ -1,31 +1,150 @@
-"""What the pictures of a cell share. matplotlib is slow to import, so it is loaded on first use."""
+"""Draws a cell's simple charts. matplotlib would take longer over each than ten short rounds."""
 
 import io
-import warnings
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
 from flray.escaping import one_line
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 LONGEST_LABEL = 24
+WIDTH, HEIGHT, MARGIN = 630, 495, 34
+SMALL, USUAL, LARGE = 10, 12, 15
+MOST_TICKS = 8
+
+# A pixel is a place in the palette, which makes a PNG several times as fast to write.
+GRID, BLACK, BLUE, RED, PALEST, DARKEST = 6, 63, 64, 65, 66, 255
+GREYS = np.linspace((255, 255, 255), (0, 0, 0), BLACK + 1)
+LIGHT_BLUES = np.linspace((247, 251, 255), (107, 174, 214), 95, endpoint=False)
+DARK_BLUES = np.linspace((107, 174, 214), (8, 48, 107), 95)
+PALETTE = np.vstack([GREYS, (33, 102, 172), (178, 24, 43), LIGHT_BLUES, DARK_BLUES])
 
 
-def new_figure() -> "Figure":
-    from matplotlib.figure import Figure
+class Axis(NamedTuple):
+    title: str
+    ticks: Sequence[tuple[float, str]]
+    """Each label, at its share of the way from the left or from the top."""
 
-    return Figure(figsize=(7, 5.5))
+
+class Plot:
+    """A frame with its titles and ticks. `area` is a view of the pixels inside it."""
+
+    def __init__(self, title: str, x: Axis, y: Axis, right: int = MARGIN) -> None:
+        self._pixels = np.zeros((HEIGHT, WIDTH), np.uint8)
+        size = SMALL if max(len(x.ticks), len(y.ticks)) > 20 else USUAL
+        across, down = (
+            max((_lettering(label, size).shape[1] for _, label in axis.ticks), default=0)
+            for axis in (x, y)
+        )
+        self._left, self._right = left, right = MARGIN + 8 + down, WIDTH - right
+        is_crowded = (across + 4) * len(x.ticks) > right - left
+        self._bottom = bottom = HEIGHT - MARGIN - 8 - (across if is_crowded else size)
+        self.area = self._framed(left, right)
+        self.write(title, WIDTH // 2, MARGIN // 2, size=LARGE)
+        self.write(x.title, (left + right) // 2, HEIGHT - MARGIN // 2)
+        self.write(y.title, MARGIN // 2, (MARGIN + bottom) // 2, is_upright=True)
+        for share, label in x.ticks:
+            at = left + int(share * (right - left - 1))
+            self._pixels[bottom : bottom + 4, at] = BLACK
+            self.write(label, at, bottom + 6, (0.5, 0), size, is_crowded)
+        for share, label in y.ticks:
+            at = MARGIN + int(share * (bottom - MARGIN - 1))
+            self._pixels[at, left - 4 : left] = BLACK
+            self.write(label, left - 7, at, (1, 0.5), size)
+
+    def write(
+        self,
+        text: str,
+        x: int,
+        y: int,
+        anchor: tuple[float, float] = (0.5, 0.5),
+        size: int = USUAL,
+        is_upright: bool = False,
+    ) -> None:
+        ink = _lettering(text, size).T[::-1] if is_upright else _lettering(text, size)
+        top, left = int(y - anchor[1] * ink.shape[0]), int(x - anchor[0] * ink.shape[1])
+        under = self._pixels[max(top, 0) :, max(left, 0) :][: ink.shape[0], : ink.shape[1]]
+        np.maximum(under, ink[: under.shape[0], : under.shape[1]], out=under)
+
+    def dots(self, x: np.ndarray, y: np.ndarray, colour: int, radius: int) -> None:
+        """The places are shares of the area, as those of ticks are."""
+        height, width = self.area.shape
+        disc = np.hypot(*np.ogrid[-radius : radius + 1, -radius : radius + 1]) < radius + 0.5
+        rows, columns = np.array(disc.nonzero()) - radius
+        rows = (y[:, None] * (height - 1)).astype(int) + rows + MARGIN
+        self._pixels[rows, (x[:, None] * (width - 1)).astype(int) + columns + self._left] = colour
+
+    def legend(self, colours: dict[str, int]) -> None:
+        for place, (name, colour) in enumerate(colours.items()):
+            y = self._bottom - 18 * (len(colours) - place)
+            self._pixels[y - 4 : y + 4, self._left + 22 : self._left + 30] = colour
+            self.write(name, self._left + 36, y, (0, 0.5))
+
+    def colour_bar(self, title: str, most: int) -> None:
+        bar = self._framed(self._right + 14, self._right + 30)
+        bar[:] = np.linspace(DARKEST, PALEST, len(bar))[:, None]
+        for value in round_numbers(most):
+            y = self._bottom - int(value / most * len(bar))
+            self.write(f"{value:,}", self._right + 35, y, (0, 0.5), SMALL)
+        self.write(title, WIDTH - 10, (MARGIN + self._bottom) // 2, is_upright=True)
+
+    def as_png(self) -> bytes:
+        image, file = Image.fromarray(self._pixels), io.BytesIO()
+        image.putpalette(PALETTE.astype(np.uint8).tobytes())
+        image.save(file, "png", compress_level=1)
+        return file.getvalue()
+
+    def _framed(self, left: int, right: int) -> np.ndarray:
+        self._pixels[MARGIN - 1 : self._bottom + 1, left - 1 : right + 1] = BLACK
+        (inside := self._pixels[MARGIN : self._bottom, left:right]).fill(0)
+        return inside
 
 
-def png(figure: "Figure") -> bytes:
-    buffer = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # about letters that the font lacks
-        figure.savefig(buffer, format="png", dpi=90)
-    return buffer.getvalue()
+def count_map(counts: np.ndarray, title: str, x: Axis, y: Axis) -> bytes:
+    """A PNG with a tile for each count, darker for a higher one."""
+    plot, most = Plot(title, x, y, right=105), max(int(counts.max()), 1)
+    tiles = (PALEST + counts / most * (DARKEST - PALEST)).astype(np.uint8)
+    rows, columns = (
+        np.arange(n) * m // n for n, m in zip(plot.area.shape, tiles.shape, strict=True)
+    )
+    plot.area[:] = tiles[:, columns][rows]
+    plot.colour_bar("samples", most)
+    return plot.as_png()
+
+
+def tile_ticks(tiles: int, names: Sequence[str] = ()) -> list[tuple[float, str]]:
+    """Each tile's name, or without names the numbers of a few."""
+    labels = enumerate(names) if names else ((n, str(n)) for n in round_numbers(tiles - 1))
+    return [((place + 0.5) / tiles, label) for place, label in labels]
+
+
+def round_numbers(most: int) -> range:
+    steps = (digit * 10**power for power in count() for digit in (1, 2, 5))
+    return range(0, most + 1, next(step for step in steps if most < step * MOST_TICKS))
 
 
 def short_label(name: str) -> str:
     """The name without its middle, since long names often differ only at their ends."""
     name, half = one_line(name), LONGEST_LABEL // 2
     return name if len(name) <= LONGEST_LABEL else f"{name[:half]}…{name[1 - half :]}"
+
+
+@lru_cache(1024)
+def _lettering(text: str, size: int) -> np.ndarray:
+    font = _font(size)
+    image = Image.new("L", (int(font.getlength(text)) + 2, size + 4))
+    ImageDraw.Draw(image).text((1, 0), text, 255, font)
+    return np.asarray(image) // (256 // len(GREYS))
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """matplotlib's, which has most alphabets. Importing it to ask would be slow."""
+    package = Path(find_spec("matplotlib").origin).parent  # type: ignore[union-attr,arg-type]
+    return ImageFont.truetype(str(package / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-HOME_LOCK = threading.Lock()
-"""Held while HOME is not the user's, and by a thread that reads credentials from it."""
+HOME_LOCK = threading.RLock()
+"""Held while HOME is not the user's, and by a thread that may read from it."""
 
 
 @contextmanager

@@ -1,84 +1,60 @@
 """A classifier's pictures: its confusion matrix, and each client's classes and accuracy."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from flray.data.client_split import ClientSplit
 from flray.data.dataset import Dataset
-from flray.drawing import new_figure, png, short_label
+from flray.drawing import BLUE, GRID, RED, Axis, Plot, count_map, short_label, tile_ticks
 from flray.tasks.client_accuracy import ClientAccuracy
 
 MOST_NAMED_TICKS, MOST_NAMED_CLIENTS = 30, 40
 MOST_COLUMNS, MOST_DOTS = 200, 2000
-HONEST, ATTACKER = "#2166ac", "#b2182b"
+PADDING = 0.02  # of the width, beyond an accuracy of 0 and of 1
 
 
 def confusion(matrix: np.ndarray, names: Sequence[str]) -> bytes:
-    figure, axes = _count_map(matrix, "Final model on the test set", "predicted", "true class")
-    _name_classes(axes.xaxis, [*names, "not finite"][: matrix.shape[1]])
-    _name_classes(axes.yaxis, names)
-    return png(figure)
+    predicted = _axis("predicted", matrix.shape[1], [*names, "not finite"])
+    true = _axis("true class", len(names), names)
+    return count_map(matrix, "Final model on the test set", predicted, true)
 
 
 def partition(dataset: Dataset, split: ClientSplit, client_names: Sequence[str]) -> bytes:
-    names = dataset.class_names
+    names, clients = dataset.class_names, len(split.sizes)
     counts = split.class_counts(dataset.y_train, len(names), MOST_COLUMNS)
-    shown = tuple(map(short_label, client_names[:MOST_COLUMNS]))
-    return _partition(tuple(map(tuple, counts.tolist())), names, len(split.sizes), shown)
-
-
-@lru_cache(16)  # most cells of a grid have the same picture
-def _partition(
-    counts: tuple[tuple[int, ...], ...],
-    names: tuple[str, ...],
-    clients: int,
-    client_names: tuple[str, ...],
-) -> bytes:
     shown = "" if len(counts) == clients else f" (the first {len(counts)} of {clients:,})"
-    figure, axes = _count_map(np.array(counts).T, "Training samples", f"client{shown}", "class")
-    axes.locator_params("x", integer=True)
-    if 0 < len(client_names) <= MOST_NAMED_TICKS:
-        axes.set_position((0.14, 0.27, 0.72, 0.65))
-        slant = {"rotation": 40, "ha": "right", "fontsize": 8, "parse_math": False}
-        axes.set_xticks(range(clients), client_names, **slant)
-    _name_classes(axes.yaxis, names)
-    return png(figure)
+    x = _axis(f"client{shown}", len(counts), client_names)
+    return count_map(counts.T, "Training samples", x, _axis("class", len(names), names))
 
 
 def client_accuracy(accuracies: np.ndarray, clients: ClientAccuracy, names: Sequence[str]) -> bytes:
     order = accuracies.argsort(kind="stable")[: np.count_nonzero(~np.isnan(accuracies))]
     places = np.linspace(0, len(order) - 1, min(len(order), MOST_DOTS)).round().astype(int)
     are_few = len(order) <= MOST_NAMED_CLIENTS
+    labels = [short_label(names[c]) if names else str(c) for c in order[: len(order) * are_few]]
+    y_title = "" if names and are_few else "clients, the worst served first"
+    x = Axis("accuracy", [(_padded(tick), f"{tick:.1f}") for tick in np.linspace(0, 1, 6)])
     how = "its mix of labels" if clients.test_rows is None else "its own test rows"
-    figure = new_figure()
-    axes = figure.add_axes((0.28, 0.1, 0.68, 0.82), xlabel="accuracy", xlim=(-0.02, 1.02))
-    axes.set_title(f"Final model for each client, by {how}")
-    for is_honest, colour, side in ((True, HONEST, "honest"), (False, ATTACKER, "attacker")):
-        if len(shown := places[clients.is_honest[order[places]] == is_honest]):
-            size = 7 if are_few else 2
-            axes.plot(accuracies[order[shown]], shown, "o", color=colour, ms=size, label=side)
-    if are_few:
-        labels = [short_label(names[each]) if names else str(each) for each in order.tolist()]
-        axes.set_yticks(places, labels, parse_math=False, fontsize=8)
-    axes.set_ylabel("" if names and are_few else "clients, the worst served first")
-    axes.set_ylim(max(len(order), 1) - 0.5, -0.5)
-    axes.grid(color="#e5e5e5")
+    y = Axis(y_title, tile_ticks(len(order), labels))
+    plot = Plot(f"Final model for each client, by {how}", x, y)
+    height, width = plot.area.shape
+    plot.area[[int(share * (height - 1)) for share, _ in y.ticks]] = GRID
+    plot.area[:, [int(share * (width - 1)) for share, _ in x.ticks]] = GRID
     if not clients.is_honest.all():
-        axes.legend(loc="lower left")
-    return png(figure)
+        plot.legend({"honest": BLUE, "attacker": RED})
+    for is_honest, colour in ((True, BLUE), (False, RED)):
+        shown = places[clients.is_honest[order[places]] == is_honest]
+        down = (shown + 0.5) / max(len(order), 1)
+        plot.dots(_padded(accuracies[order[shown]]), down, colour, 4 if are_few else 1)
+    return plot.as_png()
 
 
-def _count_map(counts: np.ndarray, title: str, x: str, y: str) -> tuple[Any, Any]:
-    figure = new_figure()
-    axes = figure.add_axes((0.14, 0.12, 0.72, 0.8), title=title, xlabel=x, ylabel=y)
-    image = axes.imshow(counts, cmap="Blues", vmin=0, aspect="auto", interpolation="nearest")
-    figure.colorbar(image, figure.add_axes((0.88, 0.12, 0.025, 0.8)), label="samples")
-    return figure, axes
+def _padded(accuracy: Any) -> Any:
+    return PADDING + accuracy * (1 - 2 * PADDING)
 
 
-def _name_classes(axis: Any, names: Sequence[str]) -> None:
-    if len(names) <= MOST_NAMED_TICKS:
-        axis.set_ticks(range(len(names)), [name[:10] for name in names], parse_math=False)
+def _axis(title: str, tiles: int, names: Sequence[str]) -> Axis:
+    shown = names[:tiles] if tiles <= MOST_NAMED_TICKS else ()
+    return Axis(title, tile_ticks(tiles, list(map(short_label, shown))))

@@ -3,6 +3,7 @@
 import csv
 import json
 from base64 import b64decode
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -52,14 +53,13 @@ def _model_inputs(dataset: Dataset) -> dict[str, Any]:
 def _write_client_table(path: Path, spool: Spool, names: tuple[str, ...] = ()) -> list[str]:
     """Return the columns. It reads the journal twice, since that may not fit in memory."""
     rows = (row for record in spool.records() for row in record["clients"])
-    columns = list({"round": None} | {column: None for row in rows for column in row})
+    columns = list(dict.fromkeys(chain(["round"], chain.from_iterable(rows))))
     if names:
         columns.insert(2, "client_name")
     with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, columns)
-        writer.writeheader()
+        (writer := csv.writer(file)).writerow(columns)
         for record in spool.records():
             for row in record["clients"]:
                 named = {"client_name": spreadsheet(names[row["client"]])} if names else {}
-                writer.writerow(row | {"round": record["round"]} | named)
+                writer.writerow(map((row | {"round": record["round"]} | named).get, columns))
     return columns

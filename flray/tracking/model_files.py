@@ -19,10 +19,13 @@ from flray.models.network import CPU, build_network
 from flray.models.scaling import Narrow
 from flray.randomness import stream
 from flray.tracking import schema
+from flray.tracking.model_template import ModelTemplate
 from flray.tracking.store import quiet_mlflow
 
 NOT_EXPORTED = "model/not_exported.txt"
-ML_MODEL = "model/MLmodel"
+
+_templates: dict[tuple[type, str, str], ModelTemplate | None] = {}
+"""By model and data. A user's own module may differ from seed to seed, and so gets none."""
 
 
 def export(config: Config, dataset: Dataset, weights: np.ndarray) -> dict[str, bytes]:
@@ -41,6 +44,9 @@ def export(config: Config, dataset: Dataset, weights: np.ndarray) -> dict[str, b
     example = torch.zeros_like(dataset.train(CPU).take(slice(2)).x).numpy()
     if dataset.shift:
         module, example = nn.Sequential(Narrow(dataset.shift), module), example.astype(np.float64)
+    key = type(config.model), repr(config.model), dataset.fingerprint
+    if template := _templates.get(key):
+        return files | template.filled(module.state_dict())
     with tempfile.TemporaryDirectory() as scratch, quiet_mlflow():
         import mlflow.pytorch
 
@@ -58,7 +64,10 @@ def export(config: Config, dataset: Dataset, weights: np.ndarray) -> dict[str, b
                 NOT_EXPORTED: plugins.describe(error).encode(),
             }
         paths = (path for path in folder.rglob("*") if path.is_file())
-        return files | {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+        saved = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    if type(config.model).__module__.startswith("flray."):
+        _templates[key] = ModelTemplate.of(saved, module.state_dict())
+    return files | saved
 
 
 def history_of(run_id: str, ml_model: bytes) -> str:

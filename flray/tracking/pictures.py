@@ -1,5 +1,7 @@
 """Draws which clients a grouping defence selected in each round of a cell."""
 
+import io
+import warnings
 from collections.abc import Sequence
 from math import ceil
 from typing import Any
@@ -9,7 +11,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from flray.drawing import png, short_label
+from flray.drawing import short_label
 
 MOST_NAMED_CLIENTS = 25
 STATUSES = {
@@ -22,7 +24,10 @@ STATUSES = {
 
 
 def selection(table: Any, client_names: Sequence[str] = ()) -> bytes:
-    return png(selection_figure(table, client_names))
+    file = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # about letters that the font lacks
+        selection_figure(table, client_names).savefig(file, format="png", dpi=90)
+    return file.getvalue()
 
 
 def selection_figure(table: Any, client_names: Sequence[str] = ()) -> Figure:

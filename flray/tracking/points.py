@@ -1,19 +1,28 @@
-"""Sends metrics to MLflow in whole rounds, so that `seconds/round` shows how far it got."""
+"""Writes to a run. Metrics go in whole rounds, so that `seconds/round` shows how far it got.
 
-from collections.abc import Iterable, Iterator
+The embedded store's tables are written directly, since MLflow's client takes as long for a cell as
+ten short rounds.
+"""
+
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from math import isfinite, isnan, nan
 from typing import NamedTuple
 
 from flray.grid.lineage import RoundEntry
-from flray.tracking import database
-from flray.tracking.schema import ROUND_SECONDS
+from flray.tracking import database, schema
 from flray.tracking.store import EMBEDDED, Store, embedded_uri
 
 POINTS_A_CALL = 900
-POINTS_AN_INSERT = 20_000
-INSERT = (
-    "INSERT OR IGNORE INTO metrics (key, value, timestamp, step, is_nan, run_uuid) "
-    "VALUES (?, ?, ?, ?, ?, ?)"
+POINTS_A_TRANSACTION = 20_000
+ROWS_A_STATEMENT = 150  # each statement hands the GIL over, and may have 999 values
+POINT = "(key, value, timestamp, step, is_nan, run_uuid)"
+IF_LATER = (
+    "ON CONFLICT (key, run_uuid) DO UPDATE SET (value, timestamp, step, is_nan) = "
+    "(excluded.value, excluded.timestamp, excluded.step, excluded.is_nan) "
+    "WHERE (excluded.step, excluded.timestamp, excluded.value) > (step, timestamp, value)"
 )
 
 
@@ -32,16 +41,51 @@ def points_of(metrics: dict[str, float], moment: float, step: int) -> list[Point
 
 def send_rounds(store: Store, run_id: str, records: Iterable[RoundEntry]) -> Iterator[int]:
     """Yields the last round that has arrived, as it goes. A round may be sent twice."""
-    is_embedded = store.uri == embedded_uri(store.home)
-    for batch in _whole_rounds(records, POINTS_AN_INSERT if is_embedded else POINTS_A_CALL):
-        log_points(store, run_id, _insert_most(store, run_id, batch) if is_embedded else batch)
+    most = POINTS_A_TRANSACTION if _is_embedded(store) else POINTS_A_CALL
+    for batch in _whole_rounds(records, most):
+        log_batch(store, run_id, batch)
         yield batch[-1].step
 
 
-def log_points(store: Store, run_id: str, points: list[Point]) -> None:
-    from mlflow.entities import Metric
+def log_batch(
+    store: Store,
+    run_id: str,
+    points: Sequence[Point] = (),
+    params: Mapping[str, str] = {},
+    tags: Mapping[str, str] = {},
+    status: str | None = None,
+) -> None:
+    """The points are in the order of their steps. A `status` ends the run."""
+    from mlflow.entities import Metric, Param, RunTag
 
-    store.client.log_batch(run_id, [Metric(*point) for point in points])
+    if _is_embedded(store):
+        with database.connect(store.home / EMBEDDED) as tables, tables:
+            tables.execute("BEGIN IMMEDIATE")
+            active = "SELECT 1 FROM runs WHERE run_uuid = ? AND lifecycle_stage = 'active'"
+            if tables.execute(active, [run_id]).fetchall():  # or else the client raises its error
+                _write(tables, run_id, points, params, tags, status)
+                return
+    store.client.log_batch(
+        run_id,
+        [Metric(*point) for point in points],
+        [Param(*param) for param in params.items()],
+        [RunTag(*tag) for tag in tags.items()],
+    )
+    if status:
+        store.client.set_terminated(run_id, status)
+
+
+def may_have_run(store: Store, cell_id: str) -> bool:
+    """False only if a search for the cell's run would find none."""
+    if not _is_embedded(store):
+        return True
+    with database.connect(store.home / EMBEDDED) as tables:
+        query = "SELECT 1 FROM tags WHERE key = ? AND value = ? LIMIT 1"
+        return bool(tables.execute(query, [schema.CELL_ID, cell_id]).fetchall())
+
+
+def _is_embedded(store: Store) -> bool:
+    return store.uri == embedded_uri(store.home)
 
 
 def _whole_rounds(records: Iterable[RoundEntry], most: int) -> Iterator[list[Point]]:
@@ -56,18 +100,28 @@ def _whole_rounds(records: Iterable[RoundEntry], most: int) -> Iterator[list[Poi
         yield batch
 
 
-def _insert_most(store: Store, run_id: str, batch: list[Point]) -> list[Point]:
-    """Inserts points into MLflow's table, since its client takes longer than a short round.
-
-    Returns what is left for the client: each metric's last point, which it also keeps as the
-    latest, and after those the points that say what has arrived.
-    """
-    last = {point.key: point for point in batch if point.key != ROUND_SECONDS}
-    rows = (
-        (key, 0 if isnan(value) else value, timestamp, step, isnan(value), run_id)
-        for key, value, timestamp, step in batch
-        if key in last and step < last[key].step
+def _write(
+    tables: sqlite3.Connection,
+    run_id: str,
+    points: Sequence[Point],
+    params: Mapping[str, str],
+    tags: Mapping[str, str],
+    status: str | None,
+) -> None:
+    rows = [(k, 0 if isnan(v) else v, at, step, isnan(v), run_id) for k, v, at, step in points]
+    _insert(tables, f"OR IGNORE INTO metrics {POINT}", rows)
+    _insert(
+        tables, f"INTO latest_metrics {POINT}", list({r[0]: r for r in rows}.values()), IF_LATER
     )
-    with database.connect(store.home / EMBEDDED) as tables, tables:
-        tables.executemany(INSERT, rows)
-    return [*last.values(), *(point for point in batch if point.key == ROUND_SECONDS)]
+    for target, texts in (("OR IGNORE INTO params", params), ("OR REPLACE INTO tags", tags)):
+        _insert(tables, f"{target} (key, value, run_uuid)", [(*t, run_id) for t in texts.items()])
+    if status:
+        ending = "UPDATE runs SET status = ?, end_time = ? WHERE run_uuid = ?"
+        tables.execute(ending, [status, int(time.time() * 1000), run_id])
+
+
+def _insert(tables: sqlite3.Connection, target: str, rows: Sequence[tuple], then: str = "") -> None:
+    for start in range(0, len(rows), ROWS_A_STATEMENT):
+        some = rows[start : start + ROWS_A_STATEMENT]
+        marks = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+        tables.execute(f"INSERT {target} VALUES {marks} {then}", list(chain(*some)))

@@ -11,17 +11,19 @@ from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
 
+from flray.environment import HOME_LOCK
 from flray.errors import StorageError
 from flray.grid.cells import Cell
 from flray.grid.identity import contents
 from flray.grid.lineage import RoundEntry
 from flray.results import Result, Status
-from flray.tracking import description, schema
+from flray.tracking import description, moving, schema
 from flray.tracking.artifacts import write_artifacts
 from flray.tracking.faults import Fault, fault_of, is_outage
 from flray.tracking.lines import LegendEntry
-from flray.tracking.model_files import ML_MODEL, NOT_EXPORTED, history_of
-from flray.tracking.points import log_points, points_of, send_rounds
+from flray.tracking.model_files import NOT_EXPORTED, history_of
+from flray.tracking.model_template import ML_MODEL
+from flray.tracking.points import log_batch, may_have_run, points_of, send_rounds
 from flray.tracking.spool import Spool, writing
 from flray.tracking.store import Store
 from flray.tracking.summary import Summary, summarize
@@ -149,7 +151,10 @@ class Upload:
         if ending.result.status == "failed":
             self._to.store.write(self.run_id, schema.ERROR, ending.detail)
         else:
-            self._client.set_tag(self.run_id, schema.COMPLETE, "true")
+            tags = {schema.COMPLETE: "true"}
+            if ml_model := (ending.model or {}).get(ML_MODEL):
+                tags[schema.LOGGED_MODELS] = history_of(self.run_id, ml_model)
+            log_batch(self._to.store, self.run_id, tags=tags)
         return replace(ending.result, run_id=self.run_id)
 
     def mark_killed(self) -> None:
@@ -158,15 +163,13 @@ class Upload:
                 self._client.set_terminated(self.run_id, "KILLED")
 
     def _open_run(self) -> str:
-        from mlflow.entities import Param, RunTag
-
         to, cell, client = self._to, self.cell, self._client
         tags = to.tags(cell)
         tags |= {schema.CONTINUES: self.continues} if self.continues else {}
-        run = next(to.store.runs(to.experiment_id, **{schema.CELL_ID: cell.id}), None)
-        if run:
+        runs = to.store.runs(to.experiment_id, **{schema.CELL_ID: cell.id})
+        if run := may_have_run(to.store, cell.id) and next(runs, None):
             self._opened = run.info.run_id
-            client.update_run(run.info.run_id, "RUNNING")
+            client.update_run(run.info.run_id, "RUNNING", tags[schema.RUN_NAME])
             self._sent = max(to.store.series(run.info.run_id, schema.ROUND_SECONDS), default=0)
             for stale in {schema.STATUS, schema.REASON, schema.COMPLETE} & run.data.tags.keys():
                 client.delete_tag(run.info.run_id, stale)
@@ -174,12 +177,8 @@ class Upload:
             run = client.create_run(to.experiment_id, tags=tags)
             self._opened = run.info.run_id
         # A param cannot change, though a path or a library's version may have since the start.
-        params = description.params(cell).items()
-        client.log_batch(
-            run.info.run_id,
-            params=[Param(key, value) for key, value in params if key not in run.data.params],
-            tags=[RunTag(*tag) for tag in tags.items()],
-        )
+        params = {k: v for k, v in description.params(cell).items() if k not in run.data.params}
+        log_batch(to.store, run.info.run_id, params=params, tags=tags)
         config = description.resolved_config(cell, to.experiment_name)
         to.store.write(run.info.run_id, "config.yaml", config)
         return run.info.run_id
@@ -189,10 +188,9 @@ class Upload:
             self._sent = arrived
 
     def _close_run(self, run_id: str, ending: Ending) -> None:
-        from mlflow.entities import RunTag
-
         result, summary = ending.result, ending.summary
         tags = {schema.STATUS: result.status, schema.REASON: (result.reason or "")[:4000]}
+        points = []
         if summary:
             tags[schema.MODEL_SHA256] = summary.final["model_sha256"]
             tags[schema.FLAGS] = ", ".join(summary.flags)
@@ -200,9 +198,8 @@ class Upload:
             tags |= {f"flray.{k}": v for k, v in summary.final.get("placement", {}).items()}
             totals = {schema.SUMMARY + name: value for name, value in summary.totals.items()}
             points = points_of(totals, summary.time, self.cell.config.rounds)
-            log_points(self._to.store, run_id, points)
-        self._client.log_batch(run_id, tags=[RunTag(k, v) for k, v in tags.items() if v])
-        self._client.set_terminated(run_id, RUN_STATUS[result.status])
+        tags = {name: value for name, value in tags.items() if value}
+        log_batch(self._to.store, run_id, points, tags=tags, status=RUN_STATUS[result.status])
 
     def _send_artifacts(
         self, run_id: str, summary: Summary, model: dict[str, bytes] | None
@@ -214,7 +211,8 @@ class Upload:
         with tempfile.TemporaryDirectory(dir=self.spool.folder) as scratch:
             folder = Path(scratch)
             with writing(folder):
-                write_artifacts(folder, self.cell, self.spool, summary)
+                with HOME_LOCK:  # it may call a plugin
+                    write_artifacts(folder, self.cell, self.spool, summary)
                 inputs = {"contents": self._contents}
                 (folder / schema.INPUTS).write_text(json.dumps(inputs, indent=1))
                 if self.cell.config.tracking.save_state:
@@ -223,8 +221,6 @@ class Upload:
                     (folder / name).parent.mkdir(parents=True, exist_ok=True)
                     (folder / name).write_bytes(content)
             self._send_each(run_id, folder, filter(Path.is_file, folder.rglob("*")))
-        if ML_MODEL in files:
-            self._client.set_tag(run_id, schema.LOGGED_MODELS, history_of(run_id, files[ML_MODEL]))
         if self._to.store.shares_artifacts and self._to.store.artifacts(run_id, schema.MIRROR):
             self._to.store.files(run_id).delete_artifacts(schema.MIRROR)
 
@@ -240,6 +236,13 @@ class Upload:
         """Sends these files. One that is too large is kept locally and does not fail the cell."""
         store = self._to.store
         files = store.files(run_id)
+        if local := moving.local_folder(files.artifact_uri):  # MLflow takes a millisecond a file
+            for path in paths:
+                (target := local / path.relative_to(folder)).parent.mkdir(
+                    parents=True, exist_ok=True
+                )
+                shutil.copyfile(path, target)
+            return
         for path in sorted(paths):
             name = path.relative_to(folder)
             try:

@@ -25,8 +25,9 @@ def test_a_database_error_is_raised_and_not_also_printed(tmp_path, capfd):
     assert "Traceback" not in capfd.readouterr().err
 
 
-def test_inserted_points_read_back_as_those_that_mlflow_logs(tmp_path, monkeypatch):
-    monkeypatch.setattr(points, "POINTS_AN_INSERT", 12)
+def test_what_is_inserted_reads_back_as_what_mlflow_logs(tmp_path, monkeypatch):
+    monkeypatch.setattr(points, "POINTS_A_TRANSACTION", 12)
+    monkeypatch.setattr(points, "ROWS_A_STATEMENT", 5)
     values = [0.5, float("nan"), float("inf"), -2.0]
     records = [
         {"round": n, "time": 1e9 + n, "metrics": {"seconds/round": 1.0, "loss": values[n % 4]}}
@@ -37,24 +38,33 @@ def test_inserted_points_read_back_as_those_that_mlflow_logs(tmp_path, monkeypat
     with quiet_mlflow():
         store = open_store(tmp_path)
     ours, theirs = (store.client.create_run("0").info.run_id for _ in range(2))
-    with patch.object(points, "log_points", wraps=points.log_points) as through_client:
-        assert list(points.send_rounds(store, ours, records[:7]))[-1] == 7
-    # Of each batch, the client gets only the last loss. The others were inserted.
-    sent = [point for call in through_client.call_args_list for point in call.args[2]]
-    assert [point.step for point in sent if point.key == "loss"] == [5, 7]
-    assert list(points.send_rounds(store, ours, records[3:]))[-1] == 20
-    for record in records:
-        logged = points.points_of(record["metrics"], record["time"], record["round"])
-        points.log_points(store, theirs, logged)
+
+    def write(run_id):
+        points.log_batch(store, run_id, params={"a.b": "é"}, tags={"t": "1", "u": "'"})
+        assert list(points.send_rounds(store, run_id, records[:7]))[-1] == 7
+        assert list(points.send_rounds(store, run_id, records[3:]))[-1] == 20
+        list(points.send_rounds(store, run_id, records[:2]))
+        points.log_batch(store, run_id, tags={"t": "2"}, status="FAILED")
+
+    with patch.object(store.client, "log_batch", side_effect=AssertionError):
+        write(ours)
+    with patch.object(points, "_is_embedded", return_value=False):
+        write(theirs)
 
     def read(run_id):
-        latest = dict(sorted(store.client.get_run(run_id).data.metrics.items()))
+        run = store.client.get_run(run_id)
+        latest = dict(sorted(run.data.metrics.items()))
         histories = (store.client.get_metric_history(run_id, key) for key in latest)
+        curves = [sorted((p.step, p.timestamp, p.value) for p in h) for h in histories]
+        ending = run.info.status, run.info.end_time >= run.info.start_time
         return repr(
-            (latest, [sorted((p.step, p.timestamp, p.value) for p in h) for h in histories])
+            (latest, curves, run.data.params, run.data.tags["t"], run.data.tags["u"], ending)
         )
 
     assert read(ours) == read(theirs)
+    store.client.delete_run(ours)
+    with pytest.raises(MlflowException, match="active"):
+        points.log_batch(store, ours, tags={"t": "3"})
 
 
 def test_the_tables_read_as_mlflow_reads_them(tmp_path):

@@ -1,0 +1,65 @@
+import io
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from PIL import Image
+
+from flray import drawing
+from flray.tasks import class_pictures
+from flray.tracking import model_files
+from flray.tracking.store import quiet_mlflow
+from tests.local import setup_of
+
+
+def pixels_of(png):
+    return np.asarray(Image.open(io.BytesIO(png)))
+
+
+def test_a_confusion_matrix_has_the_true_classes_as_rows():
+    pixels = pixels_of(class_pictures.confusion(np.array([[0, 8], [0, 4]]), ["a", "ж"]))
+    corners = [pixels[y, x] for y in (60, 300) for x in (100, 500)]
+    middle = (drawing.PALEST + drawing.DARKEST) // 2
+    assert corners == [drawing.PALEST, drawing.DARKEST, drawing.PALEST, middle]
+
+
+@pytest.mark.parametrize("count", [2, 40, 5000])
+def test_the_worst_served_client_is_drawn_at_the_top_left(count):
+    accuracies = np.linspace(1, 0, count)
+    clients = SimpleNamespace(is_honest=accuracies > 0, test_rows=None)
+    pixels = pixels_of(class_pictures.client_accuracy(accuracies, clients, ()))
+    top, left = np.argwhere(pixels == drawing.RED)[0]
+    assert top <= np.argwhere(pixels == drawing.BLUE)[0, 0]
+    assert left < 100 < drawing.WIDTH - 60 < np.argwhere(pixels == drawing.BLUE)[:, 1].max()
+
+
+def test_clients_without_a_score_leave_the_picture_empty():
+    clients = SimpleNamespace(is_honest=np.ones(2, bool), test_rows=None)
+    png = class_pictures.client_accuracy(np.full(2, np.nan), clients, ["a", "b"])
+    assert drawing.BLUE not in pixels_of(png)
+
+
+@pytest.mark.parametrize("model", ["mlp", pytest.param("resnet18", marks=pytest.mark.slow)])
+def test_a_second_model_is_saved_without_tracing_and_has_its_own_weights(tmp_path, model):
+    import mlflow.pytorch
+
+    first, second = (setup_of(data="digits", model=model, seed=seed) for seed in (0, 1))
+    before = model_files.export(first.config, first.dataset, first.network().vector.numpy())
+    network = second.network()
+    network.vector.mul_(1.1).add_(0.01)  # BatchNorm's buffers too
+    with patch("mlflow.pytorch.save_model", side_effect=AssertionError):
+        files = model_files.export(second.config, second.dataset, network.vector.numpy())
+    assert files.keys() == before.keys()
+    assert (
+        len({yaml.safe_load(each["model/MLmodel"])["model_uuid"] for each in (before, files)}) == 2
+    )
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    with quiet_mlflow():
+        loaded = mlflow.pytorch.load_model(str(tmp_path / "model"))
+    x = second.dataset.test(torch.device("cpu")).take(slice(5)).x
+    torch.testing.assert_close(loaded(x), network.module.eval()(x), rtol=1e-3, atol=1e-4)
