@@ -64,6 +64,7 @@ def entries_of(given: Any) -> list[Entry]:
 class Exclusions:
     def __init__(self, candidates: list[Candidate], folder: Path) -> None:
         self._candidates, self._folder = candidates, folder
+        self._matches: dict[tuple[str, str], set[int]] = {}
 
     def places(self, entry: Entry, is_narrowed: bool) -> set[int]:
         """The indices of the candidates that match. Overrides may have removed what it names."""
@@ -75,6 +76,12 @@ class Exclusions:
         return found
 
     def _matching(self, key: str, wanted: Any) -> set[int]:
+        """Many entries name the same values, and each look at all candidates is slow."""
+        if (asked := (key, repr(wanted))) not in self._matches:
+            self._matches[asked] = self._search(key, wanted)
+        return self._matches[asked]
+
+    def _search(self, key: str, wanted: Any) -> set[int]:
         if isinstance(wanted, dict):
             found = set(range(len(self._candidates)))
             for inner, item in wanted.items():
