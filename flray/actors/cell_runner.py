@@ -1,6 +1,7 @@
 """Runs one cell after another, and keeps its actors between them: in the driver, or in an actor."""
 
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import Any
@@ -14,6 +15,7 @@ from flray import plugins
 from flray.actors import telemetry
 from flray.actors.client_actor import ClientActor, keep_freed_memory, prepare_worker
 from flray.actors.crypto_actor import CryptoActor, ShareServerActor
+from flray.actors.forked_worker import ForkedWorker
 from flray.actors.pool import (
     POLL_SECONDS,
     ActorPool,
@@ -38,6 +40,7 @@ from flray.workers import Pools
 
 TOKEN_MEMORY = 1024
 """Ray puts an actor that reserves nothing on a random node, despite a soft affinity."""
+REPORT_SECONDS = 0.25  # a message through Ray takes as long as a tenth of a short round
 NO_CUDA = "no_cuda"
 """Marks a record whose actors reserved a GPU and found none, for the driver to say so once."""
 
@@ -50,13 +53,19 @@ def near(node: str) -> dict[str, Any]:
 
 class CellRunner:
     def __init__(
-        self, number: int, allocation: Allocation, sources: Sequence[plugins.Source], wait: float
+        self,
+        number: int,
+        allocation: Allocation,
+        sources: Sequence[plugins.Source],
+        wait: float,
+        forked: ForkedWorker | None = None,
     ) -> None:
+        """If it trains clients itself, it does so in `forked`, or else in this process."""
         self._sources, self._stop, self._trains = sources, threading.Event(), allocation.trains
-        own = None
+        own: object = None
         if self._trains:
             keep_freed_memory()
-            own = ClientWorker(CPU, between=lambda: self._clients.check_stop())
+            own = forked or ClientWorker(CPU, between=lambda: self._clients.check_stop())
         self._clients = ActorPool(self._spawn_client, stop=self._stop, wait=wait, own=own)
         queue = cache(partial(telemetry.crypto_queue, number))
         self._crypto = ActorPool(
@@ -66,8 +75,9 @@ class CellRunner:
         self._shards.specs = allocation.shards
         self._servers = ActorPool(_spawn_server, stop=self._stop, wait=wait, needs_all=True)
         self.ray_is_up = threading.Event()
-        """Cleared while the runner trains a first round and the Ray for its actors starts."""
+        """While it is cleared, the runner ends one round and then waits for Ray and its actors."""
         self.ray_is_up.set()
+        self.is_waiting = False
         self.allocate(allocation)
         self._clients.resize()
         self._shards.resize()
@@ -119,7 +129,7 @@ class CellRunner:
                 final["placement"] = self._placement(config)
             yield progress
             blocks.threads.set(self._threads)
-            if expects_actors and not final:
+            if (expects_actors or not self.ray_is_up.is_set()) and not final:
                 with simulation.federation.watch.paused():
                     self._await_actors()
                 expects_actors = False
@@ -137,8 +147,10 @@ class CellRunner:
 
     def _await_actors(self) -> None:
         """Rounds beside starting processes would be slow, and would delay those."""
+        self.is_waiting = True
         while not self.ray_is_up.wait(POLL_SECONDS):
             self._clients.check_stop()
+        self.is_waiting = False
         self._clients.gather(everyone=True)
 
     def interrupt(self) -> None:
@@ -187,14 +199,24 @@ class CellRunnerActor:
 
     def run(
         self, config: Config, data: list[Any], checkpoint: bytes | None, until: int
-    ) -> Iterator[Progress]:
+    ) -> Iterator[list[Progress]]:
         """`data` holds the data set's reference, in a list so that Ray leaves it a reference."""
         with translated_errors():
             shared = SharedValue(ray.get(data[0]), data[0])
-        yield from self._runner.run(config, shared, checkpoint, until)
+        yield from in_batches(self._runner.run(config, shared, checkpoint, until))
 
     def export(self, config: Config, dataset: Dataset, weights: np.ndarray) -> dict[str, bytes]:
         return self._runner.export(config, SharedValue(dataset), weights)
+
+
+def in_batches(rounds: Iterator[Progress]) -> Iterator[list[Progress]]:
+    """A checkpoint never waits, and the last round has one."""
+    batch, due = [], 0.0
+    for progress in rounds:
+        batch.append(progress)
+        if progress.checkpoint is not None or time.monotonic() >= due:
+            yield batch
+            batch, due = [], time.monotonic() + REPORT_SECONDS
 
 
 class RemoteCellRunner:
@@ -203,7 +225,7 @@ class RemoteCellRunner:
     def __init__(
         self, number: int, allocation: Allocation, sources: Sequence[plugins.Source], wait: float
     ) -> None:
-        self._allocation, self._wait = allocation, wait
+        self._allocation, self._wait, self.sources = allocation, wait, sources
         place = near(allocation.server_node)
         if allocation.trains and allocation.size.cpus:  # on whichever node has one free
             place = {"num_cpus": allocation.size.cpus, "memory": TOKEN_MEMORY}
@@ -226,8 +248,8 @@ class RemoteCellRunner:
         if not self.is_ready(self._wait):
             raise no_worker_within(self._wait)
         with translated_errors():
-            for progress in self._actor.run.remote(config, [data.reference], checkpoint, until):
-                yield ray.get(progress)
+            for batch in self._actor.run.remote(config, [data.reference], checkpoint, until):
+                yield from ray.get(batch)
 
     def export(self, config: Config, data: SharedValue, weights: np.ndarray) -> dict[str, bytes]:
         with translated_errors():

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -12,8 +12,10 @@ from itertools import count, islice
 from pathlib import Path
 
 from flray.actors.cell_runner import NO_CUDA, CellRunner, RemoteCellRunner
+from flray.actors.forked_worker import ForkedWorker, can_fork
 from flray.actors.pool import SharedValue
 from flray.actors.scaling import Scaler
+from flray.actors.session import Session
 from flray.actors.telemetry import GridTelemetry
 from flray.config.schema import Config
 from flray.errors import CellError, WorkerLost
@@ -50,16 +52,14 @@ class Claim:
 
 
 class Scheduler:
-    """Runs a grid's cells. `start_ray` is called once the work needs Ray; None on a cluster."""
+    """Runs a grid's cells. On this machine it starts Ray only once the work needs it."""
 
-    def __init__(self, grid: Grid, display: Display, start_ray: Callable[[], None] | None) -> None:
-        self._grid, self._display, self._start_ray = grid, display, start_ray
-        self._wanted, work = grid.cells[0].config.resources, grid.demand.work
-        # On a cluster the driver has no CPU of its own.
-        self._driver_trains = bool(start_ray) and work.suits_driver
-        self._scaler = Scaler(self._wanted, grid.demand, is_connected=not start_ray)
+    def __init__(self, grid: Grid, display: Display, ray: Session) -> None:
+        self._grid, self._display, self._ray = grid, display, ray
+        self._wanted, self._work = grid.cells[0].config.resources, grid.demand.work
         self._sources = grid.job.plugin_sources()
-        self._telemetry = None if start_ray else GridTelemetry(grid.job.name)
+        self._telemetry: GridTelemetry | None = None
+        self._needs_actors = False
         self._pace = Pace((cell.label, cell.config.rounds) for cell in grid.cells)
         self._threads = ThreadPoolExecutor(MOST_RUNNERS, "runner")
         self._runners: dict[int, CellRunner | RemoteCellRunner] = {}
@@ -72,14 +72,30 @@ class Scheduler:
         self._shared: dict[str, SharedRounds] = {}
         self._breakdowns = Breakdowns()
         self._cleanup = ExitStack()
+        # On a cluster the driver has no CPU of its own.
+        self._driver_trains = ray.is_embedded and self._work.suits_driver
+        self._forked: ForkedWorker | None = None
+        if self._driver_trains and self._work.has_client_plugins:
+            # A crash of a client's code must not take the driver with it.
+            is_wanted = self._wanted.actors == "auto" and not self._work.needs_actors
+            self._driver_trains = is_wanted and not self._work.may_call_ray and can_fork()
+            if self._driver_trains:
+                self._forked = ForkedWorker(cell.dataset for cell in grid.cells)
+                self._cleanup.callback(self._forked.close)
 
-    def warm_up(self) -> None:
-        """Start what the first cell cannot do without, for a caller who knows that it will run."""
-        if cells := self._grid.demand.cells:
-            if self._start_ray and not self._can_begin_alone(self._scaler.runners(cells)):
+    def warm_up(self, will_run: bool) -> None:
+        """Call it first. If a cell `will_run`, it starts what that cannot do without."""
+        if not (self._ray.is_embedded or self._ray.is_connected):
+            self._ray.connect()
+        self._scaler = Scaler(self._wanted, self._grid.demand, self._ray.is_connected)
+        self._cleanup.callback(self._scaler.release)
+        if self._ray.is_connected:
+            self._telemetry = GridTelemetry(self._grid.job.name)
+        if will_run and (cells := self._grid.demand.cells):
+            if not (self._ray.is_connected or self._can_begin_alone(self._scaler.runners(cells))):
                 self._connect()
-            if not self._start_ray:
-                self._open(0, self._scaler.runners(cells)[0])
+            if self._ray.is_connected:
+                self._open(0, self._plan(cells)[0])
 
     def run(self, tracker: Tracker) -> None:
         """Returns when every cell has ended; the tracker may still be uploading."""
@@ -91,13 +107,13 @@ class Scheduler:
         self._unclaimed = deque(
             cell for cell in self._unclaimed if not self._end_without_running(cell, tracker)
         )
-        while left := len(self._unclaimed) + len(self._claimed) + len(self._running):
+        while left := self._cells_left():
             tracker.raise_if_broken()
-            plan = self._scaler.runners(left, len(self._running))
-            if self._start_ray:
-                self._begin_alone(plan, tracker)
-            else:
+            plan = self._plan(left)
+            if self._ray.is_connected:
                 self._assign(plan, tracker)
+            else:
+                self._begin_alone(plan, tracker)
             futures = [future for _, future in self._running.values()]
             if not futures:
                 time.sleep(POLL_SECONDS)
@@ -108,26 +124,45 @@ class Scheduler:
                     self._conclude(number, claim, future)
             if seconds := self._pace.seconds_left(len(plan)):
                 self._display.forecast(seconds)
-        self._close_runners()
+        for number in list(self._runners):
+            self._retire(number)
+        self._scaler.release()
 
     def interrupt(self) -> None:
         for runner in self._runners.values():
             runner.interrupt()
+        if self._forked:
+            self._forked.close()
 
     def close(self) -> None:
         self.interrupt()
         self._threads.shutdown()
-        self._close_runners()
+        while self._runners:
+            self._runners.popitem()[1].close()
         self._cleanup.close()
 
-    def _can_begin_alone(self, plan: list[Allocation]) -> bool:
-        """Whether the driver can train before Ray is up.
+    def _plan(self, cells_left: int) -> list[Allocation]:
+        """On this machine, runners that train get no actors until those would repay their start."""
+        plan = self._scaler.runners(cells_left, len(self._running))
+        if not (self._needs_actors or self._can_do_without_actors(plan)):
+            self._needs_actors = True
+            self._ray.close_idle_runners()
+        return plan if self._needs_actors else [replace(each, actors=1) for each in plan]
 
-        Not with a plugin, which may call Ray itself and must not see Ray's start-up variables.
-        """
+    def _can_do_without_actors(self, plan: list[Allocation]) -> bool:
+        if not (self._ray.is_embedded and plan[0].trains):
+            return False
+        is_estimated = self._pace.seconds_left(1) is None and not self._work.is_unknown
+        return plan[0].actors == 1 or not (is_estimated or self._proves_long())
+
+    def _proves_long(self) -> bool:
+        seconds = self._pace.seconds_left(1) or 5 * self._pace.longest_round_so_far()
+        return seconds > WORTH_RAY_SECONDS
+
+    def _can_begin_alone(self, plan: list[Allocation]) -> bool:
+        """Whether the driver can train before Ray is up."""
         is_chosen = self._wanted.parallel_cells == "auto" or len(plan) == 1
-        has_plugins = self._grid.demand.work.has_plugins
-        return plan[0].trains and self._driver_trains and is_chosen and not has_plugins
+        return plan[0].trains and self._driver_trains and is_chosen and not self._work.may_call_ray
 
     def _begin_alone(self, plan: list[Allocation], tracker: Tracker) -> None:
         """Trains in the driver at once, and starts Ray for actors or if the grid proves long."""
@@ -135,25 +170,27 @@ class Scheduler:
             self._connect()
             return
         alone = replace(plan[0], actors=1, threads=sum(each.threads for each in plan))
-        if len(plan) == 1 and plan[0].actors > 1 and not self._running:
-            runner = self._runners.get(0) or self._open(0, alone)
-            assert isinstance(runner, CellRunner)
+        runner = self._runners.get(0) or self._open(0, alone)
+        assert isinstance(runner, CellRunner)
+        is_due = plan[0].actors > 1 or (len(plan) > 1 and self._proves_long())
+        # A plugin must not see the variables under which Ray starts, such as another HOME.
+        if is_due and (plan[0].actors > 1 or self._work.has_plugins):
             runner.ray_is_up.clear()
-            self._assign([alone], tracker)
-            self._connect()
-            runner.allocate(self._scaler.runners(1, len(self._running))[0])
-            runner.ray_is_up.set()
-            return
         self._assign([alone], tracker)
-        seconds = self._pace.seconds_left(1) or 5 * self._pace.longest_round_so_far()
-        if len(plan) * plan[0].actors > 1 and seconds > WORTH_RAY_SECONDS:
+        is_exposed = self._work.has_plugins and self._running and not runner.is_waiting
+        if (is_due or not runner.ray_is_up.is_set()) and not is_exposed:
             self._connect()
+            runner.allocate(self._plan(max(self._cells_left(), 1))[0])
+            runner.ray_is_up.set()
+
+    def _cells_left(self) -> int:
+        return len(self._unclaimed) + len(self._claimed) + len(self._running)
 
     def _connect(self) -> None:
-        assert self._start_ray
-        self._start_ray()
+        with self._display.paused():  # Ray's first lines would tear the bars
+            self._ray.connect()
         self._scaler.connect()
-        self._start_ray, self._telemetry = None, GridTelemetry(self._grid.job.name)
+        self._telemetry = GridTelemetry(self._grid.job.name)
 
     def _end_without_running(self, cell: Cell, tracker: Tracker) -> bool:
         """Ends a cell that needs no runner, and returns whether this was one."""
@@ -197,9 +234,16 @@ class Scheduler:
                 )
             elif number and allocation.trains:
                 starting.add(number)  # other processes have the rest, and may yet drop them
-        # An idle runner gives its actors back: another cell, or another process, may need them.
         for number in self._runners.keys() - self._running.keys() - starting:
-            self._runners.pop(number).close()
+            self._retire(number)
+
+    def _retire(self, number: int) -> None:
+        """An idle runner gives its CPUs back, if another cell or another job may need them."""
+        runner = self._runners.pop(number)
+        if isinstance(runner, RemoteCellRunner) and not self._needs_actors:
+            self._ray.idle_runners[number] = runner
+        else:
+            runner.close()
 
     def _next_claim(self, tracker: Tracker) -> Claim | None:
         if self._claimed:
@@ -230,10 +274,18 @@ class Scheduler:
         return None
 
     def _open(self, number: int, allocation: Allocation) -> CellRunner | RemoteCellRunner:
-        kind = RemoteCellRunner if number else CellRunner
-        if not (number or self._driver_trains):
-            allocation = replace(allocation, trains=False)
-        self._runners[number] = runner = kind(number, allocation, self._sources, self._wanted.wait)
+        runner: CellRunner | RemoteCellRunner
+        sources, wait = self._sources, self._wanted.wait
+        if not number:
+            allocation = replace(allocation, trains=allocation.trains and self._driver_trains)
+            runner = CellRunner(number, allocation, sources, wait, self._forked)
+        elif (idle := self._ray.idle_runners.pop(number, None)) and idle.sources == sources:
+            (runner := idle).allocate(allocation)
+        else:
+            if idle:
+                idle.close()
+            runner = RemoteCellRunner(number, allocation, sources, wait)
+        self._runners[number] = runner
         return runner
 
     def _train(self, runner: CellRunner | RemoteCellRunner, upload: Upload) -> ModelFiles:
@@ -285,7 +337,10 @@ class Scheduler:
         upload, cell, error = claim.upload, claim.upload.cell, future.exception()
         result: Result
         if isinstance(error, WorkerLost):
-            if number:  # the loss may have been the server itself
+            if not number and self._forked and not self._forked.is_alive():
+                self._forked, self._driver_trains = None, False  # Ray's actors take its place
+                self._runners.pop(number).close()
+            elif number:  # the loss may have been the server itself
                 self._runners.pop(number).close()
             claim.losses = claim.losses + 1 if claim.lost_after == upload.spool.round else 1
             claim.lost_after = upload.spool.round
@@ -306,8 +361,3 @@ class Scheduler:
         self._end(cell, result)
         if error:
             log.warning("The full error is in %s", upload.error_file)
-
-    def _close_runners(self) -> None:
-        while self._runners:
-            self._runners.popitem()[1].close()
-        self._scaler.release()

@@ -102,33 +102,11 @@ def _check_configs(job: Job, configs: list[Config]) -> None:
 
 def prepare(job: Job, fetch: Fetch | None = None) -> Grid:
     """Builds the job's cells. Without `fetch`, those that start from a stored run cannot run."""
-    check_without_data(job)
-    inspector = _Inspector(fetch)
-    cells: dict[str, Cell] = {}
-    typed: dict[str, str] = {}
-    try:
-        for variant in job.variants:
-            cell = inspector.inspect(variant, is_alone=_is_one_cell(job))
-            if not (twin := cells.get(cell.id)):
-                cells[cell.id], typed[cell.id] = cell, variant.label
-            elif twin.label == cell.label and typed[cell.id] != variant.label:
-                log.info(
-                    "%s: two of the grid's values of clients.malicious round to this number of "
-                    "attackers, so the cell runs once.",
-                    cell.label,
-                )
-            else:
-                raise InputError(f"'{twin.label}' and '{cell.label}' are the same cell.", "grid")
-        runnable = [cell.config for cell in cells.values() if not cell.incompatibility]
-        sized = [(config, inspector.footprint(config)) for config in runnable]
-    except InputError as error:
-        raise job.locate(error) from None
-    _check_configs(job, [cell.config for cell in cells.values() if cell.config.clients._names])
-    return Grid(job, list(cells.values()), demand_of(sized))
+    return Inspector(fetch).prepare(job)
 
 
-class _Inspector:
-    """Does each costly check once, however many cells share it."""
+class Inspector:
+    """Does each costly check once, however many cells and grids share it."""
 
     def __init__(self, fetch: Fetch | None) -> None:
         self._fetch = fetch
@@ -140,7 +118,33 @@ class _Inspector:
         self._splits: set[str] = set()
         self._classified: set[int] = set()
 
-    def inspect(self, variant: Variant, is_alone: bool) -> Cell:
+    def prepare(self, job: Job) -> Grid:
+        check_without_data(job)
+        cells: dict[str, Cell] = {}
+        typed: dict[str, str] = {}
+        try:
+            for variant in job.variants:
+                cell = self._inspect(variant, is_alone=_is_one_cell(job))
+                if not (twin := cells.get(cell.id)):
+                    cells[cell.id], typed[cell.id] = cell, variant.label
+                elif twin.label == cell.label and typed[cell.id] != variant.label:
+                    log.info(
+                        "%s: two of the grid's values of clients.malicious round to this number of "
+                        "attackers, so the cell runs once.",
+                        cell.label,
+                    )
+                else:
+                    raise InputError(
+                        f"'{twin.label}' and '{cell.label}' are the same cell.", "grid"
+                    )
+            runnable = [cell.config for cell in cells.values() if not cell.incompatibility]
+            sized = [(config, self._footprint(config)) for config in runnable]
+        except InputError as error:
+            raise job.locate(error) from None
+        _check_configs(job, [cell.config for cell in cells.values() if cell.config.clients._names])
+        return Grid(job, list(cells.values()), demand_of(sized))
+
+    def _inspect(self, variant: Variant, is_alone: bool) -> Cell:
         config = variant.config
         dataset = self._fit(config).dataset
         if not ("task" in config.model_fields_set or id(dataset) in self._classified):
@@ -181,7 +185,7 @@ class _Inspector:
             tuned=variant.tuned,
         )
 
-    def footprint(self, config: Config) -> Footprint:
+    def _footprint(self, config: Config) -> Footprint:
         found, key = self._fit(config), _key(config.data, config.model, config.algorithm)
         if key not in self._client_states:
             with _user_code("algorithm"):

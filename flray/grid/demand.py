@@ -42,8 +42,13 @@ class Work(NamedTuple):
     useful_workers: int = 1
     """More workers than this would lose as much time on calls as they save."""
     suits_driver: bool = False
-    """Whether the driver may train clients in its own process too."""
+    """Whether the driver may train clients itself too: no round is too long for that."""
     has_plugins: bool = False
+    has_client_plugins: bool = False
+    may_call_ray: bool = False
+    """A plugin may, and would start a Ray of its own if flray's were not up."""
+    is_unknown: bool = False
+    """Some clients' work has no estimate, so that only its timing can show a need for actors."""
 
 
 @dataclass(frozen=True, kw_only=True)

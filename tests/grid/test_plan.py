@@ -13,7 +13,7 @@ from flray.grid.cells import prepare
 from flray.grid.demand import GB, Demand, Node, Work
 from flray.grid.pace import Pace
 from flray.grid.plan import ActorSize
-from tests.local import PLUGINS, SMALL
+from tests.local import EXAMPLES, PLUGINS, SMALL
 
 DEMAND = Demand(
     cells=1,
@@ -99,9 +99,10 @@ def test_actors_that_are_asked_for_or_on_gpus_are_processes_of_their_own():
     ("values", "needs_actors", "is_shared", "suits_driver"),
     [
         ({}, False, False, True),
-        ({"training": {"steps": 200}}, False, True, True),
-        ({"training": {"steps": 10**6}}, False, True, False),
-        ({"attack": f"{PLUGINS}:Raises"}, False, True, False),
+        ({"training": {"steps": 2000}, "rounds": 1}, False, False, True),
+        ({"training": {"steps": 2000}, "rounds": 1000}, False, True, True),
+        ({"training": {"steps": 10**7}}, False, True, False),
+        ({"attack": f"{PLUGINS}:Raises"}, False, True, True),
         ({"encryption": "she"}, True, False, True),
         ({"server": {"timeout": 5}}, True, False, True),
     ],
@@ -110,6 +111,13 @@ def test_the_work_is_read_from_the_config(values, needs_actors, is_shared, suits
     work = prepare(load_job(SMALL | values)).demand.work
     assert (work.needs_actors, work.useful_workers > 1) == (needs_actors, is_shared)
     assert work.suits_driver == suits_driver
+
+
+@pytest.mark.parametrize(("line", "calls"), [("import os, ray", True), ("import array", False)])
+def test_a_plugin_that_imports_ray_is_known_to_need_it(tmp_path, line, calls):
+    (plugin := tmp_path / "mine.py").write_text(f"{line}\n{(EXAMPLES / 'my_step.py').read_text()}")
+    job = load_job(SMALL | {"defense": {"name": "median", "steps": [f"{plugin}:Smooth"]}})
+    assert prepare(job).demand.work.may_call_ray == calls
 
 
 def test_the_time_left_is_worked_out_from_timed_rounds():
