@@ -39,7 +39,7 @@ class Plot:
         self._pixels = np.zeros((HEIGHT, WIDTH), np.uint8)
         size = SMALL if max(len(x.ticks), len(y.ticks)) > 20 else USUAL
         across, down = (
-            max((_lettering(label, size).shape[1] for _, label in axis.ticks), default=0)
+            max((lettering(label, size).width for _, label in axis.ticks), default=0)
             for axis in (x, y)
         )
         self._left, self._right = left, right = MARGIN + 8 + down, WIDTH - right
@@ -67,7 +67,8 @@ class Plot:
         size: int = USUAL,
         is_upright: bool = False,
     ) -> None:
-        ink = _lettering(text, size).T[::-1] if is_upright else _lettering(text, size)
+        ink = np.asarray(lettering(text, size)) // (256 // len(GREYS))
+        ink = ink.T[::-1] if is_upright else ink
         top, left = int(y - anchor[1] * ink.shape[0]), int(x - anchor[0] * ink.shape[1])
         under = self._pixels[max(top, 0) :, max(left, 0) :][: ink.shape[0], : ink.shape[1]]
         np.maximum(under, ink[: under.shape[0], : under.shape[1]], out=under)
@@ -136,11 +137,15 @@ def short_label(name: str) -> str:
 
 
 @lru_cache(1024)
-def _lettering(text: str, size: int) -> np.ndarray:
-    font = _font(size)
-    image = Image.new("L", (int(font.getlength(text)) + 2, size + 4))
-    ImageDraw.Draw(image).text((1, 0), text, 255, font)
-    return np.asarray(image) // (256 // len(GREYS))
+def lettering(text: str, size: int, align: str = "center") -> Image.Image:
+    """The text as a mask. It is shared, so leave it as it is."""
+    font, lines = _font(size), text.split("\n")
+    widths, pitch = [font.getlength(line) for line in lines], round(1.25 * size)
+    mask = Image.new("L", (int(max(widths)) + 2, pitch * len(lines) + 1))
+    for place, (line, width) in enumerate(zip(lines, widths, strict=True)):
+        left = 1 + (max(widths) - width) * {"center": 0.5, "right": 1}[align]
+        ImageDraw.Draw(mask).text((round(left), place * pitch), line, 255, font)
+    return mask
 
 
 @cache

@@ -9,7 +9,7 @@ from html import unescape
 import numpy as np
 import pytest
 from markdown_it import MarkdownIt
-from PIL import Image
+from PIL import Image, ImageColor
 
 from flray import escaping
 from flray.report import latex_text
@@ -101,6 +101,17 @@ def test_two_experiments_with_one_slug_keep_their_own_reports(tmp_path):
         write_report(history_of([run_of()], n), folder_for(n, tmp_path)).parent for n in names
     ]
     assert folders[0] == folders[2] == tmp_path / "lr-0.1" != folders[1] == folders[3]
+
+
+def test_a_picture_has_each_tile_in_its_place_and_colour(tmp_path):
+    scores = {("none", "a"): 0.93, ("none", "b"): 0.71, ("ipm", "a"): 0.42, ("ipm", "b"): 0.17}
+    history = history_of([run_of(*pair, accuracy=score) for pair, score in scores.items()])
+    write_report(history, tmp_path)
+    pixels = np.asarray(Image.open(tmp_path / "heatmap-accuracy.png"))
+    (shown,) = heat_maps(headline_quantity(CLASSIFICATION.headline), arrange(history))
+    colours = (ImageColor.getrgb(tile.colour) for _, row in shown.rows for tile in row)
+    places = np.array([np.median(np.argwhere((pixels == c).all(axis=2)), axis=0) for c in colours])
+    assert ((places - places[0]) / (80, 160)).round().tolist() == [[0, 0], [0, 1], [1, 0], [1, 1]]
 
 
 def test_file_names_are_plain(hostile):
