@@ -87,15 +87,17 @@ class SimulatedServer:
         stored, count = basis.matrix, len(self.attackers)
         reports = [Report(client, samples, 1.0, 0.0) for client, samples in self.attackers.items()]
         reports += self.other_reports
-        honest_mean, (start, along) = basis.units[:-2].mean(axis=0), basis.units[-2:]
+        by_id, is_attacker = self._by_id, self._by_id < count
+        at_start = basis.units[np.where(is_attacker, -2, by_id - count)]
+        first = SimulatedUpdates(reports, Span(basis, at_start), stored.device, self._tries)
+        slope = is_attacker[:, None] * basis.units[-1]
+        honest_mean, along = basis.units[:-2].mean(axis=0), basis.units[-1]
 
         def attempt(t: float) -> Trial:
             if not reach[0] + abs(t) * reach[1] < LARGEST_VALUE:
                 malicious = (stored[-2] + t * stored[-1]).expand(count, -1)
                 return Measured(*self.simulate(malicious), mean, stored[-1])
-            coefficients = np.concatenate([[start + t * along] * count, basis.units[:-2]])
-            rows = Span(basis, coefficients[self._by_id])
-            updates = SimulatedUpdates(reports, rows, stored.device, self._tries)
+            updates = first.with_rows(Span(basis, at_start + t * slope))
             _, decision = self.server.aggregator.decide(self.state, updates, self._rng())
             result, weights = None if decision.skipped else decision.result, self._weights(decision)
             if isinstance(result, Span) and result.basis is basis:
@@ -117,6 +119,15 @@ class SimulatedServer:
         ):
             return StoredBasis(self.others.clone() if self.is_exposed else self.others)
         return None
+
+    @cached_property
+    def _measures_updates(self) -> bool:
+        """Whether the server finds out for itself what a report would tell it."""
+        return self.server.reads_reports and self.server.config.transport().measures_updates
+
+    @cached_property
+    def _other_rows(self) -> tuple[Tensor, ...]:
+        return self.others.unbind()
 
     @cached_property
     def _tries(self) -> Tries:
@@ -151,7 +162,7 @@ class SimulatedServer:
     def _received(self, updates: Tensor, rng: np.random.Generator) -> Updates:
         malicious = self.as_rows(updates).detach()
         reports = _reports_on(malicious, self.attackers, self.reporter)
-        if not (self.server.reads_reports and self.server.config.transport().measures_updates):
+        if not self._measures_updates:
             reports = self.lie(reports, self.imitated, rng)
         reports += self.other_reports
         if self.others.is_cpu and self._basis and _are_finite(reports):
@@ -159,7 +170,7 @@ class SimulatedServer:
             places = [*(count + row % len(new) for row in range(len(malicious))), *range(count)]
             matrix = PartlyFixed(self._basis, new, [places[sender] for sender in self._by_id])
             return SimulatedUpdates(reports, matrix, self.others.device, self._tries)
-        rows = dict(zip(self._senders, [*malicious, *self.others], strict=True))
+        rows = dict(zip(self._senders, [*malicious, *self._other_rows], strict=True))
         return PlainUpdates.of(reports, rows)
 
     def _meeting(self, others: Tensor) -> Self:

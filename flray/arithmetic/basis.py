@@ -6,7 +6,7 @@ any function of one row.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from flray.arithmetic import kernels
+from flray.arithmetic.blocks import Block, as_block
 from flray.arithmetic.stripes import Matrix, are_equal, columns_of, join_stripes, some_columns
 
 CHEAP_GRAM_ROWS = 32  # up to here a Gram matrix costs little more than the norms alone
@@ -43,6 +44,10 @@ class Basis(ABC):
     @abstractmethod
     def dots(self, vector: Tensor) -> np.ndarray: ...
 
+    def around(self, centre: Tensor) -> tuple[np.ndarray, float]:
+        """Each vector's inner product with `centre`, and that one's squared norm."""
+        return self.dots(centre), float(kernels.dots(centre[None], centre))
+
     @abstractmethod
     def zeros(self) -> Tensor: ...
 
@@ -70,7 +75,7 @@ class StoredBasis(Basis):
     @cached_property
     def units(self) -> np.ndarray:
         sample = some_columns(self.matrix, SAMPLED_COLUMNS).numpy()
-        firsts, numbers = groups(row.tobytes() for row in sample)
+        firsts, numbers = groups(sample)
         places = firsts[numbers]
         alike = np.flatnonzero(places != np.arange(len(places)))
         different = alike[~are_equal(self.matrix, [(int(row), int(places[row])) for row in alike])]
@@ -120,7 +125,7 @@ class StoredBasis(Basis):
     def each_kept_row(self, distinct: np.ndarray, function: Callable, settings: tuple) -> list[Any]:
         """As `each_row`, but the results are kept for later calls."""
         kept = self._results.setdefault((function, settings), {})
-        keys = [row.tobytes() for row in distinct]
+        keys = _keys(distinct)
         if len(kept) > len(self.rows):  # steps can make other mixes in each try
             kept = self._results[function, settings] = {k: kept[k] for k in keys if k in kept}
         if new := {key: place for place, key in enumerate(keys) if key not in kept}:
@@ -142,6 +147,20 @@ class _Extended(StoredBasis):
     def __init__(self, fixed: StoredBasis, rows: Tensor) -> None:
         super().__init__(torch.cat([fixed.matrix, rows]))
         self._fixed, self._count = fixed, len(fixed.matrix)
+        self._last: tuple[Block, np.ndarray, float] | None = None
+
+    def dots(self, vector: Tensor) -> np.ndarray:
+        return self.around(vector)[0]
+
+    def around(self, centre: Tensor) -> tuple[np.ndarray, float]:
+        """The last answer is kept, since each try asks about the same model or centre."""
+        values = as_block(centre, self.matrix)
+        if not (
+            self._last and values.shape == self._last[0].shape and (values == self._last[0]).all()
+        ):
+            square = float(kernels.dots(centre[None], centre))
+            self._last = as_block(centre.clone(), self.matrix), super().dots(centre), square
+        return self._last[1:]
 
     @cached_property
     def gram(self) -> np.ndarray:
@@ -149,7 +168,7 @@ class _Extended(StoredBasis):
         products = np.empty((len(self.matrix),) * 2)
         products[:count, :count] = self._fixed.gram
         for place, row in enumerate(own, count):
-            products[place] = products[:, place] = self.dots(row)
+            products[place] = products[:, place] = super().dots(row)
         return products
 
     def each_row(self, distinct: np.ndarray, function: Callable, settings: tuple) -> list[Any]:
@@ -193,14 +212,13 @@ def _form(stripe: Tensor, distinct: np.ndarray, copies: np.ndarray) -> Tensor:
     return torch.stack([rows[copy] for copy in copies.tolist()])
 
 
-def groups(keys: Iterable[Hashable]) -> tuple[np.ndarray, np.ndarray]:
-    """The first position of each distinct key, and each key's index among the distinct ones."""
-    numbers: dict[Hashable, int] = {}
-    firsts: list[int] = []
-    found = []
-    for place, key in enumerate(keys):
-        if key not in numbers:
-            numbers[key] = len(firsts)
-            firsts.append(place)
-        found.append(numbers[key])
-    return np.array(firsts), np.array(found)
+def groups(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first position of each distinct row, and each row's index among the distinct ones."""
+    keys, firsts = _keys(rows), dict[bytes, int]()
+    places = np.array([firsts.setdefault(key, place) for place, key in enumerate(keys)])
+    distinct = np.array(list(firsts.values()))
+    return distinct, distinct.searchsorted(places)
+
+
+def _keys(rows: np.ndarray) -> list[bytes]:
+    return np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist()

@@ -44,7 +44,7 @@ def _are_compiled(rows: Sequence[Tensor]) -> bool:
 
 
 def _is_float32(values: Tensor) -> bool:
-    return values.dtype == torch.float32 and uses_numpy(values)
+    return values.dtype is torch.float32 and uses_numpy(values)
 
 
 @cache

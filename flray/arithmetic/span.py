@@ -79,9 +79,9 @@ class Span(UpdateMatrix):
             return torch.from_numpy(terms[copies])
         squares = np.vecdot(distinct @ self.basis.gram, distinct)
         if centre is not None:
-            length = float(kernels.norms(centre[None]))
-            squares += length**2 - 2 * distinct @ self.basis.dots(centre)
-            terms += length
+            along, square = self.basis.around(centre)
+            squares += square - 2 * distinct @ along
+            terms += square**0.5
         if self._must_form((squares < CANCELLATION * terms**2).any()):
             return super().norms(centre)
         return torch.from_numpy(np.sqrt(np.maximum(squares, 0.0))[copies])
@@ -96,7 +96,8 @@ class Span(UpdateMatrix):
         distinct, copies = self._distinct
         products, terms = self._products(distinct)
         if centre is not None:
-            along, square = distinct @ self.basis.dots(centre), float(kernels.gram(centre[None]))
+            of_basis, square = self.basis.around(centre)
+            along = distinct @ of_basis
             products, terms = products - (along[:, None] + along) + square, terms + square
         # Cosines as seen from afar are all close to 1, so they need more digits.
         least = CANCELLATION if centre is None else kernels.CANCELLATION
@@ -177,7 +178,7 @@ class Span(UpdateMatrix):
         """The distinct rows of coefficients, and each row's index among them."""
         if len(self.coefficients) == 1:
             return self.coefficients, np.zeros(1, int)
-        firsts, copies = groups(row.tobytes() for row in self.coefficients)
+        firsts, copies = groups(self.coefficients)
         return self.coefficients[firsts], copies
 
     @property

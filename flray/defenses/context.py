@@ -91,7 +91,8 @@ class DefenseContext(Context):
     def note(self, client: int, **columns: float) -> None:
         """Add numbers to this client's row in the per-client table of rounds."""
         row = self.notes.setdefault(client, {})
-        row.update({_column_name(name): float(value) for name, value in columns.items()})
+        for name, value in columns.items():
+            row[_column_name(name)] = float(value)
 
 
 def once(context: DefenseContext, key: Hashable, compute: Callable[[], Same]) -> Same:

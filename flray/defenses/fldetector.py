@@ -105,7 +105,8 @@ class FlDetector(Rule):
         values = np.array(list(scores.values()))
         if context.round < self.start or not has_clusters(values, context.rng):
             return []
-        return [client for client, score in scores.items() if score >= two_means(values)[0]]
+        least = two_means(values)[0]
+        return [client for client, score in scores.items() if score >= least]
 
     def _learn(self, model: Tensor, result: Tensor) -> None:
         state = self.state

@@ -1,6 +1,8 @@
 """Updates that nobody has sent, on which a decision of the server is simulated."""
 
 from collections.abc import Iterable
+from copy import copy
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -27,6 +29,12 @@ class SimulatedUpdates(Updates):
         """
         super().__init__(reports)
         self._rows, self.device, self.tries = rows, device, tries
+
+    def with_rows(self, rows: UpdateMatrix) -> Self:
+        """Other updates from the same senders."""
+        other = copy(self)
+        other._rows = rows
+        return other
 
     def weighted_sum(self, weights: Tensor, for_buffers: Tensor | None = None) -> Tensor:
         return self._rows.mixed(weights).vector().cpu()

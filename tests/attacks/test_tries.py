@@ -113,6 +113,14 @@ def test_what_all_tries_share_is_computed_once(defense, owner, name, wanted, mon
     assert len(calls) == wanted
 
 
+def test_the_tries_on_a_line_take_their_products_with_the_model_once(monkeypatch):
+    calls = spy(monkeypatch, kernels, "dots")
+    run = simulate(attack="adaptive", defense="alignins", clients=CLIENTS, rounds=1)
+    model = torch.tensor(run.simulation.federation.first_model)
+    # The simulated server's and the real one's.
+    assert sum(len(rows) > 1 and torch.equal(vector, model) for rows, vector in calls) == 2
+
+
 class Tidy(flray.Rule):
     needs_holdout = True
 
