@@ -86,7 +86,7 @@ class Coalition:
             self._model, server.layout.parameters, bool(setup.config.rule), server.reported_buffers
         )
         seen = order.honest.values() if reads_honest(setup.config.attack) else ()
-        self._honest = self._gather(list(seen), server.layout.parameters)
+        self._honest = self._to_read(list(seen), server.layout.parameters)
         self._updates = self._gather(list(order.attackers.values()), len(model))
         self._rows = dict(zip(order.attackers, self._updates, strict=True))
 
@@ -173,6 +173,14 @@ class Coalition:
 
     def _row(self, place: Place, width: int) -> Tensor:
         return self._matrices[place.matrix][place.row, :width]
+
+    def _to_read(self, places: list[Place], width: int) -> Tensor:
+        """These rows, with no copy if they lie together and the attack will not write into them."""
+        if places and self._model.is_cpu and not self._setup.config.attack.writes_in_place:
+            matrix, first = places[0]
+            if places == [(matrix, first + row) for row in range(len(places))]:
+                return self._matrices[matrix][first : first + len(places), :width]
+        return self._gather(places, width)
 
     def _gather(self, places: Sequence[Place | None], width: int) -> Tensor:
         matrix = self._model.new_empty(len(places), width)

@@ -150,7 +150,8 @@ class SimulatedServer:
         """Every try gets the same draws. To rewind a stream takes less than to make one."""
         if self._runs_plugins:  # which could spawn streams from it, or keep it
             return stream(self.server.config.seed, "simulation", self.state.round)
-        rng, rng.bit_generator.state = self._stream
+        rng, start = self._stream
+        rng.bit_generator.state = start
         return rng
 
     @cached_property

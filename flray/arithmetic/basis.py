@@ -176,7 +176,7 @@ class _Extended(StoredBasis):
         of_fixed = distinct[are_fixed, : self._count]
         kept = iter(self._fixed.each_kept_row(of_fixed, function, settings))
         new = iter(super().each_row(distinct[~are_fixed], function, settings))
-        return [next(kept if is_fixed else new) for is_fixed in are_fixed.tolist()]
+        return [next(kept if is_fixed else new) for is_fixed in np.ravel(are_fixed)]
 
     @cached_property
     def _norms(self) -> np.ndarray:

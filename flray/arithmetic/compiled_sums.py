@@ -113,7 +113,7 @@ def _located(rows: FloatRows) -> tuple[np.ndarray, int]:
 
 def _out(result: np.ndarray) -> int:
     """Its address, which `result.ctypes` is slow to give."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(result))
+    return ctypes.addressof(ctypes.c_char.from_buffer(result.data))
 
 
 @lru_cache(64)

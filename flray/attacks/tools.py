@@ -20,8 +20,8 @@ Direction = Literal["unit", "sign", "std"]
 
 
 def honest_estimate(updates: Tensor, context: CraftContext, at_least: int = 1) -> Tensor:
-    """The finite honest updates. If too few, the attackers' own, honestly trained, join them."""
-    rows = _finite(context.honest)
+    """The honest updates. If too few, the attackers' own join them, honestly trained and finite."""
+    rows = context.honest
     are_their_own = len(rows) and not set(context.attackers).isdisjoint(context.honest_clients)
     if len(rows) < at_least and not are_their_own:
         rows = torch.cat([rows, _finite(updates)])

@@ -28,11 +28,6 @@ def test_without_honest_clients_the_attackers_own_updates_stand_in():
     assert craft(attack("ipm", epsilon=2), matrix([1, 0], [3, -2])).tolist() == [[-4, 2]] * 2
 
 
-def test_an_honest_update_that_is_not_finite_is_ignored():
-    sent = craft(attack("ipm", epsilon=1), torch.ones(1, 2), matrix([torch.nan, 0], [3, -2]))
-    assert sent.tolist() == [[-3, 2]]
-
-
 @pytest.mark.parametrize(
     ("n", "m", "z"), [(10, 2, 0.2533), (50, 24, 1.7507), (10, 10, 1.2816), (2, 1, 0), (1, 1, 0)]
 )

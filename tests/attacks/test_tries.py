@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import flray
+from flray.adversary.coalition import Coalition
 from flray.arithmetic import kernels
 from flray.arithmetic.partly_fixed import PartlyFixed
 from flray.arithmetic.span import Span
@@ -119,6 +120,28 @@ def test_the_tries_on_a_line_take_their_products_with_the_model_once(monkeypatch
     model = torch.tensor(run.simulation.federation.first_model)
     # The simulated server's and the real one's.
     assert sum(len(rows) > 1 and torch.equal(vector, model) for rows, vector in calls) == 2
+
+
+class TwoDiverge(flray.ClientAlgorithm):
+    def train(self, context):
+        update = super().train(context)
+        return update * torch.nan if context.client in (3, 4) else update
+
+
+@pytest.mark.parametrize("knowledge", ["all", "own"])
+def test_an_honest_update_that_is_not_finite_reaches_no_attack(knowledge):
+    attack, clients = {"name": "alie", "knowledge": knowledge}, {"count": 9, "attackers": [3, 5]}
+    run = simulate(attack=attack, defense="median", clients=clients, algorithm=TwoDiverge())
+    assert run.series("clients/non_finite") == [1, 1, 1]
+
+
+def test_a_built_in_attack_reads_the_honest_updates_where_they_lie_with_the_same_bits(monkeypatch):
+    copies = spy(monkeypatch, Coalition, "_gather")
+    values = {"attack": "alie", "defense": "median", "clients": CLIENTS, "rounds": 1}
+    together = simulate(**values)
+    assert [len(places) for _, places, _ in copies] == [2]
+    assert simulate(workers=pretending(3), **values).sha == together.sha
+    assert [len(places) for _, places, _ in copies] == [2, 7, 2]
 
 
 class Tidy(flray.Rule):
