@@ -128,7 +128,7 @@ class Component(Settings):
     @property
     def state(self) -> dict[str, Any]:
         """Kept across rounds and checkpoints: tensors, arrays, numbers, text, lists and dicts."""
-        return self._state
+        return self.__pydantic_private__["_state"]  # type: ignore[index]
 
     @property
     def reference(self) -> str:

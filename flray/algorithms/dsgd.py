@@ -4,6 +4,7 @@ from torch import Tensor
 
 from flray.algorithms.base import ClientAlgorithm
 from flray.algorithms.context import TrainingContext
+from flray.component import Memory
 
 
 class Dsgd(ClientAlgorithm):
@@ -16,16 +17,19 @@ class Dsgd(ClientAlgorithm):
     name = "dsgd"
     source = "Karimireddy, He and Jaggi 2021"
     requires = {"optimizer": "sgd", "momentum": 0.0, "steps": 1}
+    needs_one_gradient = True
 
     beta: float = Field(0.9, ge=0, lt=1)
     """The client's momentum. 0 sends the plain gradient, and keeps nothing."""
 
     def train(self, context: TrainingContext) -> Tensor:
-        gradient = context.gradient()
-        if "momentum" in context.state:
-            momentum = context.state["momentum"].lerp(gradient, 1 - self.beta)
+        update, own = self.from_gradient(context.gradient(), context.state, context.lr)
+        context.state.update(own)
+        return update
+
+    def from_gradient(self, gradient: Tensor, own: Memory, lr: float) -> tuple[Tensor, Memory]:
+        if "momentum" in own:
+            momentum = own["momentum"].lerp(gradient, 1 - self.beta)
         else:
             momentum = gradient * (1 - self.beta)
-        if self.beta:
-            context.state["momentum"] = momentum
-        return torch.mul(momentum, -context.lr, out=gradient)
+        return torch.mul(momentum, -lr, out=gradient), {"momentum": momentum} if self.beta else {}

@@ -53,9 +53,9 @@ class Lml(Mislabelling):
     probes: PositiveInt | AutoWord | None = "auto"
     """For `layers: all`: this many backward passes, each for a random mixture of the classes, and
     256 of a convolution's patches for each. `auto` is 4 for a model of linear layers and 1 for any
-    other, which costs under 10 times an honest round. More come nearer to the exact form, null,
-    which takes a pass for each class. The log-determinant comes out low, also in the logged `occam`
-    and the tuning of `evidence`, and on the mlp the attack harms a little less."""
+    other. More come nearer to the exact form, null, which takes a pass for each class. The
+    log-determinant comes out low, also in the logged `occam` and the tuning of `evidence`, and on
+    the mlp the attack harms a little less."""
     occam: NonNegativeFloat = 1.0
     """Scales the log-determinant. 0 is the control that keeps only the prior; under `evidence`
     nothing then holds the tuned precisions up, and they fall to almost zero."""

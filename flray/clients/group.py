@@ -14,6 +14,7 @@ from flray.clients.attackers import Attackers
 from flray.clients.honest import HonestClients
 from flray.clients.reports import Reporter
 from flray.clients.step import ClientResult
+from flray.clients.together import can_train_together, train_together
 from flray.component import Memory
 from flray.defenses.context import Report
 from flray.privacy.noise import Protection
@@ -56,9 +57,13 @@ class GroupStep:
     def __call__(
         self, model: Tensor, group: ClientGroup, reporter: Reporter
     ) -> Iterator[tuple[ClientOutcome, Tensor]]:
-        """Each client's outcome and update."""
-        state = group.state
-        for client in group.clients:
+        """Each client's outcome and update, in any order."""
+        state, honest = group.state, [c for c in group.clients if c not in group.attackers]
+        together = can_train_together(self._honest, honest)
+        with blame(f"the clients in round {state.round}"):
+            for client, result in train_together(self._honest, model, state, together):
+                yield self._sent(client, result, group, reporter), result.update
+        for client in sorted(set(group.clients).difference(together)):
             with blame(f"client {client} in round {state.round}"):
                 if client in group.attackers:
                     result, attacker_state = self._attackers.step(client, state, model)

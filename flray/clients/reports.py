@@ -36,15 +36,17 @@ class Reporter:
 
     def report(self, client: int, samples: int, update: Tensor) -> Report:
         """An update that is not finite, in its buffers either, gets a report that is not."""
-        own, buffers = update.tensor_split([len(self._model)])
+        own, buffers, has_buffers = update, update, update.shape != self._model.shape
+        if has_buffers:
+            own, buffers = update.tensor_split([len(self._model)])
         square = along = nan
         if self._for_log_only:
             square, along = float(own @ own), float(own @ self._model)
         if not isfinite(square + along):
             wide = self._wide.copy_(own)
             square, along = float(wide @ wide), float(wide @ self._wide_model)
-        if not isfinite(square) or (len(buffers) and not buffers.isfinite().all()):
+        if not isfinite(square) or (has_buffers and not buffers.isfinite().all()):
             return Report(client, samples, nan, nan)
-        lengths = [buffers[place].double().norm() for place in self._buffers if len(buffers)]
+        lengths = [buffers[place].double().norm() for place in self._buffers if has_buffers]
         cosine = cosine_after(self._model_square, along, square)
         return Report(client, samples, cosine, sqrt(square), tuple(map(float, lengths)))

@@ -110,7 +110,7 @@ class _Training:
     config: Config
     trainer: Trainer
     assignment: Assignment
-    loss: Tensor | None = None
+    loss: Tensor | float | None = None
     metrics: dict[str, float] = field(default_factory=dict)
 
     def context(self, model: Tensor, own: Memory) -> TrainingContext:

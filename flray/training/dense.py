@@ -77,11 +77,11 @@ class DenseStack:
         """Takes a step of SGD on each batch of these rows. Returns the sum of their losses."""
         return self._run("descend", samples, order, velocity, self._settings.batch_size, lr)
 
-    def gradient(self, samples: Samples, batch: np.ndarray) -> tuple[Tensor, Tensor]:
+    def gradient(self, samples: Samples, batch: np.ndarray) -> tuple[float, Tensor]:
         """The loss on these rows, and its gradient."""
         gradient = torch.empty_like(self.weights)
         loss = self._run("gradient", samples, batch, gradient, self._settings.batch_size)
-        return torch.scalar_tensor(loss), gradient
+        return loss, gradient
 
     def logits(self, samples: Samples, rows: np.ndarray) -> Tensor:
         logits = torch.empty(len(rows) + ROWS, self.widths[-1])

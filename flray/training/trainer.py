@@ -29,6 +29,16 @@ GradientHook = Callable[[Tensor], Tensor]
 BATCHES_GATHERED_AT_ONCE = 32
 
 
+def epoch_orders(
+    rows: np.ndarray, rng: np.random.Generator, steps: int, batch_size: int
+) -> Iterator[np.ndarray]:
+    """The rows of each epoch in their order. The last one ends with the steps."""
+    while steps > 0:
+        order = rng.permutation(rows)[: steps * batch_size]
+        steps -= ceil(len(order) / batch_size)
+        yield order
+
+
 class Trainer:
     """Trains one network again and again, for one client after another."""
 
@@ -71,7 +81,7 @@ class Trainer:
             self._optimizer.param_groups[0]["lr"] = self._lr
         steps = steps or self.settings.step_count(len(rows))
         is_plain = loss is None and adjust is None and not self._optimizer
-        if is_plain and not after_step and (dense := self._dense_for(samples)):
+        if is_plain and not after_step and (dense := self.dense_for(samples)):
             orders = self._orders(rows, rng, steps)
             total = sum(dense.descend(samples, order, self._velocity, self._lr) for order in orders)
             return torch.scalar_tensor(total / steps)
@@ -91,9 +101,10 @@ class Trainer:
         rng: np.random.Generator,
         loss: Loss | None = None,
         adjust: GradientHook | None = None,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor | float, Tensor]:
         """The loss of one batch of these rows and its flat gradient, weight decay included."""
-        if loss is None and not adjust and (dense := self._dense_for(samples)):
+        value: Tensor | float
+        if loss is None and not adjust and (dense := self.dense_for(samples)):
             value, gradient = dense.gradient(samples, *self._orders(rows, rng, 1))
         else:
             (batch,) = self._batches(samples, rows, rng, 1)
@@ -108,7 +119,7 @@ class Trainer:
         """The batches that `fit` would train on."""
         return self._batches(samples, rows, rng, self.settings.step_count(len(rows)))
 
-    def _dense_for(self, samples: Samples) -> DenseStack | None:
+    def dense_for(self, samples: Samples) -> DenseStack | None:
         """The dense stack, if it can read its batches straight from these samples."""
         dense = None if self.settings.augment else self.dense
         return dense if dense and dense.reads(samples) else None
@@ -116,14 +127,10 @@ class Trainer:
     def _orders(
         self, rows: np.ndarray, rng: np.random.Generator, steps: int
     ) -> Iterator[np.ndarray]:
-        """The rows of each epoch in their order. The last one ends with the steps."""
         if not len(rows):
             raise ValueError("there are no samples to train on")
         seed_torch(rng, self.network.device)
-        while steps > 0:
-            order = rng.permutation(rows)[: steps * self.settings.batch_size]
-            steps -= ceil(len(order) / self.settings.batch_size)
-            yield order
+        return epoch_orders(rows, rng, steps, self.settings.batch_size)
 
     def _batches(
         self, samples: Samples, rows: np.ndarray, rng: np.random.Generator, steps: int
@@ -141,6 +148,7 @@ class Trainer:
                 yield from map(Samples, x.split(size), y.split(size))
 
     def _step(self, batch: Samples, loss: Loss | None, adjust: GradientHook | None) -> None:
+        value: Tensor | float
         if self._optimizer:
             value, self.network.parameters.grad = self._flat_gradient(batch, loss, adjust)
             self._optimizer.step()
@@ -156,7 +164,7 @@ class Trainer:
             torch.add(gradient, velocity, alpha=self.settings.momentum, out=velocity)
         self._descend(value)
 
-    def _descend(self, loss: Tensor) -> None:
+    def _descend(self, loss: Tensor | float) -> None:
         parameters, settings = self.network.parameters, self.settings
         if settings.weight_decay:
             self._velocity.add_(parameters, alpha=settings.weight_decay)
@@ -165,8 +173,9 @@ class Trainer:
 
     def _flat_gradient(
         self, batch: Samples, loss: Loss | None, adjust: GradientHook | None
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor | float, Tensor]:
         """The loss and its gradient, in a new tensor each time, since a hook may keep it."""
+        value: Tensor | float
         if self.dense and loss is None and self.dense.reads(batch):
             value, flat = self.dense.gradient(batch, np.arange(len(batch.y)))
         else:

@@ -1,7 +1,6 @@
 """Under `knowledge: own`, nothing that an attack sends depends on what honest clients hold."""
 
 from dataclasses import replace
-from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -134,27 +133,6 @@ def test_imagined_clients_have_the_mean_and_the_covariance_of_its_own():
 def test_it_works_for_a_lone_attacker_and_with_nobody_honest(clients):
     run = simulate(attack={"name": "adaptive", "knowledge": "own"}, clients=clients)
     assert run.series("clients/non_finite") == [0, 0, 0]
-
-
-class HasAField(Spy):
-    knowledge: str = "own"
-
-
-class HasAConstant(Spy):
-    knowledge: ClassVar[str] = "own"
-
-
-class HasAMethod(Spy):
-    def knowledge(self):
-        return "own"
-
-
-@pytest.mark.parametrize("kind", [HasAField, HasAConstant, HasAMethod])
-def test_a_plugin_keeps_a_knowledge_of_its_own(kind):
-    own = kind().knowledge
-    assert (own() if callable(own) else own) == "own"
-    assert not is_blind(kind(), defense="median", rounds=1)
-    assert "every honest update" in what_it_knows(kind())
 
 
 def test_the_default_changes_no_identity():

@@ -59,7 +59,8 @@ def test_a_single_gradient_of_a_dense_model_comes_from_the_kernel(monkeypatch):
         for dense in (True, False)
     )
     assert len(stacked) == 1
-    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(fast[1], plain[1])
+    assert fast[0] == pytest.approx(float(plain[0]))
 
 
 class Doubled(Classification):

@@ -1,0 +1,47 @@
+"""Many clients at once on a dense stack, against each client on its own."""
+
+import pytest
+
+from flray.clients import together
+from flray.clients.step import ClientStep
+from tests.local import SMALL, pretending, simulate
+from tests.spies import spy
+
+TRAINING = {"lr": 0.3, "batch_size": 30, "weight_decay": 0.01}
+CASES = [
+    {"partition": {"name": "dirichlet", "alpha": 0.1}, "clients": {"count": 14, "per_round": 9}},
+    {"data": SMALL["data"] | {"normalize": True}, "training": TRAINING | {"schedule": "cosine"}},
+    {"attack": "label_flip", "defense": "median", "clients": {"count": 7, "attackers": 2}},
+]
+
+
+def timeless(run):
+    return [(record["clients"], record["metrics"]["loss"]) for record in run.records], run.sha
+
+
+@pytest.mark.parametrize("algorithm", ["local_sgd", "dsgd", {"name": "dsgd", "beta": 0}], ids=str)
+@pytest.mark.parametrize("values", CASES, ids=str)
+def test_each_client_gets_the_bits_that_it_would_alone(values, algorithm, monkeypatch):
+    values = {"algorithm": algorithm, "training": TRAINING} | values
+    alone = spy(monkeypatch, ClientStep, "__call__")
+    fast = simulate(**values)
+    assert len(alone) == sum(fast.series("attackers/present"))
+    assert timeless(simulate(workers=pretending(4), **values)) == timeless(fast)
+    monkeypatch.setattr(together, "MOST_ROWS", 0)
+    assert timeless(simulate(**values)) == timeless(fast)
+
+
+def test_several_epochs_and_clients_with_too_many_rows_go_together_too(monkeypatch):
+    values = {"partition": "dirichlet", "training": {"epochs": 4, "batch_size": 16}}
+    alone = spy(monkeypatch, ClientStep, "__call__")
+    fast = simulate(**values, rounds=1)
+    assert 0 < len(alone) < 6
+    monkeypatch.setattr(together, "MOST_ROWS", 0)
+    assert timeless(simulate(**values, rounds=1)) == timeless(fast)
+
+
+def test_the_cells_of_a_seed_draw_their_batches_once(monkeypatch):
+    simulate(seed=27)
+    drawn = spy(monkeypatch, together, "epoch_orders")
+    simulate(seed=27, defense="median")
+    assert not drawn
