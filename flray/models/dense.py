@@ -16,7 +16,7 @@ def linear_layers(module: nn.Module) -> list[nn.Linear] | None:
     linear = [layer for layer in layers if isinstance(layer, nn.Linear)]
     own = [tensor for layer in linear for tensor in (layer.weight, layer.bias)]
     trainable = [tensor for tensor in module.parameters() if tensor.requires_grad]
-    is_whole = list(map(id, trainable)) == list(map(id, own))
+    is_whole = list(map(id, trainable)) == list(map(id, own)) and not list(module.buffers())
     flattens_samples = (layers[0].start_dim, layers[0].end_dim) == (1, -1)
     return linear if is_whole and flattens_samples and linear[-1].out_features > 1 else None
 

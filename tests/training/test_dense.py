@@ -131,12 +131,14 @@ class Own(flray.Model):
             first.register_forward_hook(lambda layer, x, y: 2 * y)
         if self.change == "masked gradient":
             first.weight.register_hook(lambda gradient: 0 * gradient)
+        if self.change == "buffer":
+            first.register_buffer("prior", torch.ones(3))
         first.bias.requires_grad_(self.change != "frozen")
         middle = nn.Tanh() if self.change == "tanh" else nn.ReLU()
         return nn.Sequential(nn.Flatten(), first, middle, last)
 
 
-@pytest.mark.parametrize("change", ["", "hook", "masked gradient", "frozen", "tanh"])
+@pytest.mark.parametrize("change", ["", "hook", "masked gradient", "buffer", "frozen", "tanh"])
 def test_a_users_model_takes_the_kernel_only_if_it_is_a_plain_stack(change):
     assert bool(setup_of(model=Own(change=change)).trainer().dense) == (not change)
 
