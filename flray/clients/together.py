@@ -28,7 +28,7 @@ def can_train_together(honest: HonestClients, clients: list[int]) -> list[int]:
     is_plain = settings.optimizer == "sgd" and not algorithm.has_client_half
     if not (is_plain or algorithm.needs_one_gradient):
         return []
-    if not honest.client_step.trainer.dense_for(honest.data):
+    if not honest.client_step.trainer.dense_for(honest.data, np.arange(0)):
         return []
     pairs = zip(clients, sizes[clients].tolist(), strict=True)
     return [

@@ -73,6 +73,10 @@ class DenseStack:
         is_known = are_classes and is_whole and x.dtype in self._scalings and x.is_cpu
         return is_known and not any(map(is_altered, self._modules))
 
+    def trains_on(self, samples: Samples, rows: np.ndarray | slice) -> bool:
+        """Any other label is left to torch, which ignores -100 and refuses the rest."""
+        return self.reads(samples) and self._are_classes(samples.y.numpy()[rows])
+
     def descend(self, samples: Samples, order: np.ndarray, velocity: Tensor, lr: float) -> float:
         """Takes a step of SGD on each batch of these rows. Returns the sum of their losses."""
         return self._run("descend", samples, order, velocity, self._settings.batch_size, lr)
@@ -99,7 +103,7 @@ class DenseStack:
     ) -> float:
         rows, settings = np.ascontiguousarray(rows, np.int64), self._settings
         labels, classes = samples.y.numpy()[rows], self.widths[-1]  # this checks the rows too
-        if job != "logits" and labels.view(np.uint64).max() >= classes:
+        if job != "logits" and not self._are_classes(labels):
             raise IndexError(f"a label is not one of the classes 0 to {classes - 1}")
         kernel = dense_kernel(self.widths, samples.x.dtype == torch.uint8, job)
         tensors = (self.weights, out, self._scratch, samples.x, self._scalings[samples.x.dtype])
@@ -108,3 +112,6 @@ class DenseStack:
             *(rows.ctypes.data, labels.ctypes.data, len(rows), batch),
             *(lr, settings.momentum, settings.weight_decay),
         )
+
+    def _are_classes(self, labels: np.ndarray) -> bool:
+        return bool(labels.view(np.uint64).max(initial=0) < self.widths[-1])

@@ -81,7 +81,7 @@ class Trainer:
             self._optimizer.param_groups[0]["lr"] = self._lr
         steps = steps or self.settings.step_count(len(rows))
         is_plain = loss is None and adjust is None and not self._optimizer
-        if is_plain and not after_step and (dense := self.dense_for(samples)):
+        if is_plain and not after_step and (dense := self.dense_for(samples, rows)):
             orders = self._orders(rows, rng, steps)
             total = sum(dense.descend(samples, order, self._velocity, self._lr) for order in orders)
             return torch.scalar_tensor(total / steps)
@@ -104,7 +104,7 @@ class Trainer:
     ) -> tuple[Tensor | float, Tensor]:
         """The loss of one batch of these rows and its flat gradient, weight decay included."""
         value: Tensor | float
-        if loss is None and not adjust and (dense := self.dense_for(samples)):
+        if loss is None and not adjust and (dense := self.dense_for(samples, rows)):
             value, gradient = dense.gradient(samples, *self._orders(rows, rng, 1))
         else:
             (batch,) = self._batches(samples, rows, rng, 1)
@@ -119,10 +119,10 @@ class Trainer:
         """The batches that `fit` would train on."""
         return self._batches(samples, rows, rng, self.settings.step_count(len(rows)))
 
-    def dense_for(self, samples: Samples) -> DenseStack | None:
-        """The dense stack, if it can read its batches straight from these samples."""
+    def dense_for(self, samples: Samples, rows: np.ndarray) -> DenseStack | None:
+        """The dense stack, if it can read its batches straight from these rows."""
         dense = None if self.settings.augment else self.dense
-        return dense if dense and dense.reads(samples) else None
+        return dense if dense and dense.trains_on(samples, rows) else None
 
     def _orders(
         self, rows: np.ndarray, rng: np.random.Generator, steps: int
@@ -176,7 +176,7 @@ class Trainer:
     ) -> tuple[Tensor | float, Tensor]:
         """The loss and its gradient, in a new tensor each time, since a hook may keep it."""
         value: Tensor | float
-        if self.dense and loss is None and self.dense.reads(batch):
+        if self.dense and loss is None and self.dense.trains_on(batch, slice(None)):
             value, flat = self.dense.gradient(batch, np.arange(len(batch.y)))
         else:
             value, gradients = self._autograd(batch, loss)

@@ -43,7 +43,7 @@ def main():
         "python -m tests.gpu", description=__doc__, epilog="Other options go to pytest."
     )
     parser.add_argument("out", type=Path, help="the file to write")
-    parser.add_argument("--pretend", action="store_true", help="rehearse on the pretend device")
+    parser.add_argument("--pretend", action="store_true", help="run on the pretend device")
     parser.add_argument("--limit", type=float, default=285, help="seconds until it gives up")
     options, for_pytest = parser.parse_known_args()
     start = time.monotonic()
@@ -54,7 +54,7 @@ def main():
     import torch
 
     if not (options.pretend or torch.cuda.is_available()):
-        sys.exit("torch finds no GPU. To rehearse without one, add --pretend.")
+        sys.exit("torch finds no GPU. To run without one, add --pretend.")
     torch.set_num_threads(1)
     with options.out.open("w") as file:
         recorder = Recorder(file)

@@ -70,7 +70,7 @@ def cell_with(kind, name, folder):
         spec |= {"id": tiny_model(folder / "model"), "lora": 2}
     if name == "mix":
         values["clients"] = {"count": 5, "attackers": 2}
-    if kind in ("defense", "step"):  # a server is on the CPU, but an attacker rehearses it
+    if kind in ("defense", "step"):  # a server is on the CPU, but an attacker simulates it
         values |= {"attack": SEARCH, "clients": {"count": 7, "attackers": 1}}
     places = {
         "step": {"defense": {"name": "median", "steps": [spec]}},

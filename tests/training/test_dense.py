@@ -83,8 +83,20 @@ def test_an_overflow_shows_in_the_update_and_leaves_no_trace_for_the_next_client
 def test_a_label_that_is_no_class_never_reaches_the_kernel(label):
     trainer = Trainer(stack(1, 2), SETTINGS, Classification())
     samples = Samples(torch.ones(4, 1), torch.full((4,), label))
-    with pytest.raises(IndexError, match="classes 0 to 1"):
+    with pytest.raises(IndexError, match="out of bounds"):
         trainer.fit(samples, np.arange(4), np.random.default_rng(0))
+    with pytest.raises(IndexError, match="classes 0 to 1"):
+        trainer.dense.gradient(samples, np.arange(4))
+
+
+def test_the_label_that_torch_ignores_is_ignored():
+    x, found = torch.arange(4.0)[:, None], []
+    for rows, y in ((4, [0, 1, -100, 1]), (3, [0, 1, 1])):
+        trainer = Trainer(stack(1, 2), SETTINGS, Classification())
+        samples = Samples(x if rows == 4 else x[[0, 1, 3]], torch.tensor(y))
+        trainer.fit(samples, np.arange(rows), np.random.default_rng(0))
+        found.append(trainer.network.vector)
+    torch.testing.assert_close(*found)
 
 
 def test_samples_of_another_kind_give_what_autograd_gives():
