@@ -74,13 +74,7 @@ class StoredBasis(Basis):
 
     @cached_property
     def units(self) -> np.ndarray:
-        sample = some_columns(self.matrix, SAMPLED_COLUMNS).numpy()
-        firsts, numbers = groups(sample)
-        places = firsts[numbers]
-        alike = np.flatnonzero(places != np.arange(len(places)))
-        different = alike[~are_equal(self.matrix, [(int(row), int(places[row])) for row in alike])]
-        places[different] = different
-        return np.eye(len(places))[places]
+        return np.eye(len(self.matrix))[first_equals(self.matrix)]
 
     @cached_property
     def gram(self) -> np.ndarray:
@@ -210,6 +204,16 @@ def _form(stripe: Tensor, distinct: np.ndarray, copies: np.ndarray) -> Tensor:
         else:
             rows.append(stripe[source].double().mul_(distinct[number, source]).to(stripe.dtype))
     return torch.stack([rows[copy] for copy in copies.tolist()])
+
+
+def first_equals(matrix: Matrix) -> np.ndarray:
+    """For each row the first that equals it, or else itself. It may miss a rare pair."""
+    firsts, numbers = groups(some_columns(matrix, SAMPLED_COLUMNS).detach().numpy())
+    places = firsts[numbers]
+    alike = np.flatnonzero(places != np.arange(len(places)))
+    different = alike[~are_equal(matrix, [(int(row), int(places[row])) for row in alike])]
+    places[different] = different
+    return places
 
 
 def groups(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ PAIRWISE = 6
 CANCELLATION = 1e-6
 # Cosines that differ by less than this differ by rounding alone.
 COSINE_ROUNDING = 1e-12
-WORTH_COMPILING = 1 << 13  # columns
+WORTH_COMPILING = 1 << 11  # columns
 MOST_COMPILED_ROWS = 128  # more are better shared among threads
 MOST_COMPILED_GRAM_ROWS = 48  # with more, or with more sums of all the rows, BLAS is faster
 MOST_COMPILED_SUMS = 6

@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from flray.arithmetic import kernels, ranks
+from flray.arithmetic.basis import first_equals
 from flray.arithmetic.stripes import Matrix, columns_of, row_of, whole
 
 RowResult = TypeVar("RowResult")
@@ -78,10 +79,11 @@ class UpdateMatrix:
     def each_row(self, function: Callable[..., RowResult], *settings: Hashable) -> list[RowResult]:
         """`function(row, *settings)` for each row, which must depend on nothing else.
 
-        A subclass may compute it once for a row that it meets again, so nobody may write into a row
-        or into a result.
+        It is computed once for equal rows, so nobody may write into a row or into a result.
         """
-        return [function(row, *settings) for row in self.matrix()]
+        places = first_equals(rows := self.matrix()).tolist()
+        results = {place: function(rows[place], *settings) for place in set(places)}
+        return [results[place] for place in places]
 
     def columns(self, places: np.ndarray) -> "UpdateMatrix":
         """Only these columns, on the CPU. Nobody may change `places` afterwards."""

@@ -42,7 +42,7 @@ class Adaptive(Attack):
     def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
         honest = honest_estimate(updates, context, at_least=2)
         centre = mean(honest)
-        push = float(norms(honest).mean()) * perturbation(self.direction, honest)
+        push = float(norms(honest).mean()) * perturbation(self.direction, honest, centre)
         line = context.line(centre, push)
 
         def score(strength: float) -> float:

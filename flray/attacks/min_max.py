@@ -28,10 +28,11 @@ class _WithinScatter(Attack):
 
     def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
         honest = honest_estimate(updates, context, at_least=2)
-        p = perturbation(self.direction, honest)
+        centre = mean(honest)
+        p = perturbation(self.direction, honest, centre)
         gamma = self._gamma(honest, p)
         context.log("gamma", gamma)
-        return mean(honest) + gamma * p
+        return centre + gamma * p
 
 
 class MinMax(_WithinScatter):

@@ -33,14 +33,15 @@ def _finite(rows: Tensor) -> Tensor:
     return rows if finite.all() else rows[finite.to(rows.device)]
 
 
-def perturbation(direction: Direction, honest: Tensor) -> Tensor:
+def perturbation(direction: Direction, honest: Tensor, centre: Tensor) -> Tensor:
     """One of Shejwalkar and Houmansadr's three harmful directions, at length 1.
 
-    They subtract the spread from a gradient, which is to add it to an update.
+    `centre` is the honest mean. They subtract the spread from a gradient, which is to add it to an
+    update.
     """
     if direction == "std":
-        return unit(spread(honest))
-    return -unit(mean(honest).sign() if direction == "sign" else mean(honest))
+        return unit(spread(honest, centre))
+    return -unit(centre.sign() if direction == "sign" else centre)
 
 
 def mean(rows: Tensor) -> Tensor:

@@ -48,5 +48,6 @@ def _climbed(
 
 
 def _distances(some: np.ndarray, others: np.ndarray) -> np.ndarray:
-    squares = (some.T[:, :, None] - others.T[:, None]) ** 2
-    return np.sqrt(squares.sum(axis=0))
+    from scipy.spatial.distance import cdist  # it is slow to import
+
+    return cdist(some, others)

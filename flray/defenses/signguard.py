@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor
 
 from flray.arithmetic import rows
-from flray.arithmetic.kernels import PAIRWISE, clip_factors, middle, shares
+from flray.arithmetic.kernels import clip_factors, middle, shares
 from flray.arithmetic.matrix import UpdateMatrix
 from flray.component import Need, Sizes, share_of
 from flray.defenses.base import LazyAggregate, RowRule
@@ -52,7 +52,7 @@ class SignGuard(RowRule):
         return self
 
     def memory_needed(self, sizes: Sizes) -> Need:
-        return Need(int(self.fraction * sizes.matrix) + PAIRWISE * sizes.pairs)
+        return Need(int(self.fraction * sizes.matrix) + 2 * sizes.pairs)
 
     def minimum_updates(self) -> int:
         return 4  # the bandwidth comes from each update's nearest n / 2, itself included

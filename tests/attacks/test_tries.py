@@ -98,10 +98,10 @@ class TriesInEveryWay(flray.Attack):
 @pytest.mark.parametrize(
     ("defense", "owner", "name", "wanted"),
     [
-        # The 7 honest rows once, one row in each of 9 tries, and the real server's 9 rows.
-        ("lasa", lasa, "_sparsified", 7 + 9 + 9),
-        ("alignins", alignins, "_signs", 7 + 9 + 9),
-        ("signguard", signguard, "_sign_counts", 7 + 9 + 9),
+        # The 7 honest rows once, one row in each of 9 tries, and the real server's 8 distinct rows.
+        ("lasa", lasa, "_sparsified", 7 + 9 + 8),
+        ("alignins", alignins, "_signs", 7 + 9 + 8),
+        ("signguard", signguard, "_sign_counts", 7 + 9 + 8),
         ("fltrust", ServerHoldout, "train", 1 + 1),
         ("fldetector", fldetector.FlDetector, "_predictions", 1 + 1),
         ("krum", kernels, "gram", 1),
