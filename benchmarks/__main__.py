@@ -6,9 +6,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import grids, peers, rounds, scale, start
+from benchmarks import grids, peers, rounds, scale, search, start
 
-PARTS = ["grids", "rounds", "start", "aggregation", "encryption", "driver", "scale", "store"]
+PARTS = [
+    "grids",
+    "rounds",
+    "search",
+    "start",
+    "aggregation",
+    "encryption",
+    "driver",
+    "scale",
+    "store",
+]
 
 
 def main() -> None:
@@ -29,6 +39,8 @@ def main() -> None:
                 rounds.main(options.mnist, Path(scratch), options.repeats, options.only)
             elif part == "grids":
                 grids.main(options.mnist, Path(scratch), options.only)
+            elif part == "search":
+                search.main(options.mnist)
             elif part == "start":
                 start.main(Path(scratch), options.repeats)
             elif part == "scale":

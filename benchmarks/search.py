@@ -14,7 +14,7 @@ from benchmarks.peers import ROOT
 from benchmarks.timing import WARM_UP_ROUNDS
 from flray.actors.client_actor import keep_freed_memory
 from flray.arithmetic import blocks
-from flray.cell.setup import Setup, split_of
+from flray.cell.setup import Setup
 from flray.clients.numerics import as_in_a_worker
 from flray.config.job import load_job
 from flray.data.dataset import Dataset
@@ -34,7 +34,7 @@ CELL = {
 
 def round_seconds(values: dict[str, Any], dataset: Dataset) -> Iterator[float]:
     (variant,) = load_job(values).variants
-    setup = Setup(variant.config, dataset, split_of(variant.config, dataset))
+    setup = Setup.of(variant.config, dataset)
     rounds = local_simulation(setup).run()
     for _ in range(ROUNDS - 1):  # the last one is scored
         start = thread_time()

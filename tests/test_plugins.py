@@ -85,7 +85,8 @@ def test_every_field_of_a_context_is_documented(name):
     page = (EXAMPLES.parent / "docs" / "contexts.md").read_text()
     sections = {part.split()[0]: part for part in page.split("\n## ")}
     for field in dataclasses.fields(getattr(flray, name)):
-        assert f"| `{field.name}" in sections["Every"] + sections[f"`flray.{name}`"]
+        is_documented = f"| `{field.name}" in sections["Every"] + sections[f"`flray.{name}`"]
+        assert is_documented or field.name.startswith("_")
 
 
 @pytest.fixture

@@ -195,7 +195,7 @@ def test_a_folder_that_will_not_do_is_refused(spoil, message, job, folder, tmp_p
     [
         ({"targets": ["querry"]}, "model.targets: .*Did you mean 'query'"),
         ({"lora": 10**9}, "model: has .* parameters, over the limit"),
-        ({"lora": None, "freeze_a": True}, "model.freeze_a: is for adapters"),
+        ({"lora": None, "freeze_a": True}, "model.freeze_a: applies only to LoRA"),
         ({"hub_revision": "v2"}, "is for the hub"),
     ],
 )

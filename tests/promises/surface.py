@@ -31,7 +31,7 @@ def python_names():
             yield from (f"flray.{name}({each})" for each in signature(member))
             continue
         fields = dataclasses.fields(member) if dataclasses.is_dataclass(member) else ()
-        yield from (f"flray.{name}.{field.name}" for field in fields)
+        yield from (f"flray.{name}.{field.name}" for field in fields if field.name[0] != "_")
         for base in member.__mro__:
             own = vars(base) if base.__module__.startswith("flray") else {}
             for key, value in own.items():
