@@ -1,6 +1,7 @@
 """Which training rows each client holds, and which are held out."""
 
 import inspect
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,9 @@ from flray.errors import InputError
 from flray.randomness import stream
 
 MOST_LENT_ROWS = 200_000_000
+KEPT_SPLITS = 8
+
+_splits: dict[tuple[Any, ...], "ClientSplit"] = {}
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,25 @@ def split_among_clients(
     server_share: float = 0.5,
 ) -> ClientSplit:
     """Draws the holdout and shares out the other rows. No client gets validation rows."""
+    if not type(partition).__module__.startswith("flray."):
+        return _split(dataset, partition, clients, holdout, seed, server_share)
+    # The cells of a seed have the same one. Each gets a copy, in case a plugin writes to it.
+    key = dataset.fingerprint, repr(partition), clients, holdout, seed, server_share
+    if not (split := _splits.get(key)):
+        if len(_splits) >= KEPT_SPLITS:
+            _splits.clear()
+        split = _splits[key] = _split(dataset, partition, clients, holdout, seed, server_share)
+    return deepcopy(split)
+
+
+def _split(
+    dataset: Dataset,
+    partition: Partition,
+    clients: int,
+    holdout: int,
+    seed: int,
+    server_share: float,
+) -> ClientSplit:
     labels, kept = dataset.y_train, held_out(dataset, holdout)
     unseen, seen = divided(dataset, kept, server_share)
     rows = np.arange(len(labels) - dataset.validation)

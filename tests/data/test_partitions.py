@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -72,3 +74,16 @@ def test_the_holdout_is_the_same_for_every_seed():
 def test_an_impossible_split_is_refused(partition, clients, message):
     with pytest.raises(InputError, match=message):
         counts(partition, clients, LABELS[:100])
+
+
+def test_a_split_is_drawn_once_and_each_cell_gets_its_own_copy():
+    def rows(alpha=0.3, labels=LABELS[:400], **changes):
+        keys = {"clients": 5, "holdout": 10, "seed": 0} | changes
+        return split(labels, Dirichlet(alpha=alpha), **keys).rows
+
+    first = rows().tolist()
+    rows().fill(0)
+    with patch.object(Dirichlet, "assign", side_effect=AssertionError):
+        assert rows().tolist() == first
+    others = (rows(0.4), rows(labels=LABELS[1:401]), rows(seed=1), rows(clients=6), rows(holdout=9))
+    assert first not in [each.tolist() for each in others]

@@ -40,7 +40,7 @@ SEES_HOME = """
 import os
 import flray
 
-class SeesHome(flray.Defense):
+class SeesHome(flray.Rule):
     def aggregate(self, updates, context):
         assert "flray-" not in os.environ["HOME"]
         return updates.mean(dim=0)
