@@ -12,7 +12,7 @@ from rich.text import Text
 
 from flray.labels import value_label
 from flray.results import Result, Results
-from flray.tasks.scores import EPSILON, SUCCESS_RATE, Score
+from flray.tasks.scores import CLASSIFICATION, EPSILON, SUCCESS_RATE, Score
 
 WIDTH_OF_A_LOG = 200
 MOST_CELLS_LISTED, MOST_ROWS, MOST_COLUMNS = 12, 16, 8
@@ -145,14 +145,12 @@ def _group_by_group(axes: list[str], groups: BySetting) -> list[list[str]]:
 
 
 def _values(seeds: list[Result], metric: str) -> list[float]:
-    """A headline score that is not finite counts as the worst. Any other such value is left out."""
-    values = []
-    for each in (each for each in seeds if metric in each.metrics):
-        if each.scorecard and metric == each.scorecard.headline.name:
-            values.append(each.scorecard.headline.or_worst(each.metrics[metric]))
-        elif isfinite(each.metrics[metric]):
-            values.append(each.metrics[metric])
-    return values
+    found = (
+        (each.scorecard or CLASSIFICATION).for_mean(metric, each.metrics[metric])
+        for each in seeds
+        if metric in each.metrics
+    )
+    return [value for value in found if value is not None]
 
 
 def _mean(seeds: list[Result], metric: str) -> str:

@@ -148,11 +148,9 @@ def _most_seeds(facet: Facet, measure: Measure) -> dict[str, int]:
 
 
 def by_seed(group: Group, metric: str, per: int = 1) -> dict[int, float]:
-    """A headline score that is not finite counts as the worst. Any other such value is left out."""
-    values = {run.seed: run.summary[metric] for run in group.finished if metric in run.summary}
-    if metric == group.headline.name:
-        return {seed: group.headline.or_worst(value) for seed, value in values.items()}
-    return {seed: value / per for seed, value in values.items() if isfinite(value)}
+    runs = (run for run in group.finished if metric in run.summary)
+    values = {run.seed: run.scorecard.for_mean(metric, run.summary[metric]) for run in runs}
+    return {seed: value / per for seed, value in values.items() if value is not None}
 
 
 def _mean(group: Group, metric: str, per: int = 1) -> Measurement:

@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
-from math import inf
+from math import inf, isfinite
 from typing import Literal
 
 from flray.errors import InputError
@@ -115,6 +115,17 @@ class Scorecard:
 
     def __contains__(self, metric: str) -> bool:
         return metric in self.scores or metric.startswith(PROBE)
+
+    def for_mean(self, metric: str, value: float) -> float | None:
+        """What a seed's value counts as in a mean. None leaves out one that is not finite.
+
+        An error that is left out would flatter the defence under which the model diverged.
+        """
+        score = self.scores.get(metric)
+        is_error = score in self.of_task and score and score.sign and not score.is_share
+        if score and (is_error or score in (self.headline, self.holdout)):
+            return score.or_worst(value)
+        return value if isfinite(value) else None
 
     def is_evaluated(self, metric: str) -> bool:
         """Whether this is a score that every evaluation logs."""

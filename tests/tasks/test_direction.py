@@ -11,7 +11,7 @@ from flray.report.comparison import compare
 from flray.report.files import write_report
 from flray.report.layout import arrange
 from flray.report.standings import standings
-from flray.tasks.scores import CLASSIFICATION, Scorecard
+from flray.tasks.scores import CLASSIFICATION, Score, Scorecard
 from flray.tracking.summary import is_still_improving
 from tests.report.helpers import history_of, run_of
 from tests.tasks.test_own_task import ORDINAL
@@ -117,3 +117,9 @@ def test_an_error_that_still_falls_is_noticed_in_any_unit():
         assert is_still_improving(ERROR.headline, {10: 9 * unit, 15: 6 * unit, 20: 5 * unit})
         assert not is_still_improving(ERROR.headline, {10: 9 * unit, 15: 5.1 * unit, 20: 5 * unit})
         assert not is_still_improving(ERROR.headline, {10: 5 * unit, 15: 6 * unit, 20: 9 * unit})
+
+
+def test_no_other_score_of_a_task_leaves_out_the_seed_that_diverged():
+    card = Scorecard((Score("rmse", "lower"), Score("r2", "higher"), Score("bias", "neither")))
+    found = [card.for_mean(name, nan) for name in ("holdout_rmse", "r2", "bias", "seconds")]
+    assert found == [inf, -inf, None, None]
