@@ -36,7 +36,8 @@ def run_in_process(grid: Grid, display: Display) -> Results:
         logged: Curves = {}
         result = Result(run_id=None, status="not_applicable", cell=cell.coordinates)
         if cell.incompatibility:
-            result = replace(result, reason=cell.incompatibility)
+            scorecard = cell.config.task.scorecard
+            result = replace(result, reason=cell.incompatibility, scorecard=scorecard)
         else:
             with torch.random.fork_rng(devices=[]), environment(_without_rays_debugger()):
                 summary = summarize(

@@ -86,15 +86,11 @@ class Upload:
     ) -> Result:
         """`detail` is the reason in one line, and then perhaps a traceback."""
         reason = detail.partition("\n")[0] or None
-        result = Result(run_id=None, status=status, cell=self.cell.coordinates, reason=reason)
-        summary = (
-            summarize(
-                self.spool.records(), self.cell.config.task.scorecard, self.cell.config.is_attacked
-            )
-            if status == "finished"
-            else None
-        )
-        if summary:
+        config, place = self.cell.config, self.cell.coordinates
+        scorecard, summary = config.task.scorecard, None
+        result = Result(run_id=None, status=status, cell=place, reason=reason, scorecard=scorecard)
+        if status == "finished":
+            summary = summarize(self.spool.records(), scorecard, config.is_attacked)
             result = summary.added_to(result)
         elif status == "failed":
             with writing(self.spool.folder):
