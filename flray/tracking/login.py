@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import requests
-from requests.utils import get_auth_from_url, get_netrc_auth, rewind_body
+from requests.utils import get_auth_from_url, get_environ_proxies, get_netrc_auth, rewind_body
 
 from flray.tracking.addresses import is_server, without_password
 
@@ -45,8 +45,9 @@ def secret_of(port: int, nonce: str) -> str:
 def with_secret(link: str) -> str:
     """A link that logs a browser in, if it leads to a server of flray's that is up."""
     if port := _local_port(link):
-        with suppress(requests.RequestException):
-            reply = requests.get(f"http://{LOOPBACK}:{port}/health", timeout=30)
+        with suppress(requests.RequestException), requests.Session() as session:
+            session.trust_env = False  # a proxy cannot reach this machine's loopback
+            reply = session.get(f"http://{LOOPBACK}:{port}/health", timeout=30)
             if nonce := reply.headers.get(NONCE):
                 return login_link(port, secret_of(port, nonce), link)
     return link
@@ -81,6 +82,10 @@ class Login:
         return PROVIDER
 
     def get_auth(self) -> "Login":
+        """A proxy cannot reach this machine's loopback, and must not see the secret."""
+        if get_environ_proxies(f"http://{LOOPBACK}").keys() & {"http", "all"}:
+            others = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+            os.environ["no_proxy"] = f"{LOOPBACK},localhost,{others}"
         return self
 
     def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:

@@ -142,6 +142,15 @@ def test_no_other_server_gets_a_secret_that_opens_ours():
         assert requests.get(url, headers=given).status_code == 401
 
 
+def test_a_proxy_is_passed_by(monkeypatch):
+    with gate() as url, other_server() as (proxy, seen):
+        monkeypatch.setenv("http_proxy", proxy)
+        monkeypatch.setenv("no_proxy", "example.org")
+        assert "token=" in login.with_secret(url)
+        assert requests.get(url, auth=login.Login().get_auth()).ok
+    assert not seen
+
+
 @pytest.mark.parametrize("is_terminal", [True, False])
 def test_a_runs_link_has_the_secret_on_a_terminal_and_not_in_a_log(monkeypatch, is_terminal):
     monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
