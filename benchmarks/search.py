@@ -42,6 +42,7 @@ def round_seconds(values: dict[str, Any], dataset: Dataset) -> Iterator[float]:
         yield thread_time() - start
 
 
+@as_in_a_worker()
 def main(mnist: Path | None) -> None:
     data = {"name": "mnist", "normalize": True, "holdout": 1000}
     cell = CELL | {"data": data | ({"root": str(mnist.resolve())} if mnist else {})}
@@ -62,5 +63,4 @@ def main(mnist: Path | None) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.search", description=__doc__)
     parser.add_argument("--mnist", type=Path, help="the folder that holds MNIST/raw")
-    with as_in_a_worker():
-        main(parser.parse_args().mnist)
+    main(parser.parse_args().mnist)

@@ -1,8 +1,9 @@
 """What every attack, defence, algorithm, model and other part of a config has in common."""
 
+import inspect
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
@@ -35,6 +36,16 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # From Python 3.13 on, pydantic parses the module's file from this line for docstrings. A
+        # class that `exec` or a notebook's cell has made is not there.
+        if "__firstlineno__" in vars(cls):
+            with suppress(OSError, TypeError):
+                lines, first = inspect.findsource(cls)
+                if f"class {cls.__name__}" not in "".join(lines[first:]):
+                    delattr(cls, "__firstlineno__")
 
     @field_validator("*", mode="before")
     @classmethod
