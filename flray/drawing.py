@@ -19,11 +19,14 @@ SMALL, USUAL, LARGE = 10, 12, 15
 MOST_TICKS = 8
 
 # A pixel is a place in the palette, which makes a PNG several times as fast to write.
-GRID, BLACK, BLUE, RED, PALEST, DARKEST = 6, 63, 64, 65, 66, 255
+GRID, GREY, BLACK, PALEST, DARKEST = 6, 10, 63, 72, 255
+BLUE, GREEN, ORANGE, PURPLE, RED, CORAL, SALMON, PINK = range(BLACK + 1, PALEST)
+SHADES = range(PALEST, DARKEST + 1)
 GREYS = np.linspace((255, 255, 255), (0, 0, 0), BLACK + 1)
-LIGHT_BLUES = np.linspace((247, 251, 255), (107, 174, 214), 95, endpoint=False)
-DARK_BLUES = np.linspace((107, 174, 214), (8, 48, 107), 95)
-PALETTE = np.vstack([GREYS, (33, 102, 172), (178, 24, 43), LIGHT_BLUES, DARK_BLUES])
+NAMED = list(bytes.fromhex("2166ac 1b9e77 d95f02 7570b3 b2182b d6604d f4a582 fddbc7"))
+LIGHT_BLUES = np.linspace((247, 251, 255), (107, 174, 214), 92, endpoint=False)
+DARK_BLUES = np.linspace((107, 174, 214), (8, 48, 107), 92)
+PALETTE = np.vstack([GREYS, np.reshape(NAMED, (-1, 3)), LIGHT_BLUES, DARK_BLUES])
 
 
 class Axis(NamedTuple):
@@ -36,7 +39,7 @@ class Plot:
     """A frame with its titles and ticks. `area` is a view of the pixels inside it."""
 
     def __init__(self, title: str, x: Axis, y: Axis, right: int = MARGIN) -> None:
-        self._pixels = np.zeros((HEIGHT, WIDTH), np.uint8)
+        self.pixels = np.zeros((HEIGHT, WIDTH), np.uint8)
         size = SMALL if max(len(x.ticks), len(y.ticks)) > 20 else USUAL
         across, down = (
             max((lettering(label, size).width for _, label in axis.ticks), default=0)
@@ -51,11 +54,11 @@ class Plot:
         self.write(y.title, MARGIN // 2, (MARGIN + bottom) // 2, is_upright=True)
         for share, label in x.ticks:
             at = left + int(share * (right - left - 1))
-            self._pixels[bottom : bottom + 4, at] = BLACK
+            self.pixels[bottom : bottom + 4, at] = BLACK
             self.write(label, at, bottom + 6, (0.5, 0), size, is_crowded)
         for share, label in y.ticks:
             at = MARGIN + int(share * (bottom - MARGIN - 1))
-            self._pixels[at, left - 4 : left] = BLACK
+            self.pixels[at, left - 4 : left] = BLACK
             self.write(label, left - 7, at, (1, 0.5), size)
 
     def write(
@@ -70,7 +73,7 @@ class Plot:
         ink = np.asarray(lettering(text, size)) // (256 // len(GREYS))
         ink = ink.T[::-1] if is_upright else ink
         top, left = int(y - anchor[1] * ink.shape[0]), int(x - anchor[0] * ink.shape[1])
-        under = self._pixels[max(top, 0) :, max(left, 0) :][: ink.shape[0], : ink.shape[1]]
+        under = self.pixels[max(top, 0) :, max(left, 0) :][: ink.shape[0], : ink.shape[1]]
         np.maximum(under, ink[: under.shape[0], : under.shape[1]], out=under)
 
     def dots(self, x: np.ndarray, y: np.ndarray, colour: int, radius: int) -> None:
@@ -79,44 +82,51 @@ class Plot:
         disc = np.hypot(*np.ogrid[-radius : radius + 1, -radius : radius + 1]) < radius + 0.5
         rows, columns = np.array(disc.nonzero()) - radius
         rows = (y[:, None] * (height - 1)).astype(int) + rows + MARGIN
-        self._pixels[rows, (x[:, None] * (width - 1)).astype(int) + columns + self._left] = colour
+        self.pixels[rows, (x[:, None] * (width - 1)).astype(int) + columns + self._left] = colour
 
     def legend(self, colours: dict[str, int]) -> None:
         for place, (name, colour) in enumerate(colours.items()):
             y = self._bottom - 18 * (len(colours) - place)
-            self._pixels[y - 4 : y + 4, self._left + 22 : self._left + 30] = colour
+            self.pixels[y - 4 : y + 4, self._left + 22 : self._left + 30] = colour
             self.write(name, self._left + 36, y, (0, 0.5))
 
-    def colour_bar(self, title: str, most: int) -> None:
-        bar = self._framed(self._right + 14, self._right + 30)
-        bar[:] = np.linspace(DARKEST, PALEST, len(bar))[:, None]
-        for value in round_numbers(most):
-            y = self._bottom - int(value / most * len(bar))
-            self.write(f"{value:,}", self._right + 35, y, (0, 0.5), SMALL)
-        self.write(title, WIDTH - 10, (MARGIN + self._bottom) // 2, is_upright=True)
+    def tile(self, colours: np.ndarray) -> None:
+        """Fills the area with a tile of each colour."""
+        self.area[:] = _stretched(colours, self.area.shape)
 
-    def as_png(self) -> bytes:
-        image, file = Image.fromarray(self._pixels), io.BytesIO()
-        image.putpalette(PALETTE.astype(np.uint8).tobytes())
-        image.save(file, "png", compress_level=1)
-        return file.getvalue()
+    def colour_bar(self, colours: Sequence[int], axis: Axis) -> None:
+        """The colours and the ticks run from the bottom."""
+        bar = self._framed(self._right + 14, self._right + 30)
+        bar[:] = _stretched(np.array(colours)[::-1, None], bar.shape)
+        for share, label in axis.ticks:
+            y = self._bottom - int(share * len(bar))
+            self.write(label, self._right + 35, y, (0, 0.5), SMALL)
+        self.write(axis.title, WIDTH - 10, (MARGIN + self._bottom) // 2, is_upright=True)
 
     def _framed(self, left: int, right: int) -> np.ndarray:
-        self._pixels[MARGIN - 1 : self._bottom + 1, left - 1 : right + 1] = BLACK
-        (inside := self._pixels[MARGIN : self._bottom, left:right]).fill(0)
+        self.pixels[MARGIN - 1 : self._bottom + 1, left - 1 : right + 1] = BLACK
+        (inside := self.pixels[MARGIN : self._bottom, left:right]).fill(0)
         return inside
 
 
 def count_map(counts: np.ndarray, title: str, x: Axis, y: Axis) -> bytes:
     """A PNG with a tile for each count, darker for a higher one."""
     plot, most = Plot(title, x, y, right=105), max(int(counts.max()), 1)
-    tiles = (PALEST + counts / most * (DARKEST - PALEST)).astype(np.uint8)
-    rows, columns = (
-        np.arange(n) * m // n for n, m in zip(plot.area.shape, tiles.shape, strict=True)
-    )
-    plot.area[:] = tiles[:, columns][rows]
-    plot.colour_bar("samples", most)
-    return plot.as_png()
+    plot.tile(PALEST + counts / most * (DARKEST - PALEST))
+    plot.colour_bar(SHADES, Axis("samples", [(n / most, f"{n:,}") for n in round_numbers(most)]))
+    return png(plot.pixels)
+
+
+def png(pixels: np.ndarray) -> bytes:
+    image, file = Image.fromarray(pixels), io.BytesIO()
+    image.putpalette(PALETTE.astype(np.uint8).tobytes())
+    image.save(file, "png", compress_level=1)
+    return file.getvalue()
+
+
+def _stretched(tiles: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    rows, columns = (np.arange(n) * m // n for n, m in zip(shape, tiles.shape, strict=True))
+    return tiles.astype(np.uint8)[:, columns][rows]
 
 
 def tile_ticks(tiles: int, names: Sequence[str] = ()) -> list[tuple[float, str]]:

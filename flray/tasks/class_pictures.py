@@ -7,7 +7,7 @@ import numpy as np
 
 from flray.data.client_split import ClientSplit
 from flray.data.dataset import Dataset
-from flray.drawing import BLUE, GRID, RED, Axis, Plot, count_map, short_label, tile_ticks
+from flray.drawing import BLUE, GRID, RED, Axis, Plot, count_map, png, short_label, tile_ticks
 from flray.tasks.client_accuracy import ClientAccuracy
 
 MOST_NAMED_TICKS, MOST_NAMED_CLIENTS = 30, 40
@@ -48,7 +48,7 @@ def client_accuracy(accuracies: np.ndarray, clients: ClientAccuracy, names: Sequ
         shown = places[clients.is_honest[order[places]] == is_honest]
         down = (shown + 0.5) / max(len(order), 1)
         plot.dots(_padded(accuracies[order[shown]]), down, colour, 4 if are_few else 1)
-    return plot.as_png()
+    return png(plot.pixels)
 
 
 def _padded(accuracy: Any) -> Any:

@@ -13,6 +13,7 @@ from flray.data.text import BUCKETS, Vocabulary
 from flray.escaping import spreadsheet
 from flray.grid.cells import Cell
 from flray.simulation.record import INVERSION
+from flray.tracking import pictures
 from flray.tracking.spool import Spool
 from flray.tracking.summary import Summary
 
@@ -34,8 +35,6 @@ def write_artifacts(folder: Path, cell: Cell, spool: Spool, summary: Summary) ->
     is_small = config.clients.count * config.rounds <= MOST_ROWS_PICTURED
     if config.tracking.save_pictures and "group" in columns and is_small:
         import pandas
-
-        from flray.tracking import pictures  # matplotlib is slow to import
 
         table = pandas.read_csv(folder / "clients.csv")
         (folder / "selection.png").write_bytes(pictures.selection(table, names))

@@ -1,72 +1,65 @@
 """Draws which clients a grouping defence selected in each round of a cell."""
 
-import io
-import warnings
 from collections.abc import Sequence
 from math import ceil
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import ListedColormap
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from flray.drawing import short_label
+from flray import drawing
+from flray.drawing import BLUE, CORAL, GREEN, GREY, ORANGE, PINK, PURPLE, RED, SALMON, Axis, Plot
 
 MOST_NAMED_CLIENTS = 25
+PALEST_SHOWN = 30  # of the shades: white is for a client that is absent
 STATUSES = {
-    "absent": "white",
-    "left out": "#d9d9d9",
-    "honest, used": "#2166ac",
-    "attacker, left out": "#f4b8a0",
-    "attacker, used": "#b2182b",
+    "absent": 0,
+    "left out": GREY,
+    "honest, used": BLUE,
+    "attacker, left out": SALMON,
+    "attacker, used": RED,
 }
+GROUPS = {1: GREEN, 2: ORANGE, 3: PURPLE}
+CREDITS = {-4: RED, -3: CORAL, -2: SALMON, -1: PINK, 0: GREY, 1: drawing.SHADES[80], 2: BLUE}
 
 
 def selection(table: Any, client_names: Sequence[str] = ()) -> bytes:
-    file = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # about letters that the font lacks
-        selection_figure(table, client_names).savefig(file, format="png", dpi=90)
-    return file.getvalue()
-
-
-def selection_figure(table: Any, client_names: Sequence[str] = ()) -> Figure:
     """Each client's cosine, group, selection and credit by round, from the per-client table."""
-    used, malicious = table["status"] == "used", table["malicious"]
-    table = table.assign(
-        distance=np.log10((1 - table["cosine"]).clip(lower=1e-12)),
-        outcome=(1 + used + 2 * malicious).where(table["cosine"].notna(), 0),
-    )
+    clients, rounds, malicious = (table[key].to_numpy() for key in ("client", "round", "malicious"))
     # Attackers at the top, so that they read as one band.
-    order = table.groupby("client")["malicious"].max().sort_values(ascending=False, kind="stable")
-    panels: list[tuple[str, str, Any, Any]] = [
-        ("distance", "log10(1 - cosine)", "viridis", None),
-        ("group", "group", ListedColormap(["#1b9e77", "#d95f02", "#7570b3"]), (1, 2, 3)),
-        ("outcome", "selection", ListedColormap(list(STATUSES.values())), range(len(STATUSES))),
-        ("credit", "credit", "RdBu", range(-4, 3)),
+    attackers = np.unique(clients[malicious])
+    order, last = np.r_[attackers, np.setdiff1d(clients, attackers)], int(rounds.max())
+    places = order.argsort()[np.sort(order).searchsorted(clients)], rounds - 1
+    named = list(enumerate(order))[:: ceil(len(order) / MOST_NAMED_CLIENTS)]
+    labels = ((n, client_names[c] if client_names else str(c)) for n, c in named)
+    ticks = [((n + 0.5) / len(order), drawing.short_label(label)) for n, label in labels]
+    y = Axis(f"client ({len(attackers)} attackers first)", ticks)
+    x = Axis("round", [((n - 0.5) / last, str(n)) for n in drawing.round_numbers(last)[1:]])
+
+    def panel(title: str, colours: Any, scale: Sequence[int], bar: Axis) -> np.ndarray:
+        tiles, plot = np.zeros((len(order), last)), Plot(title, x, y, right=130)
+        tiles[places] = np.nan_to_num(colours)
+        plot.tile(tiles)
+        plot.colour_bar(scale, bar)
+        return plot.pixels
+
+    def by_level(title: str, values: np.ndarray, levels: dict[Any, int]) -> np.ndarray:
+        colours = sum(colour * (values == level) for level, colour in levels.items())
+        bar = Axis("", drawing.tile_ticks(len(levels), list(map(str, levels))))
+        return panel(title, colours, list(levels.values()), bar)
+
+    distance = np.log10((1 - table["cosine"].to_numpy(float)).clip(1e-12))
+    known = distance[~np.isnan(distance)]
+    low, span = (known.min(), np.ptp(known) or 1) if len(known) else (0, 1)
+    bar = Axis("", [(share, f"{low + share * span:.2f}") for share in np.linspace(0, 1, 5)])
+    outcome = (1 + (table["status"].to_numpy() == "used") + 2 * malicious) * ~np.isnan(distance)
+    blues = drawing.SHADES[PALEST_SHOWN:]
+    shaded = blues[0] + (distance - low) / span * (len(blues) - 1)
+    panels = [
+        panel("log10(1 - cosine)", shaded, blues, bar),
+        by_level("group", table["group"].to_numpy(), GROUPS),
+        by_level("selection", np.array(list(STATUSES))[outcome], STATUSES),
+        np.zeros((drawing.HEIGHT, drawing.WIDTH), np.uint8),
     ]
-    panels = [panel for panel in panels if panel[0] in table]
-    named = np.arange(0, len(order), ceil(len(order) / MOST_NAMED_CLIENTS))
-    names = [short_label(client_names[c]) if client_names else str(c) for c in order.index[named]]
-    figure = Figure(figsize=(12, 7.5), layout="constrained")
-    for place, (column, title, colours, levels) in enumerate(panels, 1):
-        values = table.pivot(index="client", columns="round", values=column)
-        values = values.reindex(index=order.index, columns=range(1, table["round"].max() + 1))
-        axes = figure.add_subplot(2, 2, place, title=title, xlabel="round")
-        limits: Any = {"vmin": min(levels) - 0.5, "vmax": max(levels) + 0.5} if levels else {}
-        extent = (0.5, values.shape[1] + 0.5, len(values), 0)
-        image = axes.imshow(
-            values.astype(float),
-            colours,
-            aspect="auto",
-            extent=extent,
-            **limits,
-            interpolation="nearest",
-        )
-        axes.set_ylabel(f"client ({order.sum()} attackers first)")
-        axes.set_yticks(named + 0.5, names, fontsize=8, parse_math=False)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        bar = figure.colorbar(image, ticks=levels)
-        if column == "outcome":
-            bar.set_ticklabels(list(STATUSES))
-    return figure
+    if "credit" in table:
+        panels[-1] = by_level("credit", table["credit"].to_numpy(), CREDITS)
+    return drawing.png(np.block([panels[:2], panels[2:]]))

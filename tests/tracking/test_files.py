@@ -3,6 +3,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
+import pandas
 import pytest
 import torch
 import yaml
@@ -10,7 +11,7 @@ from PIL import Image
 
 from flray import drawing
 from flray.tasks import class_pictures
-from flray.tracking import model_files
+from flray.tracking import model_files, pictures
 from flray.tracking.store import quiet_mlflow
 from tests.local import setup_of
 
@@ -34,6 +35,17 @@ def test_the_worst_served_client_is_drawn_at_the_top_left(count):
     top, left = np.argwhere(pixels == drawing.RED)[0]
     assert top <= np.argwhere(pixels == drawing.BLUE)[0, 0]
     assert left < 100 < drawing.WIDTH - 60 < np.argwhere(pixels == drawing.BLUE)[:, 1].max()
+
+
+def test_the_selection_picture_has_the_attackers_on_top():
+    table = pandas.DataFrame(
+        [(n, c) for n in (1, 2) for c in (0, 4, 7)], columns=["round", "client"]
+    )
+    status = ["used", "used", "rejected", "rejected", "rejected", "dropped"]
+    table = table.assign(status=status, malicious=table.client == 4, group=1)
+    pixels = pixels_of(pictures.selection(table.assign(cosine=[0.5] * 5 + [None])))
+    tiles = [[pixels[drawing.HEIGHT + y, x] for x in (150, 400)] for y in (100, 240, 380)]
+    assert tiles == [[drawing.RED, drawing.SALMON], [drawing.BLUE, drawing.GREY], [drawing.GREY, 0]]
 
 
 def test_clients_without_a_score_leave_the_picture_empty():

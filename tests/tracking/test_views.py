@@ -1,15 +1,12 @@
 import logging
 import re
-from itertools import product
 
-import pandas
 import pytest
 
 from flray.service.mlflow_server import mlflow_server
 from flray.service.processes import listening
 from flray.tracking import views
 from flray.tracking.lines import lines_of
-from flray.tracking.pictures import selection_figure
 from flray.tracking.store import open_store, quiet_mlflow
 from tests.browser import chromium, needs_chromium
 from tests.tracking.tracked import grid_of, track
@@ -29,14 +26,6 @@ def test_the_link_holds_no_password():
         "https://example.org/mlflow/#/experiments/7/runs"
         "?viewStateShareKey=flray&compareRunsMode=CHART&workflowType=machine_learning"
     )
-
-
-def test_the_selection_picture_has_clients_ids_and_whole_rounds():
-    rows = product((1, 2, 3), (0, 4, 7))
-    table = pandas.DataFrame(rows, columns=["round", "client"]).assign(status="used", cosine=0.5)
-    axes = selection_figure(table.assign(malicious=table.client == 4)).axes[0]
-    assert [label.get_text() for label in axes.get_yticklabels()] == ["4", "0", "7"]
-    assert all(tick == round(tick) for tick in axes.get_xticks())
 
 
 def test_a_lines_name_keeps_only_what_tells_it_apart():
