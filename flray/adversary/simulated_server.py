@@ -148,17 +148,18 @@ class SimulatedServer:
 
     def _rng(self) -> np.random.Generator:
         """Every try gets the same draws. To rewind a stream takes less than to make one."""
-        if self._runs_plugins:  # which could spawn streams from it, or keep it
+        if not self._can_rewind:
             return stream(self.server.config.seed, "simulation", self.state.round)
         rng, start = self._stream
         rng.bit_generator.state = start
         return rng
 
     @cached_property
-    def _runs_plugins(self) -> bool:
+    def _can_rewind(self) -> bool:
+        """Not if anything spawns streams from it, as the holdout's augmentation or a plugin may."""
         config = self.server.config
         parts = config.defense, *config.defense.all_steps, config.algorithm, config.server.optimizer
-        return any(part.writes_in_place for part in parts)
+        return not (config.training.augment or any(part.writes_in_place for part in parts))
 
     def _received(self, updates: Tensor, rng: np.random.Generator) -> Updates:
         malicious = self.as_rows(updates).detach()

@@ -81,6 +81,12 @@ def test_a_try_that_shares_work_is_the_try_on_its_own(defense, monkeypatch):
     assert (kinds.count(Span), kinds.count(PartlyFixed)) == wanted
 
 
+def test_every_try_meets_the_same_augmented_holdout():
+    values = {"data": {"name": "digits", "holdout": 50}, "training": {"augment": ["crop"]}}
+    run = simulate(attack=ComparesTries(), defense="fltrust", clients=CLIENTS, rounds=1, **values)
+    assert run.last("attack/compared") == 1
+
+
 class TriesInEveryWay(flray.Attack):
     """Three tries on a line, three others, and three steps of a fork."""
 
