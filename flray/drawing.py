@@ -146,11 +146,15 @@ def short_label(name: str) -> str:
     return name if len(name) <= LONGEST_LABEL else f"{name[:half]}…{name[1 - half :]}"
 
 
-@lru_cache(1024)
 def lettering(text: str, size: int, align: str = "center") -> Image.Image:
     """The text as a mask. It is shared, so leave it as it is."""
-    font, lines = _font(size), text.split("\n")
-    widths, pitch = [font.getlength(line) for line in lines], round(1.25 * size)
+    return _mask(text, _font(_usual_font() if text.isascii() else _font_for(text), size), align)
+
+
+@lru_cache(1024)
+def _mask(text: str, font: ImageFont.FreeTypeFont, align: str) -> Image.Image:
+    lines = text.split("\n")
+    widths, pitch = [font.getlength(line) for line in lines], round(1.25 * font.size)
     mask = Image.new("L", (int(max(widths)) + 2, pitch * len(lines) + 1))
     for place, (line, width) in enumerate(zip(lines, widths, strict=True)):
         left = 1 + (max(widths) - width) * {"center": 0.5, "right": 1}[align]
@@ -158,8 +162,27 @@ def lettering(text: str, size: int, align: str = "center") -> Image.Image:
     return mask
 
 
+_font = cache(ImageFont.truetype)
+
+
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
+def _usual_font() -> str:
     """matplotlib's, which has most alphabets. Importing it to ask would be slow."""
     package = Path(find_spec("matplotlib").origin).parent  # type: ignore[union-attr,arg-type]
-    return ImageFont.truetype(str(package / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)
+    return str(package / "mpl-data/fonts/ttf/DejaVuSans.ttf")
+
+
+def _font_for(text: str) -> str:
+    """Of that and the fonts in the user's matplotlib settings, the first with most of the text."""
+    from matplotlib import font_manager, rcParams
+
+    families = (font_manager.FontProperties(family=[each]) for each in rcParams["font.family"])
+    paths = [_usual_font(), *(str(font_manager.findfont(each)) for each in families)]
+    return max(paths, key=lambda path: len(_characters(path).intersection(text)))
+
+
+@cache
+def _characters(path: str) -> frozenset[str]:
+    from matplotlib.ft2font import FT2Font
+
+    return frozenset(map(chr, FT2Font(path).get_charmap()))

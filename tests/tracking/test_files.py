@@ -2,6 +2,7 @@ import io
 from types import SimpleNamespace
 from unittest.mock import patch
 
+import matplotlib
 import numpy as np
 import pandas
 import pytest
@@ -25,6 +26,17 @@ def test_a_confusion_matrix_has_the_true_classes_as_rows():
     corners = [pixels[y, x] for y in (60, 300) for x in (100, 500)]
     middle = (drawing.PALEST + drawing.DARKEST) // 2
     assert corners == [drawing.PALEST, drawing.DARKEST, drawing.PALEST, middle]
+
+
+@pytest.mark.parametrize("families", [["STIXGeneral"], ["DejaVu Sans", "STIXGeneral"]])
+def test_a_name_that_the_usual_font_lacks_is_drawn_in_the_font_that_the_user_has_set(families):
+    def picture(name, families):
+        with matplotlib.rc_context({"font.family": families}):
+            return class_pictures.confusion(np.eye(2, dtype=int), ["a", name])
+
+    usual = ["DejaVu Sans"]
+    assert picture("の", usual) == picture("は", usual) != picture("の", families)
+    assert picture("ж", usual) == picture("ж", families)
 
 
 @pytest.mark.parametrize("count", [2, 40, 5000])
