@@ -54,6 +54,10 @@ def as_in_a_worker() -> Iterator[None]:
     with ExitStack() as restore, threadpool_limits(1):
         restore.callback(torch.set_num_threads, torch.get_num_threads())
         restore.callback(torch.set_default_dtype, torch.get_default_dtype())
+        # These belong to the caller's thread, of which a forked worker is a copy.
+        restore.enter_context(torch.inference_mode(False))
+        restore.enter_context(torch.enable_grad())
+        restore.enter_context(torch.autocast("cpu", enabled=False))
         torch.set_num_threads(1)
         torch.set_default_dtype(torch.float32)
         for owner, name, value in [*wanted, (cpu, "enabled", True)]:

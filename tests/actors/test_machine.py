@@ -207,8 +207,10 @@ def test_the_callers_settings_of_torch_change_no_result_and_come_back():
     torch.set_default_dtype(torch.float64)
     torch.backends.mkldnn.enabled = False
     try:
-        with as_in_a_worker():
-            assert simulate(**values).sha == wanted
+        with torch.autocast("cpu"), torch.inference_mode():
+            with as_in_a_worker():
+                assert simulate(**values).sha == wanted
+            assert (torch.is_autocast_enabled("cpu"), torch.is_grad_enabled()) == (True, False)
         assert torch.get_float32_matmul_precision() == "medium"
         assert (torch.get_default_dtype(), torch.backends.mkldnn.enabled) == (torch.float64, False)
     finally:
