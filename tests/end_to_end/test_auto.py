@@ -30,7 +30,7 @@ SETS_CONSTANTS = """
 import sys
 from flray.actors import scheduler
 from flray.cli import main
-from flray.grid import work
+from flray.grid import display, work
 {}
 sys.argv = sys.argv[3:]
 main()
@@ -87,9 +87,10 @@ def test_an_actor_joins_the_driver_for_long_rounds(tmp_path):
 @pytest.mark.slow
 def test_a_long_grid_takes_on_more_runners_and_says_how_long_it_will_take(tmp_path):
     values = {"rounds": 400, "algorithm": "dsgd", "evaluation": {"every": 400}}
-    results, had_ray, log = run_and_watch(
-        tmp_path, SMALL | values | {"grid": {"seed": [*range(24)]}}
-    )
+    # So that the grid is long on a machine of any speed.
+    limits = "scheduler.WORTH_RAY_SECONDS = display.LEAST_FORECAST_SECONDS = 0.1"
+    job = SMALL | values | {"grid": {"seed": [*range(24)]}}
+    results, had_ray, log = run_and_watch(tmp_path, job, limits)
     assert had_ray
     assert "The grid will take about" in log
     assert [r["model_sha256"] for r in results[-4:]] == [
