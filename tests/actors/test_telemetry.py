@@ -26,6 +26,7 @@ QUERIES = {panel["title"]: panel["targets"][0]["expr"] for panel in DASHBOARD["p
 COMPONENTS = Path(__file__).parents[1] / "components.py"
 NAME = 'a "quoted" {grid}'
 ROUNDS = 25
+PLAYED = 2 * ROUNDS - 2  # the cells share the two rounds before the attack
 
 
 class Prometheus:
@@ -81,14 +82,14 @@ def watched(tmp_path_factory):
             results = flray.run(config)
             assert [result.status for result in results] == ["finished", "finished"]
             rounds = "sum(ray_flray_rounds_total)"
-            server.wait_until(lambda: prometheus.series(rounds).get("", [0])[-1] >= 2 * ROUNDS)
+            server.wait_until(lambda: prometheus.series(rounds).get("", [0])[-1] >= PLAYED)
             yield prometheus
 
 
 def test_rounds_are_counted_under_the_experiments_name(watched):
     assert max(watched.series(QUERIES["Rounds a second"])[NAME]) > 0
     counted = watched.series("sum by (experiment) (ray_flray_rounds_total)")[NAME][-1]
-    assert 2 * ROUNDS <= counted <= 2 * ROUNDS + 2  # the lost worker may cost two rounds again
+    assert PLAYED <= counted <= PLAYED + 2  # the lost worker may cost two rounds again
 
 
 def test_every_phase_of_an_encrypted_round_has_a_line(watched):
