@@ -62,10 +62,11 @@ class CellRunner:
     ) -> None:
         """If it trains clients itself, it does so in `forked`, or else in this process."""
         self._sources, self._stop, self._trains = sources, threading.Event(), allocation.trains
+        self._worker = ClientWorker(CPU, between=lambda: self._clients.check_stop())
         own: object = None
         if self._trains:
             keep_freed_memory()
-            own = forked or ClientWorker(CPU, between=lambda: self._clients.check_stop())
+            own = forked or self._worker
         self._clients = ActorPool(self._spawn_client, stop=self._stop, wait=wait, own=own)
         queue = cache(partial(telemetry.crypto_queue, number))
         self._crypto = ActorPool(
@@ -86,6 +87,7 @@ class CellRunner:
         """Takes effect from the next round."""
         self._on_gpus, self._threads = bool(allocation.size.gpus), allocation.threads
         self._clients.specs = [allocation.size] * (allocation.actors - self._trains)
+        self._worker.threads = 1 if self._clients.specs else allocation.threads
         self._crypto.specs = nodes = allocation.crypto_nodes
         # They hold a round's shares, so they stay where they are when the pool moves.
         self._servers.specs = self._servers.specs or (*nodes[:1], *nodes[-1:])

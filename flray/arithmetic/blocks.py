@@ -78,9 +78,9 @@ def sum_blocks(
         return torch.as_tensor(sum(in_threads(run, tasks) if threaded else map(run, tasks))).cpu()
 
 
-def in_threads(run: Callable[[Any], Block], tasks: list[Any]) -> Iterator[Block]:
+def in_threads(run: Callable[[Any], Block], tasks: list[Any], most: int = 0) -> Iterator[Block]:
     """Like `map`, but in threads, with few results held at once. No task starts more threads."""
-    if (count := min(threads.get(), MOST_THREADS)) == 1:
+    if (count := min(most or threads.get(), MOST_THREADS)) == 1:
         yield from map(run, tasks)
         return
     with ThreadPoolExecutor(count, initializer=threads.set, initargs=(1,)) as pool:

@@ -55,13 +55,13 @@ class GroupStep:
         self._setup, self._honest, self._attackers = setup, honest, attackers
 
     def __call__(
-        self, model: Tensor, group: ClientGroup, reporter: Reporter
+        self, model: Tensor, group: ClientGroup, reporter: Reporter, threads: int
     ) -> Iterator[tuple[ClientOutcome, Tensor]]:
         """Each client's outcome and update, in any order."""
         state, honest = group.state, [c for c in group.clients if c not in group.attackers]
         together = can_train_together(self._honest, honest)
         with blame(f"the clients in round {state.round}"):
-            for client, result in train_together(self._honest, model, state, together):
+            for client, result in train_together(self._honest, model, state, together, threads):
                 yield self._sent(client, result, group, reporter), result.update
         for client in sorted(set(group.clients).difference(together)):
             with blame(f"client {client} in round {state.round}"):

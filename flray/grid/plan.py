@@ -41,7 +41,7 @@ class Allocation:
     trains: bool = False
     """Whether the runner trains clients itself, and so counts as one of the `actors`."""
     threads: int = 1
-    """The threads that its defence may use."""
+    """The threads that its defence may use, and its own clients while it has no actors."""
     shards: tuple[float, ...] = ()
     """The memory that each of its shards reserves."""
 

@@ -57,6 +57,8 @@ class ClientWorker:
         """`between` is called after each client, and may raise to stop the work."""
         self._device, self._between = device, between
         self._fingerprint = ""
+        self.threads = 1
+        """The cores that it may train on. No result depends on them."""
         if device.type == "cuda":
             make_gpu_repeatable()
 
@@ -93,7 +95,7 @@ class ClientWorker:
         count, buffers = self._server.layout.parameters, self._server.reported_buffers
         reporter = Reporter(model, count, not order.reports_are_read, buffers)
         outbox = order.outbox(len(group.clients), len(model))
-        for outcome, update in self._group_step(model, group, reporter):
+        for outcome, update in self._group_step(model, group, reporter, self.threads):
             if (client := outcome.report.client) in order.copied:
                 outcome.copy = update.cpu().numpy().copy()  # a sum uses the update up
             outcome.row = outbox.put(update, outcome.report, client not in group.attackers)

@@ -33,7 +33,6 @@ class DenseStack:
         self.scaling = scaling
         """A row with each input's mean, and a row with its spread."""
         self._scalings = {torch.float32: scaling, torch.uint8: scaling * 255}
-        self._scratch = torch.zeros(scratch_size(widths, max(settings.batch_size, SCORED_AT_ONCE)))
         self._modules = list(network.module.modules())
 
     @classmethod
@@ -106,7 +105,8 @@ class DenseStack:
         if job != "logits" and not self._are_classes(labels):
             raise IndexError(f"a label is not one of the classes 0 to {classes - 1}")
         kernel = dense_kernel(self.widths, samples.x.dtype == torch.uint8, job)
-        tensors = (self.weights, out, self._scratch, samples.x, self._scalings[samples.x.dtype])
+        scratch = torch.empty(scratch_size(self.widths, batch))  # its own, since threads share this
+        tensors = (self.weights, out, scratch, samples.x, self._scalings[samples.x.dtype])
         return kernel(
             *[tensor.data_ptr() for tensor in tensors],
             *(rows.ctypes.data, labels.ctypes.data, len(rows), batch),

@@ -1,9 +1,12 @@
 """Many clients at once on a dense stack, against each client on its own."""
 
+from threading import get_ident
+
 import pytest
 
 from flray.clients import together
 from flray.clients.step import ClientStep
+from flray.workers import InProcess
 from tests.local import SMALL, pretending, simulate
 from tests.spies import spy
 
@@ -34,6 +37,7 @@ def test_each_client_gets_the_bits_that_it_would_alone(values, algorithm, monkey
 def test_several_epochs_and_clients_with_too_many_rows_go_together_too(monkeypatch):
     values = {"partition": "dirichlet", "training": {"epochs": 4, "batch_size": 16}}
     alone = spy(monkeypatch, ClientStep, "__call__")
+    monkeypatch.setattr(together, "MOST_ROWS", 256)
     fast = simulate(**values, rounds=1)
     assert 0 < len(alone) < 6
     monkeypatch.setattr(together, "MOST_ROWS", 0)
@@ -45,3 +49,17 @@ def test_the_cells_of_a_seed_draw_their_batches_once(monkeypatch):
     drawn = spy(monkeypatch, together, "epoch_orders")
     simulate(seed=27, defense="median")
     assert not drawn
+
+
+@pytest.mark.parametrize("algorithm", ["local_sgd", "dsgd"])
+def test_threads_change_no_bit(algorithm, monkeypatch):
+    def with_threads(worker):
+        worker.threads = 3
+        return InProcess(worker)
+
+    values = {"algorithm": algorithm, "partition": "dirichlet", "clients": {"count": 30}}
+    one, used, orders = simulate(**values), set(), together._orders
+    monkeypatch.setattr(together, "WORTH_THREADS", 0)
+    monkeypatch.setattr(together, "_orders", lambda *a: used.add(get_ident()) or orders(*a))
+    assert timeless(simulate(workers=with_threads, **values)) == timeless(one)
+    assert used and get_ident() not in used
