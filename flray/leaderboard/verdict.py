@@ -51,7 +51,7 @@ def rank_lines(board: Board) -> Iterator[str]:
         limits = OF_A_DIFFERENCE_OF_SHARES if score.is_share else UNLIMITED
         margins = found.margins(limits, score.factor, score.digits)
         difference = f"{score.factor * found.mean:+{score.digits}} {margins}".strip()
-        p = "too few to test" if test.p is None else f"p = {test.p:.3f}"
+        p = "no test" if test.adjusted_p is None else f"corrected p = {test.adjusted_p:.3f}"
         yield (
             f"Beside the best rival, {best.defense}, its worst case is {difference}"
             f"{' points' * score.is_share}, paired over {found.seeds} seeds ({p})."

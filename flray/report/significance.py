@@ -1,6 +1,6 @@
 """Whether two methods differ: paired tests over seeds, corrected for how many are made."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import isclose, isfinite
@@ -19,7 +19,7 @@ class PairedTest:
     p: float | None
     """Two-sided. It is None if the seeds are too few, or a score is not finite."""
     adjusted_p: float | None = None
-    """The p-value after Holm's correction, which `corrected` fills in."""
+    """The p-value after a correction for its family of tests, which `corrected` fills in."""
 
     @property
     def is_significant(self) -> bool:
@@ -67,6 +67,18 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def corrected(family: Sequence[PairedTest]) -> list[PairedTest]:
-    adjusted = iter(holm([test.p for test in family if test.p is not None]))
+def benjamini_hochberg(p_values: Sequence[float]) -> list[float]:
+    """Adjust p-values so that at most the share LEVEL of the discoveries is expected to be false
+    (Benjamini and Hochberg 1995). None falls, so each test alone still keeps the level."""
+    adjusted, lowest = [1.0] * len(p_values), 1.0
+    ascending = sorted(range(len(p_values)), key=p_values.__getitem__)
+    for rank, place in reversed([*enumerate(ascending, 1)]):
+        adjusted[place] = lowest = min(lowest, p_values[place] * len(p_values) / rank)
+    return adjusted
+
+
+def corrected(
+    family: Sequence[PairedTest], method: Callable[[Sequence[float]], list[float]] = holm
+) -> list[PairedTest]:
+    adjusted = iter(method([test.p for test in family if test.p is not None]))
     return [test if test.p is None else replace(test, adjusted_p=next(adjusted)) for test in family]

@@ -1,13 +1,15 @@
 """Ranks the defences of one facet by their worst cases. Those that cannot be told apart tie."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import combinations
 from math import inf
 
 from flray.report import readings
 from flray.report.estimates import SEEDS_FOR_AN_INTERVAL
 from flray.report.layout import Facet
 from flray.report.readings import WorstCase
-from flray.report.significance import LEVEL, PairedTest, paired_test
+from flray.report.significance import PairedTest, benjamini_hochberg, corrected, paired_test
 from flray.tasks.scores import SUCCESS_RATE, Score
 
 
@@ -20,6 +22,8 @@ class Standing:
     looks: tuple[int, ...]
     rank: int | None = None
     """None if it lacks results that a rival has, or the seeds are too few to tell them apart."""
+    adjusted_p: dict[str, float | None] = field(default_factory=dict)
+    """Of its test against each ranked rival, corrected for the tests of all pairs."""
 
     @property
     def is_comparable(self) -> bool:
@@ -31,19 +35,31 @@ class Standing:
         found = self.worst.reading.estimate
         return self.score.sign * found.mean if found else -inf
 
-    @property
+    @cached_property
     def by_seed(self) -> dict[int, float]:
         return readings.by_seed(self.worst.group, self.score.name) if self.worst.group else {}
 
     def beside(self, other: "Standing") -> PairedTest | None:
         """Its worst case less the other's, seed by seed."""
-        return paired_test(self.by_seed, other.by_seed, self.looks)
+        test = paired_test(self.by_seed, other.by_seed, self.looks)
+        return test and replace(test, adjusted_p=self.adjusted_p.get(other.defense))
+
+    def beats(self, other: "Standing") -> bool:
+        """Whether the seeds show that its worst case is the better one."""
+        if other.merit == -inf < self.merit:
+            return True
+        test = self.beside(other)
+        if not (test and test.is_significant):
+            return False
+        # The seeds that both have may disagree with the means over all of them.
+        return self.merit > other.merit and self.score.sign * test.difference.mean > 0
 
 
 def standings(facet: Facet, score: Score | None = None) -> list[Standing]:
     """Rank by the headline score, or by SUCCESS_RATE.
 
-    A defence shares the rank above unless the seeds show it to be below that rank's first.
+    Going down the order, a defence shares the rank above unless any defence of that rank beats it.
+    So two that the seeds tell apart never share a rank, and no worse mean has a better rank.
     """
     score = score or facet.headline
     measure = readings.success_rate if score == SUCCESS_RATE else readings.headline
@@ -53,16 +69,25 @@ def standings(facet: Facet, score: Score | None = None) -> list[Standing]:
     )
     ordered = sorted(found, key=lambda each: (not each.is_comparable, -each.merit))
     rivals = [each for each in ordered if each.is_comparable]
-    first: Standing | None = None
     if not all(map(_has_enough_seeds, rivals)):
         return ordered
+    _test_all_pairs(rivals)
+    level: list[Standing] = []
     for place, each in enumerate(rivals, 1):
-        test = first and each.beside(first)
-        is_below = test and test.p is not None and test.p < LEVEL
-        if not first or is_below or each.merit == -inf < first.merit:
-            first, each.rank = each, place
-        each.rank = first.rank
+        if any(above.beats(each) for above in level):
+            level = []
+        each.rank = level[0].rank if level else place
+        level.append(each)
     return ordered
+
+
+def _test_all_pairs(rivals: list[Standing]) -> None:
+    """The correction bounds the share of false differences. Holm's, which bounds the chance of
+    any, could not tell 61% from 92% among 19 defences with 3 seeds."""
+    tested = [(a, b, test) for a, b in combinations(rivals, 2) if (test := a.beside(b))]
+    family = corrected([test for _, _, test in tested], benjamini_hochberg)
+    for (first, second, _), test in zip(tested, family, strict=True):
+        first.adjusted_p[second.defense] = second.adjusted_p[first.defense] = test.adjusted_p
 
 
 def _has_enough_seeds(standing: Standing) -> bool:

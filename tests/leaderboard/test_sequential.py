@@ -1,6 +1,7 @@
 """Seeds that are added in steps, and intervals that stay where a share can be."""
 
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from scipy import stats
 from flray.leaderboard.seeds import in_doubt
 from flray.report.estimates import OF_A_SHARE, estimate
 from flray.report.layout import arrange
-from flray.report.significance import paired_test
+from flray.report.significance import benjamini_hochberg, paired_test
 from flray.report.standings import standings
 from flray.tasks.scores import SUCCESS_RATE
 from tests.report.helpers import history_of, lines_of, run_of, seeds_of
@@ -49,7 +50,38 @@ def test_seeds_go_only_to_neighbours_whose_difference_is_in_doubt_and_may_matter
     runs += seeds_of("ipm", [0.1, 0.11, 0.11], "far")
     table = standings(facet_of(runs))
     assert [each.rank for each in table] == [1, 1, 1, 4]
-    assert [(b.defense, seeds) for _, b, seeds in in_doubt(table)] == [("unsure", 5)]
+    assert [(a.defense, b.defense, n) for a, b, n in in_doubt(table)] == [("twin", "unsure", 5)]
+
+
+def test_a_noisy_defence_neither_hides_differences_nor_passes_a_better_mean():
+    runs = seeds_of("ipm", [0.99, 0.8, 0.99], "noisy")
+    runs += seeds_of("ipm", [0.92, 0.921, 0.919], "good")
+    runs += seeds_of("ipm", [0.81, 0.812, 0.811], "poor")
+    runs += seeds_of("ipm", [0.95, 0.1, 0.95], "erratic")
+    table = standings(facet_of(runs))
+    ranks = [(each.defense, each.rank) for each in table]
+    assert ranks == [("noisy", 1), ("good", 1), ("poor", 3), ("erratic", 3)]
+    pairs = [(above.defense, below.defense) for above, below, _ in in_doubt(table)]
+    assert pairs == [("noisy", "good"), ("poor", "erratic")]
+
+
+def test_the_correction_is_scipys():
+    p_values = (np.random.default_rng(0).random(30) ** 3).tolist()
+    assert benjamini_hochberg(p_values) == pytest.approx(stats.false_discovery_control(p_values))
+
+
+@pytest.mark.parametrize("means", [[0.8] * 6, [0.8, 0.8, 0.8, 0.8, 0.7, 0.6]])
+def test_few_of_the_differences_behind_the_ranks_are_false(means):
+    random, shares = np.random.default_rng(0), []
+    for _ in range(120):
+        scores = random.normal(means, np.linspace(0.003, 0.02, 6), (4, 6)).T.tolist()
+        runs = [run for n, each in enumerate(scores) for run in seeds_of("ipm", each, str(n))]
+        table = standings(arrange(history_of(runs))[0])
+        found = [(a, b) for a, b in permutations(table, 2) if a.beats(b)]
+        assert all(a.rank < b.rank for a, b in found)
+        false = [means[int(a.defense)] <= means[int(b.defense)] for a, b in found]
+        shares.append(np.mean(false or [0]))
+    assert np.mean(shares) <= 0.05
 
 
 def test_fewer_seeds_by_design_keep_a_rank_and_a_failed_one_does_not():
