@@ -1,6 +1,6 @@
 """The step of a group of clients on one device: each trains, protects its update and reports."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from math import isfinite
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from flray.clients.honest import HonestClients
 from flray.clients.reports import Reporter
 from flray.clients.together import Learner, Together
 from flray.component import Memory
+from flray.data.dataset import as_tensor
 from flray.defenses.context import Report
 from flray.privacy.noise import Protection
 from flray.state.base import State
@@ -30,6 +31,14 @@ class ClientGroup(NamedTuple):
     """Those of `clients` that attack in this round."""
     protection: Protection | None = None
     """How honest clients clip their updates and add noise, under differential privacy."""
+    models: Mapping[int, np.ndarray] = {}
+    """Those that some clients start from in place of the global model."""
+    weights: Mapping[int, float] = {}
+    """What some clients multiply their update by before they send it."""
+
+    def start_of(self, client: int, model: Tensor) -> Tensor:
+        own = self.models.get(client)
+        return model if own is None else as_tensor(own).to(model.device)
 
 
 @dataclass
@@ -83,19 +92,21 @@ class GroupStep:
             if learner and together.takes(learner):
                 learners[client] = learner
         for some in together.passes(list(learners.values())):
+            starts = [group.start_of(learner.client, model) for learner in some]
             with blame(f"the clients in round {state.round}"):
-                trained = together.train(some, updates := room(len(some)))
+                trained = together.train(some, starts, updates := room(len(some)))
             results = {}
             for (client, *_), (loss, memory) in zip(some, trained, strict=True):
                 metrics = self._attackers.logged(client) if client in attackers else {}
                 results[client] = _Trained(loss, metrics, memory, state.attackers.get(client, {}))
             yield self._sent(results, updates, group, reporter), updates
         for client in (client for client in clients if client not in learners):
+            start = group.start_of(client, model)
             with blame(f"client {client} in round {state.round}"):
                 if client in attackers:
-                    result, attacker_state = self._attackers.step(client, state, model)
+                    result, attacker_state = self._attackers.step(client, state, start)
                 else:
-                    result, attacker_state = self._honest.step(client, state, model), {}
+                    result, attacker_state = self._honest.step(client, state, start), {}
             alone = _Trained(result.loss, result.metrics, result.memory, attacker_state)
             updates = result.update[None]
             yield self._sent({client: alone}, updates, group, reporter), updates
@@ -109,6 +120,8 @@ class GroupStep:
             if group.protection and client not in group.attackers:
                 rng = group.protection.secret.stream("local noise", group.state.round, client)
                 protected[client] = group.protection.apply(updates[row], rng)
+            if client in group.weights:
+                updates[row].mul_(group.weights[client])
         samples = dict(zip(results, self._setup.counted[list(results)].tolist(), strict=True))
         outcomes = []
         for report in reporter.reports(samples, updates):

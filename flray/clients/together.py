@@ -60,8 +60,10 @@ class Together:
         size = max(int(min(PASS_BYTES / self._model.nbytes, LONGEST_PASS / work)), self._threads)
         return (learners[start : start + size] for start in range(0, len(learners), size))
 
-    def train(self, learners: list[Learner], updates: Tensor) -> list[tuple[float, Memory]]:
-        """Writes each one's update to its row. Returns each one's loss and its next state."""
+    def train(
+        self, learners: list[Learner], starts: list[Tensor], updates: Tensor
+    ) -> list[tuple[float, Memory]]:
+        """Writes to each one's row its update from its start. Returns its loss and next state."""
         settings, dense, state = self._config.training, self._trainer.dense, self._state
         assert dense
         momenta, memories = None, [dict[str, Tensor]() for _ in learners]
@@ -73,7 +75,7 @@ class Together:
         threads = min(self._threads, len(learners)) if work >= WORTH_THREADS else 1
         epochs = [(learner.data, self._orders(learner)) for learner in learners]
         lr = self._config.client_lr(state.round)
-        totals = dense.train_each(self._model, epochs, updates, lr, momenta, threads)
+        totals = dense.train_each(starts, epochs, updates, lr, momenta, threads)
         steps = [settings.step_count(len(learner.rows)) for learner in learners]
         losses = (np.array(totals) / steps).astype(np.float32).tolist()
         return list(zip(losses, memories, strict=True))

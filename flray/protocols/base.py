@@ -1,9 +1,12 @@
 """The base class of protocols, and the steps that a protocol puts in order."""
 
+import typing
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from flray.capabilities import promise
 from flray.component import Component, Context
@@ -18,6 +21,12 @@ class Played(NamedTuple):
     """What happened in it, for flray to log."""
 
 
+class Train(typing.Protocol):
+    def __call__(
+        self, state: State, clients: Iterable[int], models: Mapping[int, np.ndarray] | None = None
+    ) -> tuple[State, Any]: ...
+
+
 @dataclass(kw_only=True)
 class ProtocolContext(Context):
     """The federation in one round. No step changes the state that it is given."""
@@ -26,9 +35,10 @@ class ProtocolContext(Context):
     """How many there are. Their ids count from 0."""
     sample: Callable[[], list[int]]
     """`sample()` is the clients that the section `clients` draws for this round."""
-    train: Callable[[State, Iterable[int]], tuple[State, Any]]
-    """`state, sent = train(state, ids)` is the clients' step, from the state's model. Some of them
-    may drop out, and the attackers among them attack."""
+    train: Train
+    """`state, sent = train(state, ids, models=None)` is the clients' step. Each starts from its
+    entry in `models`, or else from the state's model. Some of them may drop out, and the attackers
+    among them attack."""
     aggregate: Callable[[State, Any], Played]
     """`aggregate(state, sent)` is the server's step: the defence, and then the optimiser."""
 

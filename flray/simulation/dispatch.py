@@ -1,6 +1,7 @@
 """Sends a round's work to the client workers, and gathers what comes back."""
 
 import heapq
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from math import isfinite
 
@@ -35,10 +36,14 @@ class Sent:
 
     cohort: Cohort
     model: np.ndarray
-    """The model that they started from."""
+    """The global model, which their reports are measured against."""
     delivery: Delivery
     attack_before: Memory
     """The attack's state before this step."""
+    models: Mapping[int, np.ndarray] = field(default_factory=dict)
+    """Those that some clients started from in place of the global model."""
+    weights: Mapping[int, float] = field(default_factory=dict)
+    """What some clients have multiplied their update by."""
     outcomes: dict[int, ClientOutcome] = field(default_factory=dict)
     reports: dict[int, Report] = field(default_factory=dict)
     """What the server is told, which an attacker may have faked."""
@@ -48,6 +53,10 @@ class Sent:
     def attackers(self) -> list[int]:
         """The attackers that are present."""
         return [client for client in self.cohort.present if client in self.cohort.attackers]
+
+    def start_of(self, client: int) -> np.ndarray:
+        """The model that this client's update is a change of."""
+        return self.models.get(client, self.model)
 
 
 class Dispatcher:
@@ -101,7 +110,14 @@ class Dispatcher:
 
         def order(ids: list[int]) -> TrainOrder:
             attackers = {client for client in ids if client in cohort.attackers}
-            group = ClientGroup(state.for_clients(ids, attackers), ids, attackers, self._protection)
+            group = ClientGroup(
+                state.for_clients(ids, attackers),
+                ids,
+                attackers,
+                self._protection,
+                models={c: sent.models[c] for c in ids if c in sent.models},
+                weights={c: sent.weights[c] for c in ids if c in sent.weights},
+            )
             return TrainOrder(group, delivery.outbox, copied.intersection(ids))
 
         is_read = bool(cohort.attackers) and config.attack.needs_honest
@@ -126,8 +142,9 @@ class Dispatcher:
         if self._config.server.timeout:
             return 1
         is_honest = sent.cohort.attackers.keys().isdisjoint(clients)
-        if sent.delivery.is_summed and is_honest and not self._config.algorithm.has_client_half:
-            return len(clients)  # neither an update nor a state comes back
+        has_own_vectors = sent.models or self._config.algorithm.has_client_half
+        if sent.delivery.is_summed and is_honest and not has_own_vectors:
+            return len(clients)  # no client's model, state or update travels
         return max(CALL_BYTES // sent.model.nbytes, 1)
 
     def craft(self, state: State, sent: Sent) -> State:
@@ -178,8 +195,8 @@ class Dispatcher:
             for client in watched
             if (copy := sent.outcomes[client].copy) is not None
         ]
-        model = self._shared(sent.model)
-        calls = [(each, model) for each in targets(self._config, round, views, cohort.attackers)]
+        chosen = targets(self._config, round, views, cohort.attackers)
+        calls = [(each, self._shared(sent.start_of(each.honest[0]))) for each in chosen]
         replies = sorted(self._workers.map("invert", calls), key=lambda reply: reply.call)
         return [reply.value for reply in replies]
 

@@ -1,6 +1,6 @@
 """The parties of one cell, and the two steps that its protocol puts in order."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from operator import index
@@ -82,7 +82,9 @@ class Federation:
         played.record.metrics |= {f"protocol/{name}": v for name, v in context.metrics.items()}
         return Played(replace(self._frozen(played.state), protocol=memory), played.record)
 
-    def train(self, state: State, clients: Iterable[int]) -> tuple[State, Sent]:
+    def train(
+        self, state: State, clients: Iterable[int], models: Mapping[int, np.ndarray] | None = None
+    ) -> tuple[State, Sent]:
         """The clients' step. Their own next states wait in `sent` for the server's decision."""
         config, round, before = self.setup.config, state.round, state.attack
         with next_memory(config.attack, before, self._donates) as memory:
@@ -93,6 +95,8 @@ class Federation:
         samples = dict(zip(present, self.setup.counted[present].tolist(), strict=True))
         keeps_honest = config.keeps_honest_updates(len(present), is_attacked)
         sent = Sent(cohort, state.model, self.transport.open(samples, keeps_honest), before)
+        if models:
+            sent.models = {c: self._read_only(models[c]) for c in present if c in models}
         with self.watch.phase("train"):
             state = self.clients.train(state, sent)
         if cohort.attackers.keys() & sent.outcomes.keys():
@@ -135,19 +139,23 @@ class Federation:
         return Played(self._frozen(replace(state, attack=memory)), record)
 
     def _frozen(self, state: State) -> State:
-        """A plugin cannot write into the model, of which the workers may hold a copy already."""
-        protocol, model = self.setup.config.protocol, state.model
-        if not protocol.writes_in_place:
-            return state
+        model = self._read_only(state.model)
+        return state if model is state.model else replace(state, model=model)
+
+    def _read_only(self, model: np.ndarray) -> np.ndarray:
+        """A plugin cannot write into a model, of which the workers may hold a copy already."""
+        if not (protocol := self.setup.config.protocol).writes_in_place:
+            return model
         if np.shape(model) != self.first_model.shape:
             raise CellError(
                 f"{protocol.title} must keep a model of {len(self.first_model)} values, not one of "
                 f"shape {np.shape(model)}."
             )
-        if not isinstance(model, np.ndarray) or model.flags.writeable or model.dtype != np.float32:
+        is_plain = isinstance(model, np.ndarray) and model.dtype == np.float32
+        if not (is_plain and model.flags.c_contiguous) or model.flags.writeable:
             model = np.asarray(model).astype(np.float32)
             model.flags.writeable = False
-        return replace(state, model=model)
+        return model
 
     def _checked(self, clients: Iterable[int]) -> list[int]:
         config, ids = self.setup.config, sorted(map(index, clients))

@@ -127,14 +127,14 @@ class DenseStack:
 
     def train_each(
         self,
-        model: Tensor,
+        models: list[Tensor],
         clients: list[tuple[Samples, list[np.ndarray]]],
         updates: Tensor,
         lr: float,
         momenta: Momenta | None,
         threads: int,
     ) -> list[float]:
-        """Each client starts from `model`, and descends on its samples in each epoch's order.
+        """Each client starts from its model, and descends on its samples in each epoch's order.
 
         With `momenta` it takes dsgd's step instead, on one batch. Its update goes to its row of
         `updates`. Returns the sum of each one's losses.
@@ -145,9 +145,9 @@ class DenseStack:
         starts = [0, *accumulate(len(order) for _, orders in clients for order in orders)]
         firsts = [0, *accumulate(len(orders) for _, orders in clients)]
         labels, entries, kernels = np.empty_like(rows), [], {}
-        model, zeros = model.contiguous(), torch.zeros(size if momenta else 0)
-        _check_vectors(size, model, updates[len(clients) - 1])
-        for place, (samples, orders) in enumerate(clients):
+        zeros, distinct = torch.zeros(size if momenta else 0), {id(m): m for m in models}
+        _check_vectors(size, *distinct.values(), updates[len(clients) - 1])
+        for place, (model, (samples, orders)) in enumerate(zip(models, clients, strict=True)):
             if id(samples) not in kernels:
                 kernel = self._kernel(job, samples, settings.weight_decay)
                 inputs = samples.x.data_ptr(), self._scalings[samples.x.dtype].data_ptr()
@@ -157,7 +157,8 @@ class DenseStack:
             labels[own] = y.take(rows[own])  # this checks the rows too
             vectors = momenta.addresses(place, zeros) if momenta else (0, 0)
             update = updates.data_ptr() + place * updates.stride(0) * updates.element_size()
-            entry = kernel.address, *inputs, firsts[place], len(orders), update, *vectors
+            epochs = firsts[place], len(orders)
+            entry = kernel.address, model.data_ptr(), *inputs, *epochs, update, *vectors
             entries.append(ClientEntry(*entry))
         self._check_classes(labels)
         taken, losses = np.zeros(1, np.int64), np.empty(firsts[-1], np.float32)
@@ -165,7 +166,7 @@ class DenseStack:
         arrays: list[np.ndarray] = [taken, table, bounds, rows, labels, losses]
         beta = momenta.beta if momenta else settings.momentum
         shared = (
-            *(model.data_ptr(), *map(address_of, arrays), len(clients), settings.batch_size),
+            *(*map(address_of, arrays), len(clients), settings.batch_size),
             *(lr, beta, settings.weight_decay, 1 - beta),
         )
         lengths = size, size, scratch_size(self.widths, settings.batch_size)

@@ -1,4 +1,4 @@
-"""Machine code that takes many clients from the global model to their updates, in one call.
+"""Machine code that takes many clients from their models to their updates, in one call.
 
 It calls `dense_kernel` for each. Several threads can make the same call at once, each with its own
 scratch space, and then each takes the next client that is left.
@@ -15,6 +15,7 @@ class ClientEntry(NamedTuple):
     """What the kernel knows of one client. All but the epochs are addresses."""
 
     kernel: int
+    model: int
     x: int
     scaling: int
     first_epoch: int
@@ -34,17 +35,17 @@ def rounds_kernel(size: int, is_dsgd: bool) -> Callable:
     """
     floats, indices = [FLOAT], [INDEX]
     program = Program(
-        *(floats, floats, floats, floats, indices, indices, indices, indices, indices, floats),
+        *(floats, floats, floats, indices, indices, indices, indices, indices, floats),
         *(INDEX, INDEX, FLOAT, FLOAT, FLOAT, FLOAT),
     )
-    own, out, scratch, model, taken, table, starts, rows, labels, losses, *rest = program.arguments
+    own, out, scratch, taken, table, starts, rows, labels, losses, *rest = program.arguments
     count, batch, lr, beta, decay, one_less_beta = rest
     with program.shared_loop(taken, count) as client:
         place = table + client * len(ClientEntry._fields)
         entry = {name: place[at] for at, name in enumerate(ClientEntry._fields)}
-        x, scaling, update, before, after = (
+        model, x, scaling, update, before, after = (
             entry[name].as_pointer()
-            for name in ("x", "scaling", "update", "momentum", "next_momentum")
+            for name in ("model", "x", "scaling", "update", "momentum", "next_momentum")
         )
         if not is_dsgd:
             for at, width in program.tiles(size, lanes()):

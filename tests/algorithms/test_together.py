@@ -86,5 +86,5 @@ def test_a_momentum_of_another_size_never_reaches_the_kernel():
 def test_the_updates_are_written_where_the_server_reads_them(monkeypatch):
     passes, puts = spy(monkeypatch, together.Together, "train"), spy(monkeypatch, Outbox, "put")
     simulate(defense="median", rounds=1)
-    ((_, _, written),), ((outbox, *_),) = passes, puts
+    ((*_, written),), ((outbox, *_),) = passes, puts
     assert written.data_ptr() == outbox.rows().ctypes.data

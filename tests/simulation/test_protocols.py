@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import flray
+from flray.clients.together import Together
 from flray.errors import CellError
 from tests.local import EXAMPLES, pretending, setup_of, simulate, simulation_of
+from tests.spies import spy
 
 TURNS = f"{EXAMPLES}/my_protocol.py:TakeTurns"
 
@@ -64,6 +66,21 @@ def test_it_can_go_on_from_a_model_of_its_own():
     run = simulate(protocol=HalfSteps)
     assert run.model.dtype == np.float32
     np.testing.assert_allclose(run.model, simulate(server={"lr": 0.5}).model, atol=1e-6)
+
+
+@pytest.mark.parametrize("algorithm", ["local_sgd", "dsgd", "fedprox"])
+def test_clients_train_from_their_own_models_as_each_would_alone(algorithm, monkeypatch):
+    setup = setup_of(algorithm=algorithm, defense="median")
+    simulation, ids = simulation_of(setup), list(range(6))
+    federation, state = simulation.federation, replace(simulation.state, round=1)
+    models = {client: state.model * np.float32(1 + client / 10) for client in ids[1:]}
+    passes = spy(monkeypatch, Together, "train")
+    _, sent = federation.train(state, ids, models)
+    assert len(passes) == (algorithm != "fedprox")
+    for client, update in zip(ids, sent.delivery.held.read(ids), strict=True):
+        _, alone = federation.train(replace(state, model=sent.start_of(client)), [client])
+        assert update.equal(*alone.delivery.held.read([client]))
+    assert sent.start_of(0) is state.model and sent.start_of(5) is models[5]
 
 
 class Misplays(flray.Protocol):
