@@ -29,6 +29,8 @@ _PUBLIC = {
     "Protocol": "flray.protocols.base",
     "ProtocolContext": "flray.protocols.base",
     "Played": "flray.protocols.base",
+    "Arrival": "flray.protocols.base",
+    "Speed": "flray.protocols.speeds",
     "State": "flray.state.base",
     "ServerFork": "flray.attacks.foresight",
     "Claim": "flray.attacks.foresight",

@@ -78,7 +78,10 @@ def own_view(
             np.broadcast_to(size, config.clients.count),
         ),
         state=replace(
-            first_state(config, state.model), round=state.round, algorithm=state.algorithm
+            first_state(config, state.model),
+            round=state.round,
+            algorithm=state.algorithm,
+            staleness={c: state.staleness[c] for c in clients if c in state.staleness},
         ),
         imagine=partial(_imagined, own, ids, size, rng, reporter),
     )

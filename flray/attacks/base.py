@@ -12,7 +12,7 @@ from flray.attacks.finding import Finding
 from flray.attacks.foresight import AttackerData, Claim, ServerFork
 from flray.attacks.line import Line, simulated_line
 from flray.capabilities import defining, keeping, promise
-from flray.component import Component, Context
+from flray.component import Component, Context, Rate
 from flray.data.dataset import DataShape, Samples
 from flray.defenses.base import Aggregate
 from flray.models.network import Network
@@ -133,6 +133,12 @@ class Attack(Component):
     knowledge: Annotated[Literal["all", "own"], BeforeValidator(canonical_word)] = "all"
     """`own` keeps the honest clients' updates and reports from the attack, and the defence's state
     and data. The updates that the attackers would send if they were honest take their place."""
+    speed: Rate | None = None
+    """The attackers' speed in simulated time, where the median client's is 1. By default each keeps
+    its own from `clients.speed`."""
+    hold_back: Annotated[int, Field(ge=2)] | None = None
+    """Under `buffered`: attackers keep their finished updates until the next round whose number is
+    a multiple of this, and then arrive together."""
 
     @model_validator(mode="after")
     def _starts_before_it_stops(self) -> Self:

@@ -39,8 +39,8 @@ class Mix(Attack):
 
     They are dealt out in turn, in the order of their ids, and keep their attack for the whole run.
     Each attack works with its own attackers, state, `start` and `stop`, as it would alone. The
-    mix's `start`, `stop`, `lie`, `claim_samples` and `knowledge` bind all of them. The success rate
-    is over the test inputs of all targeted attacks together; of two or more, each has its own as
+    parameters that every attack takes bind all of them if the mix has them. The success rate is
+    over the test inputs of all targeted attacks together; of two or more, each has its own as
     `probe/NAME`.
     """
 

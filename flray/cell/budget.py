@@ -32,7 +32,8 @@ class Budget:
             self.noise = central_noise(config, central)
         else:
             self._rate, self._sensitivity = 1.0, LOCAL_SENSITIVITY
-            self._releases = _most_rounds(config.clients, config.seed, config.rounds)
+            clients = config.clients.model_copy(update={"speed": None})  # a plugin may not hash
+            self._releases = _most_rounds(clients, config.seed, config.rounds)
             self.noise = self._local_noise() if privacy.noise is None else privacy.noise
         self.deviation = self.noise * privacy.clip
 
@@ -86,7 +87,7 @@ def limits_of_epsilon(setup: Setup) -> list[str]:
 
 @lru_cache(16)
 def _most_rounds(clients: Clients, seed: int, rounds: int) -> np.ndarray:
-    """By each round, from 0, the most that one client has taken part in. A timeout counts too."""
+    """By each round, from 0, the most that one client has taken part in, in time or not."""
     most = np.arange(rounds + 1)
     if clients.sampled < clients.count or clients.dropout:
         population, counts = Population(clients, seed), np.zeros(clients.count, np.int64)

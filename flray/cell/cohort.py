@@ -1,5 +1,6 @@
 """Who is malicious, and who takes part in each round."""
 
+from collections.abc import Iterator
 from itertools import compress
 from typing import NamedTuple
 
@@ -13,9 +14,10 @@ from flray.randomness import stream
 class Cohort(NamedTuple):
     sampled: list[int]
     present: list[int]
-    """The sampled clients that did not drop out."""
+    """The sampled clients that neither dropped out nor missed the deadline."""
     attackers: dict[int, int]
     """The sampled clients that attack in this round, each with its rank among all attackers."""
+    late: frozenset[int] = frozenset()
 
 
 def attackers_of(clients: Clients, seed: int) -> np.ndarray:
@@ -35,7 +37,7 @@ class Population:
         self._clients, self._is_independent = clients, independently is not None
         self._draws = independently or Secret(seed)
         self.attackers = attackers_of(clients, seed)
-        self._ranks = {client: rank for rank, client in enumerate(self.attackers.tolist())}
+        self.ranks = {client: rank for rank, client in enumerate(self.attackers.tolist())}
         self._honest = np.delete(np.arange(clients.count), self.attackers)
 
     def sample(self, round: int) -> list[int]:
@@ -56,9 +58,20 @@ class Population:
             ]
         return np.sort(sampled).tolist()
 
+    def queue(self, round: int) -> Iterator[int]:
+        """All clients in a random order, shuffled only as far as it is read."""
+        rng, moved = self._draws.stream("sampling", round), dict[int, int]()
+        for last in reversed(range(self._clients.count)):
+            place = int(rng.integers(last + 1))
+            yield moved.get(place, place)
+            moved[place] = moved.get(last, last)
+
+    def attackers_among(self, clients: list[int], attacked: bool) -> dict[int, int]:
+        return {c: self.ranks[c] for c in clients if c in self.ranks} if attacked else {}
+
     def cohort(self, sampled: list[int], round: int, attacked: bool) -> Cohort:
         """Draws which of these clients drop out."""
-        attackers = {c: self._ranks[c] for c in sampled if c in self._ranks} if attacked else {}
+        attackers = self.attackers_among(sampled, attacked)
         if not (dropout := self._clients.dropout):
             return Cohort(sampled, list(sampled), attackers)
         stays = self._draws.stream("dropout", round).random(len(sampled)) >= dropout

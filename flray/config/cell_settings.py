@@ -117,6 +117,11 @@ class CellSettings(Settings):
         return not isinstance(self.attack, NoAttack)
 
     @property
+    def is_timed(self) -> bool:
+        """Whether it keeps simulated time. The attack has no say, so cells can share rounds."""
+        return bool(self.clients.speed or self.server.deadline or self.protocol.is_asynchronous)
+
+    @property
     def steps(self) -> tuple[Step, ...]:
         return self.defense.all_steps
 
@@ -149,6 +154,7 @@ class CellSettings(Settings):
     def components(self) -> Iterator[Component]:
         yield from (value for _, value in self if isinstance(value, Component))
         yield from (self.training.schedule, self.server.optimizer)
+        yield from filter(None, [self.clients.speed])
         yield from (*self.steps, *self.evaluation.probes)
         for attack in (self.attack, *self.evaluation.probes):
             yield from parts_of(attack)

@@ -1,5 +1,6 @@
 """The config's `clients` section."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -8,16 +9,19 @@ from pydantic import (
     NonNegativeInt,
     PositiveInt,
     PrivateAttr,
+    ValidationInfo,
     WithJsonSchema,
     field_serializer,
     field_validator,
     model_validator,
 )
 
+from flray import registry
 from flray.attacker_share import count_of, real_share
 from flray.component import Settings
 from flray.errors import InputError
-from flray.validation import canonical
+from flray.protocols.speeds import Speed
+from flray.validation import canonical, canonical_word
 
 MAX_CLIENTS = 1_000_000
 COUNT_IDS_OR_NAMES = WithJsonSchema(
@@ -47,6 +51,9 @@ class Clients(Settings):
     """A fixed number of attackers in each round, in place of leaving it to the sampling."""
     dropout: float = 0.0
     """The chance that a sampled client sends nothing."""
+    speed: Annotated[Speed, registry.AsSpec] | None = None
+    """How fast each client is, as in `{name: lognormal, sigma: 1}`. By default all are alike, and
+    `rounds` keeps no simulated time."""
 
     _names: tuple[str, ...] = PrivateAttr(())
     """The names of natural clients, once the data is loaded."""
@@ -56,6 +63,13 @@ class Clients(Settings):
         """Writes natural attackers by name, since an id could be another client's name."""
         is_named = self._names and isinstance(attackers, tuple)
         return [self._names[client] for client in attackers] if is_named else attackers
+
+    @field_validator("speed", mode="before")
+    @classmethod
+    def _build_speed(cls, spec: Any, info: ValidationInfo) -> Speed | None:
+        if canonical_word(spec) in (None, "none"):
+            return None
+        return registry.build("speed", spec, info.context or Path())
 
     @field_validator("malicious", "dropout")
     @classmethod

@@ -63,6 +63,9 @@ def _mapping(settings: type[Settings]) -> dict[str, Any]:
             field["items"] = _reference(registry.LISTS[key])
         elif key in registry.KINDS and "$ref" in field:
             field |= _reference(key)
+        elif key in registry.KINDS and "$ref" in field.get("anyOf", [{}])[0]:
+            field["anyOf"][0] = _reference(key)
+            continue
         for place, form in enumerate(field.get("anyOf", ())):
             if "$ref" in form:  # a section within this one
                 field["anyOf"][place] = schema["$defs"][form["$ref"].rpartition("/")[2]]

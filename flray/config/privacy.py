@@ -140,6 +140,12 @@ def _voids_the_bound(config: CellSettings) -> InputError | None:
             "`protocol: rounds`.",
             "protocol",
         )
+    if config.is_timed and not config.training.steps:
+        return InputError(
+            f"the time that a client takes tells its steps, and so its sample count, {voids}. Set "
+            "training.steps.",
+            "training.steps",
+        )
     if config.clients.weights != "equal":
         return InputError(
             f"weights by sample count use a number that no noise covers, {voids}. Leave "

@@ -22,6 +22,7 @@ class Config(CellSettings):
         self.__dict__["partition"] = self.partition.for_data(self.data)
         if self.awaits_data:
             return self
+        self._fit_protocol_to_clients()
         self.__dict__["defense"] = _with_f(self.defense, self.clients.assumed_attackers)
         training = self.training.with_defaults(compatibility.required_training(self))
         self.__dict__["training"] = training.with_defaults(
@@ -36,6 +37,15 @@ class Config(CellSettings):
         self.__dict__.update(private.defaults(self))
         private.check(self)
         return self
+
+    def _fit_protocol_to_clients(self) -> None:
+        try:
+            protocol = self.protocol.for_clients(self.clients.count, self.clients.sampled)
+        except InputError as error:
+            raise error.under("protocol") from None
+        self.__dict__["protocol"] = protocol
+        if size := protocol.round_size:
+            self.__dict__["clients"] = self.clients.model_copy(update={"per_round": size})
 
     def incompatibility(self) -> InputError | None:
         """Why this pairing cannot run: an error for one run, `not_applicable` in a grid."""

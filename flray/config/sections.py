@@ -36,6 +36,8 @@ class ServerSettings(Settings):
     `weighted` takes their mean by the defence's weights, which one attacker can take anywhere."""
     timeout: PositiveFloat | None = None
     """Seconds that a client may take in a round before it is cut off and counted as dropped."""
+    deadline: PositiveFloat | None = None
+    """The same in simulated seconds, so the same clients are cut off on every machine."""
 
     @model_validator(mode="after")
     def _at_its_optimizers_rate(self) -> Self:

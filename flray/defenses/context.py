@@ -80,6 +80,8 @@ class DefenseContext(Context):
     """How each of `layers` lies in its columns, as `Tensor.as_strided` takes it."""
     client_lr: float = 1.0
     """The clients' learning rate in this round."""
+    staleness: dict[int, int] = field(default_factory=dict)
+    """Under an asynchronous protocol: how many rounds old each update is, by client."""
     _tries: Tries | None = field(default=None, repr=False)
 
     @classmethod

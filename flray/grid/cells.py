@@ -11,7 +11,8 @@ from pathlib import Path
 from flray import plugins
 from flray.attacker_share import with_share
 from flray.cell import named_weights
-from flray.cell.setup import split_of
+from flray.cell.clock import Clock, speeds_of
+from flray.cell.setup import Setup, split_of
 from flray.component import Component
 from flray.config.expansion import Variant
 from flray.config.job import Job
@@ -178,6 +179,7 @@ class Inspector:
             config.incompatibility()
             or _missing_holdout(config, dataset)
             or _no_images(config, dataset)
+            or _nobody_in_time(config, dataset)
         )
         incompatibility = incompatibility or data_incompatibility(config, dataset.shape)
         if incompatibility and is_alone:
@@ -286,6 +288,13 @@ def _no_images(config: Config, dataset: Dataset) -> InputError | None:
             "training.augment",
         )
     return None
+
+
+def _nobody_in_time(config: Config, dataset: Dataset) -> InputError | None:
+    if config.clients.speed:
+        with _user_code("clients.speed"):
+            speeds_of(config)
+    return Clock(Setup.of(config, dataset)).incompatibility() if config.server.deadline else None
 
 
 @contextmanager

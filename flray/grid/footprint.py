@@ -147,6 +147,7 @@ def _memory_uses(config: Config, size: Footprint, is_sharded: bool) -> tuple[Mem
     # Shards do the defence's work on the updates, so the server needs no room for that.
     defense_sizes = sizes._replace(vector=0) if is_sharded else sizes
     needs: list[tuple[str, Component, Need]] = [
+        ("protocol", config.protocol, config.protocol.memory_needed(sizes)),
         ("attack", config.attack, config.attack.memory_needed(sizes)),
         ("algorithm", config.algorithm, config.algorithm.memory_needed(sizes)),
     ]

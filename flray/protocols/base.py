@@ -2,9 +2,9 @@
 
 import typing
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,18 @@ class Played(NamedTuple):
     state: State
     record: Any
     """What happened in it, for flray to log."""
+
+
+class Arrival(NamedTuple):
+    """A client whose update reaches the server in this round."""
+
+    client: int
+    model: np.ndarray
+    """The one that it was given."""
+    staleness: int
+    """How many rounds ago that was."""
+    weight: float
+    """What its update is multiplied by."""
 
 
 class Train(typing.Protocol):
@@ -41,6 +53,19 @@ class ProtocolContext(Context):
     among them attack."""
     aggregate: Callable[[State, Any], Played]
     """`aggregate(state, sent)` is the server's step: the defence, and then the optimiser."""
+    queue: Callable[[], Iterator[int]]
+    """`queue()` gives all clients, in the order in which the server would ask them this round."""
+    dropout: float
+    """The chance that a client that was asked sends nothing."""
+    now: float
+    """The simulated seconds that have passed before this round."""
+    seconds: Callable[[int], float]
+    """`seconds(id)` is the simulated time that a client takes if it is asked in this round."""
+    holds_back: Callable[[int], bool]
+    """`holds_back(id)` says that a client keeps its finished update for a later round."""
+    collect: Callable[[State, Iterable[Arrival], float, Iterable[int]], tuple[State, Any]]
+    """`state, sent = collect(state, arrivals, now, dropped)` takes the place of `train` where the
+    protocol `is_asynchronous`. All the arrivals train, and the clock is set to `now`."""
 
 
 class Protocol(Component):
@@ -51,6 +76,17 @@ class Protocol(Component):
     reads_states_once: ClassVar[bool] = promise(False)
     """It never goes back to a state that it has stepped from, so a plugin's part of that state can
     be reused in place of a copy."""
+    is_asynchronous: ClassVar[bool] = False
+    """Updates may arrive in a later round than their model's, through `context.collect`."""
+
+    def for_clients(self, count: int, per_round: int) -> Self:
+        """Itself with the defaults that follow from the section `clients`, or an InputError."""
+        return self
+
+    @property
+    def round_size(self) -> int | None:
+        """The updates in a round, if the protocol sets that in place of `clients.per_round`."""
+        return None
 
     @abstractmethod
     def play(self, state: State, context: ProtocolContext) -> Played:

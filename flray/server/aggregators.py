@@ -64,6 +64,7 @@ class Aggregator(ABC):
         context.layers, context.shapes = dict(self.layout.layers), dict(self.layout.shapes)
         context.strides = dict(self.layout.strides)
         context.client_lr = self.data.setup.config.client_lr(state.round)
+        context.staleness = dict(state.staleness)
         return context
 
     def _bound_at(self, state: State) -> BufferBound | None:

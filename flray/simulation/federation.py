@@ -11,14 +11,15 @@ from torch import Tensor
 from flray.adversary.curious import is_curious
 from flray.attacks.threat import attacking
 from flray.cell.budget import budget_of
-from flray.cell.cohort import Population
+from flray.cell.clock import Clock, RoundTiming, advanced, now, readings
+from flray.cell.cohort import Cohort, Population
 from flray.cell.setup import Setup
 from flray.cell.vector import VectorLayout
 from flray.config.privacy import most_in_a_round, most_terms
 from flray.defenses.context import Operation
 from flray.errors import CellError
 from flray.privacy.noise import normal_noise
-from flray.protocols.base import Played, ProtocolContext
+from flray.protocols.base import Arrival, Played, ProtocolContext
 from flray.randomness import stream
 from flray.server.step import Server
 from flray.simulation import saved_updates
@@ -46,6 +47,7 @@ class Federation:
         protection = self.budget.protection(secret) if self.budget and secret else None
         sampling = secret if config.central_privacy else None
         self.population = Population(config.clients, config.seed, independently=sampling)
+        self.clock, self._is_timed = Clock(setup), config.is_timed
         self.clients = Dispatcher(setup, pools.clients, layout, protection)
         self.server = Server.of(setup, layout, self._central_noise)
         connection = Connection(
@@ -64,6 +66,7 @@ class Federation:
     def play(self, state: State) -> Played:
         """The round after `state`, as the cell's protocol plays it."""
         config, state = self.setup.config, self._frozen(replace(state, round=state.round + 1))
+        timing = RoundTiming(self.clock, self.population, state)
         context = ProtocolContext(
             round=state.round,
             rng=stream(config.seed, "protocol", state.round),
@@ -71,6 +74,12 @@ class Federation:
             sample=partial(self.population.sample, state.round),
             train=self.train,
             aggregate=self.aggregate,
+            queue=partial(self.population.queue, state.round),
+            dropout=config.clients.dropout,
+            now=now(state),
+            seconds=timing.seconds,
+            holds_back=timing.holds_back,
+            collect=self.collect,
         )
         with next_memory(config.protocol, state.protocol) as memory:
             played = config.protocol.play(state, context)
@@ -80,29 +89,84 @@ class Federation:
                 "returned, since a round is one step of the server."
             )
         played.record.metrics |= {f"protocol/{name}": v for name, v in context.metrics.items()}
-        return Played(replace(self._frozen(played.state), protocol=memory), played.record)
+        played.record.metrics |= readings(played.state) if self._is_timed else {}
+        state = replace(self._frozen(played.state), protocol=memory, staleness={})
+        return Played(state, played.record)
 
     def train(
         self, state: State, clients: Iterable[int], models: Mapping[int, np.ndarray] | None = None
     ) -> tuple[State, Sent]:
         """The clients' step. Their own next states wait in `sent` for the server's decision."""
+        state, sent = self.train_together(state, clients, models or {})
+        return self.craft(state, sent), sent
+
+    def train_together(
+        self, state: State, clients: Iterable[int], models: Mapping[int, np.ndarray]
+    ) -> tuple[State, Sent]:
+        """These clients start at once and are waited for. No update is crafted yet."""
+        cohort = self.population.cohort(self._checked(clients), state.round, attacked=False)
+        if self._is_timed:
+            cohort, waited = RoundTiming(self.clock, self.population, state).wait_for(cohort)
+            state = advanced(state, now(state) + waited, [0] * len(cohort.present))
+        return self._trained(state, cohort, models, {})
+
+    def collect(
+        self, state: State, arrivals: Iterable[Arrival], time: float, dropped: Iterable[int]
+    ) -> tuple[State, Sent]:
+        """The clients' step for updates that arrive by this time, each from the model it was given.
+
+        A client weighs its update itself, so all that follows works on the weighted ones: any
+        transport, the defence, and the attackers, who could undo a weight on what they craft.
+        """
+        protocol, arrivals = self.setup.config.protocol, list(arrivals)
+        if not (protocol.is_asynchronous and now(state) <= time):
+            raise CellError(
+                f"{protocol.title} calls context.collect, so it must set `is_asynchronous = True` "
+                "and give a time that is not before context.now."
+            )
+        present = self._checked(each.client for each in arrivals)
+        cohort = Cohort(sorted({*present, *map(index, dropped)}), present, {})
+        ages = {index(each.client): index(each.staleness) for each in arrivals}
+        state = replace(advanced(state, float(time), ages.values()), staleness=ages)
+        models = {each.client: self._with_buffers_of(state, each.model) for each in arrivals}
+        weights = {each.client: each.weight for each in arrivals if each.weight != 1}
+        state, sent = self._trained(state, cohort, models, weights)
+        for client, outcome in sent.outcomes.items():
+            outcome.metrics["staleness"] = ages[client]
+        return self.craft(state, sent), sent
+
+    def _with_buffers_of(self, state: State, model: np.ndarray) -> np.ndarray:
+        """Changes of old running statistics would add up, and take a variance below zero."""
+        if (count := self.server.layout.parameters) == len(state.model):
+            return model
+        return np.concatenate([model[:count], state.model[count:]])
+
+    def _trained(
+        self,
+        state: State,
+        cohort: Cohort,
+        models: Mapping[int, np.ndarray],
+        weights: Mapping[int, float],
+    ) -> tuple[State, Sent]:
         config, round, before = self.setup.config, state.round, state.attack
         with next_memory(config.attack, before, self._donates) as memory:
-            cohort = self.population.cohort(self._checked(clients), round, config.attacks_in(round))
-            cohort = cohort._replace(attackers=attacking(config.attack, cohort.attackers, round))
+            ranks = self.population.attackers_among(cohort.sampled, config.attacks_in(round))
+            cohort = cohort._replace(attackers=attacking(config.attack, ranks, round))
         present, state = cohort.present, replace(state, attack=memory)
         is_attacked = not cohort.attackers.keys().isdisjoint(present)
         samples = dict(zip(present, self.setup.counted[present].tolist(), strict=True))
         keeps_honest = config.keeps_honest_updates(len(present), is_attacked)
-        sent = Sent(cohort, state.model, self.transport.open(samples, keeps_honest), before)
-        if models:
-            sent.models = {c: self._read_only(models[c]) for c in present if c in models}
+        delivery = self.transport.open(samples, keeps_honest)
+        own = {c: self._read_only(models[c]) for c in present if c in models} if models else {}
+        sent = Sent(cohort, state.model, delivery, before, own, weights)
         with self.watch.phase("train"):
-            state = self.clients.train(state, sent)
-        if cohort.attackers.keys() & sent.outcomes.keys():
-            with self.watch.phase("attack"):
-                state = self.clients.craft(state, sent)
-        return state, sent
+            return self.clients.train(state, sent), sent
+
+    def craft(self, state: State, sent: Sent) -> State:
+        if not sent.cohort.attackers.keys() & sent.outcomes.keys():
+            return state
+        with self.watch.phase("attack"):
+            return self.clients.craft(state, sent)
 
     def receive(self, sent: Sent) -> Updates:
         return self.transport.receive(sent.delivery, sent.reports.values(), sent.model)

@@ -35,7 +35,9 @@ def _client_rows(setup: Setup, sent: Sent, updates: Updates, decision: Decision)
     for client in cohort.sampled:
         row: ClientRow = {"client": client, "malicious": client in cohort.attackers}
         outcome = sent.outcomes.get(client)
-        if outcome is None:
+        if client in cohort.late:
+            row["status"] = "late"
+        elif outcome is None:
             row["status"] = "timed_out" if client in present else "dropped"
         elif client in non_finite:
             row["status"] = "non_finite"
@@ -62,7 +64,7 @@ def _round_metrics(
 ) -> dict[str, float]:
     statuses = [row["status"] for row in rows]
     metrics: dict[str, float] = {
-        "clients/dropped": statuses.count("dropped") + statuses.count("timed_out"),
+        "clients/dropped": sum(map(statuses.count, ("dropped", "timed_out", "late"))),
         "clients/timed_out": statuses.count("timed_out"),
         "clients/non_finite": statuses.count("non_finite"),
         "skipped": bool(decision.skipped),
@@ -77,6 +79,9 @@ def _round_metrics(
             metrics[f"{side}/accepted"] = len(used)
             metrics[f"{side}/weight"] = sum(row["weight"] for row in used)
         metrics |= _means(side, senders, sent)
+    if config.is_timed:
+        metrics["clients/late"] = statuses.count("late")
+        metrics["attackers/share"] = metrics["attackers/present"] / (len(sent.outcomes) or 1)
     if (f := config.defense.f_if_any) is not None:
         metrics["attackers/outnumber_f"] = metrics["attackers/present"] > f
     metrics |= {f"attack/{name}": value for name, value in sent.attack_metrics.items()}

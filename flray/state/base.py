@@ -35,6 +35,10 @@ class State:
     """What the algorithm remembers for each client, if anything."""
     attackers: dict[int, Memory] = field(default_factory=dict)
     """What the attack remembers for each attacker, if anything."""
+    clock: Memory = field(default_factory=dict)
+    """The simulated time, in a cell that keeps it."""
+    staleness: dict[int, int] = field(default_factory=dict)
+    """Within an asynchronous round: how many rounds old each sender's update is."""
 
     def with_clients(self, memories: Mapping[int, Memory]) -> Self:
         return replace(self, clients=_merged(self.clients, memories))
@@ -56,7 +60,7 @@ class State:
     def for_coalition(self, knows_server: bool) -> "State":
         """What the attackers need to craft and, if they know the server, to simulate it."""
         if not knows_server:
-            return State(self.round, NO_MODEL, attack=self.attack)
+            return State(self.round, NO_MODEL, attack=self.attack, staleness=self.staleness)
         return replace(self, model=NO_MODEL, protocol={}, clients={}, attackers={})
 
     def as_tree(self) -> dict[str, Any]:

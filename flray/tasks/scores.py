@@ -82,6 +82,10 @@ PRIVACY_SCORES = (
     Score("inversion/ssim", "lower", "SSIM of inverted samples"),
     Score("inversion/decoy_ssim", "neither", "SSIM of decoys"),
 )
+SIMULATED_SECONDS = Score("simulated_seconds", "neither", "Simulated seconds", in_terminal=True)
+STALENESS = Score("staleness", "neither")
+OF_THE_RUN = (*PRIVACY_SCORES, SIMULATED_SECONDS, STALENESS)
+"""The scores that no evaluation of the model gives."""
 PROBE = "probe/"
 
 
@@ -112,7 +116,7 @@ class Scorecard:
     def scores(self) -> dict[str, Score]:
         """All of them by name, in the order in which tables show them."""
         own = {each.name: each for each in (self.headline, self.holdout, *self.of_task)}
-        common = (LOSS, SUCCESS_RATE, HOLDOUT_SUCCESS_RATE, *PRIVACY_SCORES)
+        common = (LOSS, SUCCESS_RATE, HOLDOUT_SUCCESS_RATE, *OF_THE_RUN)
         return own | {each.name: each for each in common if each.name not in own}
 
     def __contains__(self, metric: str) -> bool:
@@ -131,7 +135,7 @@ class Scorecard:
 
     def is_evaluated(self, metric: str) -> bool:
         """Whether this is a score that every evaluation logs."""
-        return metric in self and all(metric != each.name for each in PRIVACY_SCORES)
+        return metric in self and all(metric != each.name for each in OF_THE_RUN)
 
     def as_text(self) -> str:
         return json.dumps([asdict(each) for each in self.of_task])

@@ -75,6 +75,8 @@ def summarize(
     }
     if "attackers/outnumber_f" in sums:
         totals["share_outnumbered"] = sums["attackers/outnumber_f"] / rounds
+    if sums["attackers/share"]:
+        totals["attacker_share"] = sums["attackers/share"] / rounds
     totals |= _rejected_shares(sums)
     raised = {
         "diverged": record["final"]["diverged"],

@@ -48,7 +48,7 @@ PACKAGES = {
     "local": ["dp_accounting"],
 }
 # These end as arrays and row numbers before any device is used.
-WITHOUT_A_DEVICE = {"data", "partition"}
+WITHOUT_A_DEVICE = {"data", "partition", "speed"}
 COMPONENTS = [
     (kind, name)
     for kind in registry.KINDS
