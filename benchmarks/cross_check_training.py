@@ -50,7 +50,8 @@ def with_byzfl(rng: np.random.Generator) -> Iterator[tuple[str, str, Any, Any]]:
             "store_per_client_metrics": False,
         }
     )
-    algorithm, unused = registry.build("algorithm", "dsgd", Path()), ("model", "network", "fit")
+    algorithm = registry.build("algorithm", "dsgd", Path())
+    unused = ("model", "network", "fit", "fit_own")
     context = TrainingContext(
         **dict.fromkeys(unused) | {"round": 1, "client": 0, "samples": 5, "steps": 1},
         rng=rng,

@@ -15,6 +15,12 @@ class Fit(Protocol):
     def __call__(self, adjust: GradientHook | None = None, loss: Loss | None = None) -> Tensor: ...
 
 
+class FitOwn(Protocol):
+    def __call__(
+        self, start: Tensor | None, adjust: GradientHook | None = None, loss: Loss | None = None
+    ) -> Tensor: ...
+
+
 class Gradient(Protocol):
     def __call__(self, loss: Loss | None = None) -> Tensor: ...
 
@@ -42,6 +48,10 @@ class TrainingContext(Context):
     """`fit(adjust=None, loss=...)` trains `network` as `training` says, and returns its parameters
     less `model`. The optimiser gets `adjust(gradient)` in place of each flat gradient, and
     `loss(module, x, y)` replaces the task's loss. An attack's loss replaces that in turn."""
+    fit_own: FitOwn
+    """`fit_own(start, adjust=None, loss=...)` trains a personal model on the batches of `fit`, and
+    returns its parameters and buffers. `start` is an earlier result, or None for the cell's first
+    model. `network` holds that model only meanwhile. For an algorithm that has `own_model`."""
     gradient: Gradient
     """`gradient(loss=...)` is the flat gradient of a new batch at `network`, with
     `training.weight_decay`. It moves no parameter."""

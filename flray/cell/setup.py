@@ -8,11 +8,12 @@ from typing import Self
 import numpy as np
 import torch
 
+from flray.algorithms.personal import with_kept_layers
 from flray.cell.cohort import attackers_of
 from flray.config.schema import Config
 from flray.data.base import holdout_asked
 from flray.data.client_split import ClientSplit, lend, split_among_clients
-from flray.data.dataset import Dataset
+from flray.data.dataset import Dataset, as_tensor
 from flray.data.partitions import natural_clients
 from flray.models.network import CPU, Network, build_network
 from flray.randomness import stream
@@ -85,8 +86,11 @@ class Setup:
 
     def network(self, device: torch.device = CPU) -> Network:
         """A network that holds the cell's first weights."""
-        rng = stream(self.config.seed, "weights")
-        return build_network(self.config.model, self.config.task, self.dataset, rng, device)
+        config, rng = self.config, stream(self.config.seed, "weights")
+        network = build_network(config.model, config.task, self.dataset, rng, device)
+        if config.init:
+            network.load(as_tensor(np.frombuffer(config.init.weights, np.float32)))
+        return with_kept_layers(network, config.algorithm, config.task, self.dataset)
 
     def trainer(self, device: torch.device = CPU) -> Trainer:
         config = self.config

@@ -15,19 +15,22 @@ class VectorLayout:
     strides: dict[str, tuple[int, ...]]
     buffers: dict[str, slice]
     """The place of each buffer that is sent, counted from the first buffer."""
+    kept: tuple[str, ...] = ()
+    """The names of the tensors that stay with each client, and so have no place in it."""
 
     @classmethod
     def of(cls, network: Network) -> Self:
-        count, storage = len(network.parameters), network.vector.untyped_storage().data_ptr()
+        count, sent = len(network.parameters), set(network.buffers)
+        first = int(network.vector.storage_offset()) + count
         named = dict(zip(network.layers, network.trainable, strict=True))
         shapes = {name: tuple(weight.shape) for name, weight in named.items()}
         strides = {name: weight.stride() for name, weight in named.items()}
         buffers = {
-            name: slice(start := int(buffer.storage_offset()) - count, start + buffer.numel())
+            name: slice(start := int(buffer.storage_offset()) - first, start + buffer.numel())
             for name, buffer in network.module.named_buffers()
-            if buffer.numel() and buffer.untyped_storage().data_ptr() == storage
+            if buffer.numel() and buffer in sent
         }
-        return cls(count, network.layers, shapes, strides, buffers)
+        return cls(count, network.layers, shapes, strides, buffers, network.kept)
 
     @property
     def variances(self) -> tuple[slice, ...]:

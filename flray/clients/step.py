@@ -4,7 +4,9 @@ Attackers take the same step, on other data and with hooks into the training.
 """
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 from math import ceil
 from typing import NamedTuple
 
@@ -13,14 +15,18 @@ import torch
 from torch import Tensor
 
 from flray.algorithms.context import TrainingContext
+from flray.algorithms.personal import KEPT, without_kept
 from flray.component import Memory, checked_vector
 from flray.config.schema import Config
 from flray.data.dataset import Samples
+from flray.errors import CellError
 from flray.models.network import CPU
 from flray.plugins.memory import reading_only
 from flray.randomness import stream
 from flray.state.memory import copy_for, copy_to
 from flray.training.trainer import GradientHook, Loss, Trainer
+
+FITTING_STEPS = 50, 200  # the fewest and the most, for layers that start untrained
 
 
 class Tampering(NamedTuple):
@@ -61,20 +67,23 @@ class ClientStep:
 
     def __init__(self, config: Config, trainer: Trainer) -> None:
         self.config, self.trainer, self.network = config, trainer, trainer.network
+        self._first = self.network.vector.clone() if config.algorithm.has_own_model else None
 
     def __call__(
         self, model: Tensor, shared: Memory, own: Memory, assignment: Assignment
     ) -> ClientResult:
         """`shared` is the algorithm's state on the server, and `own` its state on this client."""
-        network, training = self.network, _Training(self.config, self.trainer, assignment)
-        after_training = assignment.tampering.after_training
-        network.load(model)
+        network, after_training = self.network, assignment.tampering.after_training
+        training = _Training(self.config, self.trainer, assignment, self._first)
+        network.load_as(model, own.get(KEPT))
         if len(assignment.rows) and self.config.algorithm.has_client_half:
             algorithm, device = self.config.algorithm, network.device
-            shared, own = copy_for(algorithm, shared, device), copy_for(algorithm, own, device)
+            shared, own = (copy_for(algorithm, m, device) for m in (shared, without_kept(own)))
             update = self._by_algorithm(model, shared, own, training)
             if algorithm.writes_in_place or device != CPU:  # it may have kept a view of the network
                 own = copy_to(own, CPU)
+            if network.kept:
+                own[KEPT] = network.kept_values()
         else:
             if len(assignment.rows):
                 training.fit()
@@ -83,6 +92,19 @@ class ClientStep:
             update = network.vector - model
         loss = None if training.loss is None else float(training.loss)
         return ClientResult(update, own, loss, training.metrics)
+
+    def fit_kept(self, model: Tensor, kept: Tensor | None, assignment: Assignment) -> Tensor:
+        """The layers that stay, trained from these values while `model` stands still.
+
+        It is for whoever must judge a model and has no trained layers of its own to do so with.
+        """
+        (round, _, data, rows, rng, _), settings = assignment, self.trainer.settings
+        steps = int(np.clip(settings.step_count(len(rows)), *FITTING_STEPS))
+        self.network.load_as(model, kept)
+        self.trainer.fit(
+            data, rows, rng, None, torch.zeros_like, self.config.client_lr(round), steps
+        )
+        return self.network.kept_values()
 
     def _by_algorithm(
         self, model: Tensor, shared: Memory, own: Memory, training: "_Training"
@@ -110,6 +132,8 @@ class _Training:
     config: Config
     trainer: Trainer
     assignment: Assignment
+    first_model: Tensor | None
+    """None unless the algorithm has personal models, which start as that."""
     loss: Tensor | float | None = None
     metrics: dict[str, float] = field(default_factory=dict)
 
@@ -120,6 +144,7 @@ class _Training:
             self.fit(adjust, loss)
             return network.parameters - model
 
+        draws = None if self.first_model is None else deepcopy(self.assignment.rng)
         return TrainingContext(
             round=round,
             rng=stream(self.config.seed, "algorithm", round, client + 1),
@@ -132,6 +157,7 @@ class _Training:
             network=network,
             state=own,
             fit=fit,
+            fit_own=partial(self.fit_own, draws),
             gradient=self.gradient,
         )
 
@@ -141,6 +167,30 @@ class _Training:
         self.loss = self.trainer.fit(
             data, rows, rng, *hooks, self._lr, self._steps, attack.after_step
         )
+
+    def fit_own(
+        self,
+        draws: np.random.Generator | None,
+        start: Tensor | None,
+        adjust: GradientHook | None = None,
+        loss: Loss | None = None,
+    ) -> Tensor:
+        """No attack reaches into it, since this model is never sent."""
+        network, title = self.trainer.network, self.config.algorithm.title
+        if draws is None or self.first_model is None:
+            raise CellError(f"{title} calls context.fit_own, but has no method `own_model`.")
+        (round, _, data, rows, *_), before = self.assignment, network.whole.vector.clone()
+        start = self.first_model if start is None else start
+        if tuple(getattr(start, "shape", ())) != network.vector.shape:
+            raise CellError(
+                f"{title} must give context.fit_own None, or the {len(network.vector)} parameters "
+                "and buffers of a model, such as `context.network.vector`."
+            )
+        network.load(start)
+        self.trainer.fit(data, rows, deepcopy(draws), loss, adjust, self.config.client_lr(round))
+        trained = network.vector.clone()
+        network.whole.load(before)
+        return trained
 
     def gradient(self, loss: Loss | None = None) -> Tensor:
         _, _, data, rows, rng, _ = self.assignment

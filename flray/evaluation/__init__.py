@@ -1,1 +1,1 @@
-"""Scores the global model on the test set and the holdout."""
+"""Scores the global model, or each client's own, on the test set and the holdout."""

@@ -1,7 +1,7 @@
 """Scores a model in fixed batches, so that any split among workers gives the same numbers."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from flray.errors import CellError
 from flray.evaluation.goals import goals, holdout_goals
 from flray.models.network import Network
 from flray.randomness import stream
-from flray.tasks.base import Tally, Task
+from flray.tasks.base import Analysis, Tally, Task
 from flray.tasks.scores import LOSS
 from flray.training.trainer import Trainer
 
@@ -29,8 +29,15 @@ TEST, HOLDOUT = "test", "holdout"
 Batch = tuple[str, int, int]
 """The set (`test`, `holdout`, or the metric of a targeted attack's goal), the number of its rows
 that are scored, and the index of one of their `batches`."""
-BatchPlace = tuple[bool, int, int]
-"""The same, with only whether the set is taken from the holdout."""
+Scores = tuple[dict[str, float], dict[str, np.ndarray]]
+"""The metrics, and the details from which the task's analysis writes a finished cell's files."""
+
+
+class BatchPlace(NamedTuple):
+    source: Samples
+    rows: Tensor
+    key: Hashable | None = None
+    """It names a batch that comes again in every evaluation, whatever the model."""
 
 
 class BatchResult(NamedTuple):
@@ -49,7 +56,7 @@ class Scorer:
 
     def __init__(self, setup: Setup, trainer: Trainer, train: Samples, test: Samples) -> None:
         network, self._dense = trainer.network, trainer.dense
-        self._network, self._train, self._test = network, train, test
+        self.network, self._train, self._test = network, train, test
         self._task, self._analysis = setup.config.task, setup.analysis
         self._held_out, self._goals = setup.split.holdout, goals(setup.config)
         self._on_holdout = holdout_goals(setup.config)
@@ -64,19 +71,29 @@ class Scorer:
 
     def tally(self, model: Tensor, batches: list[Batch]) -> list[BatchResult | None]:
         """A batch in which a goal finds no sample gives None."""
-        self._network.load(model)
-        return [self._tally(*batch) for batch in batches]
+        self.network.load_as(model, None)
+        return [self._tally(name, self._place(name, *rest)) for name, *rest in batches]
 
-    def _tally(self, name: str, count: int, number: int) -> BatchResult | None:
-        place, task = (name == HOLDOUT or name in self._on_holdout, count, number), self._task
+    def tally_rows(
+        self, tests: np.ndarray, held_out: np.ndarray
+    ) -> Iterator[tuple[str, BatchResult]]:
+        """Scores the model in `network` on these test rows, and these rows of the training set."""
+        for name in (TEST, HOLDOUT, *self._goals, *self._on_holdout):
+            source, rows = (self._train, held_out) if self._is_held(name) else (self._test, tests)
+            count = -(-len(rows) // self._rows_at_once)
+            for batch in torch.tensor(rows).tensor_split(count) if count else ():
+                if (result := self._tally(name, BatchPlace(source, batch))) is not None:
+                    yield name, result
+
+    def _tally(self, name: str, place: BatchPlace) -> BatchResult | None:
         if name not in (TEST, HOLDOUT):
             return self._tally_goal(self._goals[self._on_holdout.get(name, name)], place)
-        source, rows = self._rows(*place)
+        (source, rows, _), task = place, self._task
         if self._dense and self._dense.reads(source):
             output, y = self._dense.logits(source, rows.numpy()), source.y[rows]
         else:
             x, y = self._samples(place)
-            output = output_of(self._network, x)
+            output = output_of(self.network, x)
         loss, weight = task.summed_loss(output, y), task.weight(y)
         output, y = in_units(output, self._units), in_units(y, self._units)
         own = _on_cpu(task.tally(output, y))
@@ -88,33 +105,38 @@ class Scorer:
             x, y = self._gathered(place)
             return Samples(*(attack.goal_samples(x, y) or (x[:0], y[:0])))
 
-        if attack.writes_in_place or attack.state:  # its goal may change from round to round
+        # The goal of a plugin, or of an attack that remembers, may change from round to round.
+        if attack.writes_in_place or attack.state or place.key is None:
             inputs, wanted = wanted_by_attack()
         else:
-            inputs, wanted = self._kept_or((id(attack), place), wanted_by_attack)
+            inputs, wanted = self._kept_or((id(attack), place.key), wanted_by_attack)
         if not len(wanted):
             return None
         if self._dense and self._dense.reads(shown := Samples(inputs, wanted)):
             output = self._dense.logits(shown, np.arange(len(wanted)))
         elif self._mixes_rows:  # the goal's inputs may all have one label, and skew the statistics
-            output = output_of(self._network, torch.cat([inputs, self._samples(place).x]))
+            output = output_of(self.network, torch.cat([inputs, self._samples(place).x]))
         else:
-            output = output_of(self._network, inputs)
+            output = output_of(self.network, inputs)
         successes = int(self._task.is_right(output[: len(wanted)], wanted).sum())
         return BatchResult(len(wanted), 0.0, {"successes": successes}, {})
 
-    def _rows(self, of_holdout: bool, count: int, number: int) -> tuple[Samples, Tensor]:
-        rows = batches(count, self._rows_at_once)[number]
-        if of_holdout:
-            return self._train, torch.tensor(self._held_out[rows.numpy()])
-        return self._test, rows
+    def _is_held(self, name: str) -> bool:
+        return name == HOLDOUT or name in self._on_holdout
+
+    def _place(self, name: str, count: int, number: int) -> BatchPlace:
+        rows, key = batches(count, self._rows_at_once)[number], (self._is_held(name), count, number)
+        if self._is_held(name):
+            return BatchPlace(self._train, torch.tensor(self._held_out[rows.numpy()]), key)
+        return BatchPlace(self._test, rows, key)
 
     def _gathered(self, place: BatchPlace) -> Samples:
-        source, rows = self._rows(*place)
-        return source.take(rows.to(self._network.device))
+        return place.source.take(place.rows.to(self.network.device))
 
     def _samples(self, place: BatchPlace) -> Samples:
-        return self._kept_or(place, lambda: self._gathered(place))
+        if place.key is None:
+            return self._gathered(place)
+        return self._kept_or(place.key, lambda: self._gathered(place))
 
     def _kept_or(self, key: Hashable, make: Callable[[], Samples]) -> Samples:
         """Batches are kept, since making them takes longer than a small model does."""
@@ -130,11 +152,8 @@ class Scorer:
 
 def evaluate(
     setup: Setup, run: Callable[[list[Batch]], list[BatchResult | None]], holdout_was_read: bool
-) -> tuple[dict[str, float], dict[str, np.ndarray]]:
-    """The scores, and the details from which the task's analysis writes a finished cell's files.
-
-    `run` has the workers tally the batches.
-    """
+) -> Scores:
+    """Scores one model on the whole test set and holdout. `run` has the batches tallied."""
     task, tests = setup.config.task, len(setup.dataset.y_test)
     sizes = {TEST: tests, HOLDOUT: setup.holdout_scored(holdout_was_read)}
     sizes |= dict.fromkeys(goals(setup.config), tests)
@@ -145,10 +164,16 @@ def evaluate(
     for (name, *_), result in zip(every_batch, run(every_batch), strict=True):
         if result is not None:
             by_set[name].append(result)
-    totals = {name: _joined(results) for name, results in by_set.items()}
+    return concluded(task, setup.analysis, by_set, torch.cat(batches(tests, most)).numpy())
+
+
+def concluded(
+    task: Task, analysis: Analysis, by_set: Mapping[str, list[BatchResult]], order: np.ndarray
+) -> Scores:
+    """`order` has the rows of the test set as they were tallied."""
+    totals = {name: joined(results) for name, results in by_set.items()}
     test, scorecard = totals.pop(TEST), task.scorecard
-    order = torch.cat(batches(tests, most)).numpy()
-    further, details = setup.analysis.conclude(test.further, order)
+    further, details = analysis.conclude(test.further, order)
     scores = _in_declared_order(task, _scores(task, test) | further)
     held_out = _scores(task, totals.pop(HOLDOUT)) if HOLDOUT in totals else {}
     if scorecard.headline.name in held_out:
@@ -208,7 +233,7 @@ def _in_declared_order(task: Task, found: dict[str, float]) -> dict[str, float]:
     return {name: float(found[name]) for name in declared if name in found}
 
 
-def _joined(results: list[BatchResult]) -> BatchResult:
+def joined(results: list[BatchResult]) -> BatchResult:
     samples, losses, own, further, weights = zip(*results, strict=True)
     return BatchResult(sum(samples), sum(losses), _added(own), _added(further), sum(weights))
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from flray.algorithms.base import LocalSgd
 from flray.attacks.base import NoAttack
 from flray.cell.setup import Setup
 from flray.config.schema import Config
@@ -18,7 +19,8 @@ FEW_ROWS = 64
 def try_scores(config: Config, dataset: Dataset) -> None:
     """On a few test rows. Only a failure there is tried on all, since a metric may need more."""
     evaluation = config.evaluation.model_copy(update={"probes": ()})
-    calm = config.model_copy(update={"attack": NoAttack(), "evaluation": evaluation})
+    plain = {"attack": NoAttack(), "algorithm": LocalSgd(), "init": None}
+    calm = config.model_copy(update=plain | {"evaluation": evaluation})
     setup, rows = Setup.of(calm, dataset), slice(None, None, -(-len(dataset.y_test) // FEW_ROWS))
     if (clients := dataset.clients) and clients.test is not None:
         clients = clients._replace(test=clients.test[rows])

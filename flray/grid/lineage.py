@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 from flray.config.schema import Config
+from flray.evaluation.personal import UNTRAINED
 
 RoundEntry = dict[str, Any]
 """One round as it is stored: its number, its time, its metrics and a row for each client."""
@@ -36,4 +37,5 @@ def as_if_not_last(records: Iterable[RoundEntry], config: Config) -> Iterator[Ro
 
 
 def _is_of_evaluation(config: Config, metric: str) -> bool:
-    return config.task.scorecard.is_evaluated(metric) or metric.startswith("seconds/evaluate")
+    is_score = config.task.scorecard.is_evaluated(metric)
+    return is_score or metric.startswith(("seconds/evaluate", UNTRAINED))

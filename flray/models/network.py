@@ -1,5 +1,6 @@
 """A torch module whose weights are views of one flat float32 vector."""
 
+from collections.abc import Mapping
 from itertools import accumulate
 
 import numpy as np
@@ -19,8 +20,14 @@ CPU = torch.device("cpu")
 class Network:
     """`vector` holds the trainable `parameters` first, then the float buffers (BatchNorm's).
 
-    Frozen weights are not in it: every process builds them from the seed.
+    Frozen weights are not in it: every process builds them from the seed. Nor are the layers that
+    stay with each client, which only a `SharedPart` has.
     """
+
+    kept: tuple[str, ...] = ()
+    """The names of the tensors that stay with each client."""
+    sent = slice(None)
+    """The place of `parameters` among those of `whole`."""
 
     def __init__(self, module: nn.Module, device: torch.device = CPU) -> None:
         self.module = self.own = module.to(device)
@@ -31,13 +38,7 @@ class Network:
                 tensor.data = tensor.data.float()
         self.device = device
         named = {name: p for name, p in module.named_parameters() if p.requires_grad}
-        self.trainable: list[Tensor] = list(named.values())
-        ends = accumulate(p.numel() for p in self.trainable)
-        self.layers = {
-            name: slice(end - p.numel(), end)
-            for (name, p), end in zip(named.items(), ends, strict=True)
-        }
-        if not self.trainable:
+        if not named:
             raise InputError("has no trainable parameters.", "model")
         buffers = [
             buffer
@@ -46,8 +47,23 @@ class Network:
         ]
         self._counters = [buffer for buffer in buffers if not buffer.is_floating_point()]
         self._first_counts = [counter.clone() for counter in self._counters]
-        tensors = self.trainable + [buffer for buffer in buffers if buffer.is_floating_point()]
-        self.vector = torch.empty(sum(tensor.numel() for tensor in tensors), device=device)
+        self.lay_out(named, [buffer for buffer in buffers if buffer.is_floating_point()])
+
+    @property
+    def whole(self) -> "Network":
+        """The network with all that trains, whether it is sent or not."""
+        return self
+
+    def lay_out(self, named: Mapping[str, Tensor], buffers: list[Tensor]) -> None:
+        """Moves these parameters and buffers into a new vector, in this order."""
+        self.trainable, self.buffers = list(named.values()), buffers
+        ends = accumulate(p.numel() for p in self.trainable)
+        self.layers = {
+            name: slice(end - p.numel(), end)
+            for (name, p), end in zip(named.items(), ends, strict=True)
+        }
+        tensors = self.trainable + buffers
+        self.vector = torch.empty(sum(tensor.numel() for tensor in tensors), device=self.device)
         self.parameters = self.vector[: sum(p.numel() for p in self.trainable)]
         for tensor, view in zip(tensors, _views(self.vector, tensors), strict=True):
             tensor.data = view.copy_(tensor.detach())
@@ -61,6 +77,17 @@ class Network:
         self.vector.copy_(vector)
         for counter, first in zip(self._counters, self._first_counts, strict=True):
             counter.copy_(first)
+
+    def load_as(self, vector: Tensor, kept: Tensor | None) -> None:
+        """`load`, with a client's `kept_values`, or with the first ones for None.
+
+        Every later `load` goes back to those values.
+        """
+        self.load(vector)
+
+    def kept_values(self) -> Tensor:
+        """A copy, on the CPU, of the tensors that stay with a client."""
+        return torch.empty(0)
 
 
 def _views(flat: Tensor, like: list[Tensor]) -> list[Tensor]:

@@ -17,6 +17,8 @@ from flray.clients.group import ClientGroup, ClientOutcome
 from flray.component import Memory
 from flray.data.dataset import as_tensor
 from flray.defenses.context import Report
+from flray.evaluation.nodes import NodeScores
+from flray.evaluation.personal import OwnModel, Totals
 from flray.evaluation.scoring import Batch, BatchResult
 from flray.privacy.noise import Protection
 from flray.privacy.scoring import Leak
@@ -179,12 +181,27 @@ class Dispatcher:
     def evaluate(self, state: State, batches: list[Batch]) -> list[BatchResult | None]:
         workers = min(self._workers.available(), -(-len(batches) // BATCHES_WORTH_A_CALL))
         tallies: list[BatchResult | None] = [None] * len(batches)
-        attack = state.attack if self._config.attack.has_goal else {}
-        model = self._shared(state.model)
+        attack, model = self._for_goals(state), self._shared(state.model)
         calls = [(batches[first::workers], attack, model) for first in range(workers)]
         for reply in self._workers.map("evaluate", calls):
             tallies[reply.call :: workers] = reply.value
         return tallies
+
+    def evaluate_own(self, state: State, parts: list[list[OwnModel]]) -> list[Totals]:
+        rest = state.algorithm, self._for_goals(state), self._shared(state.model)
+        replies = self._workers.map("evaluate_own", [(part, *rest) for part in parts])
+        return [reply.value for reply in sorted(replies, key=lambda reply: reply.call)]
+
+    def evaluate_nodes(self, state: State, models: dict[int, np.ndarray]) -> dict[int, NodeScores]:
+        at_once = max(CALL_BYTES // state.model.nbytes, 1)
+        groups = divide(dict.fromkeys(models, 1), self._workers.available(), min(at_once, 64))
+        rest = self._for_goals(state), bool(state.holdout)
+        calls = [({node: models[node] for node in group}, *rest) for group in groups]
+        replies = self._workers.map("evaluate_nodes", calls)
+        return {node: scores for reply in replies for node, scores in reply.value.items()}
+
+    def _for_goals(self, state: State) -> Memory:
+        return state.attack if self._config.attack.has_goal else {}
 
     def invert(self, round: int, sent: Sent, updates: Updates) -> list[Leak]:
         """Has the workers attack what the server was shown: single updates, or what was opened."""

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from flray.cell.setup import Setup, first_state
 from flray.plugins.memory import MemoryWatch
 from flray.simulation.federation import Federation
 from flray.simulation.record import UPDATES
+from flray.simulation.scores import CellScores
 from flray.state import checkpoint
 from flray.state.base import State
 from flray.state.memory import next_memory
@@ -39,6 +39,7 @@ class Simulation:
         self.setup = replace(setup, config=deepcopy(setup.config))
         self.federation = Federation(self.setup, pools)
         self.state = first_state(self.setup.config, self.federation.first_model)
+        self._scores = CellScores(self.federation)
         self._memories = MemoryWatch(self.setup.config.running_plugins())
 
     def run(self, resume_from: bytes | None = None, until: int | None = None) -> Iterator[Progress]:
@@ -66,7 +67,7 @@ class Simulation:
         is_last = state.round == config.rounds
         if is_last or state.round % config.evaluation.every == 0:
             with federation.watch.phase("evaluate"):
-                record.add_scores(self.setup, state, partial(federation.clients.evaluate, state))
+                record.add_scores(*self._scores(state, nodes={}))
         entry = record.entry(state.round, federation.watch.lap())
         if is_last:
             count = federation.server.layout.parameters

@@ -3,7 +3,6 @@
 import hashlib
 import time
 from base64 import b64encode
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import isfinite
 from statistics import fmean
@@ -13,9 +12,7 @@ import numpy as np
 
 from flray.cell.budget import limits_of_epsilon
 from flray.cell.setup import Setup
-from flray.evaluation.scoring import Batch, BatchResult, evaluate
 from flray.privacy.scoring import Leak, picture
-from flray.state.base import State
 
 UPDATES = "updates"
 """In a round's entry until it is stored: the file of its updates, if they are to be saved."""
@@ -39,11 +36,9 @@ class RoundRecord:
     inversion: bytes | None = None
     """A PNG of true, recovered and decoy images."""
 
-    def add_scores(
-        self, setup: Setup, state: State, run: Callable[[list[Batch]], list[BatchResult | None]]
-    ) -> None:
-        scores, self.details = evaluate(setup, run, bool(state.holdout))
+    def add_scores(self, scores: dict[str, float], details: dict[str, np.ndarray]) -> None:
         self.metrics |= scores
+        self.details = details
 
     def add_leaks(self, leaks: list[Leak]) -> None:
         """There are none in a round in which the server was shown nothing of an honest client."""

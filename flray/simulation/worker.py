@@ -1,6 +1,7 @@
 """Plays any of a cell's clients on one device: what a client actor does, without Ray."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ from flray.component import Memory, with_state
 from flray.config.schema import Config
 from flray.data.client_split import ClientSplit
 from flray.data.dataset import Dataset, as_tensor
+from flray.evaluation.nodes import NodeScores, score_node
+from flray.evaluation.personal import OwnModel, Totals, tally_own
 from flray.evaluation.scoring import Batch, BatchResult, Scorer
 from flray.plugins.memory import MemoryWatch
 from flray.privacy.scoring import Leak
@@ -133,16 +136,35 @@ class ClientWorker:
     def evaluate(
         self, batches: list[Batch], attack: Memory, weights: np.ndarray
     ) -> list[BatchResult | None]:
-        memory = copy_to(attack, self._device)
-        with blame("the evaluation"), with_state(self._setup.config.attack, memory):
-            tallies = self._scorer.tally(as_tensor(weights), batches)
-        self._memories.check()
-        return tallies
+        with self._evaluating(attack):
+            return self._scorer.tally(as_tensor(weights), batches)
+
+    def evaluate_own(
+        self, models: list[OwnModel], algorithm: Memory, attack: Memory, weights: np.ndarray
+    ) -> Totals:
+        with self._evaluating(attack):
+            return tally_own(self._setup, self._scorer, as_tensor(weights), algorithm, models)
+
+    def evaluate_nodes(
+        self, models: dict[int, np.ndarray], attack: Memory, holdout_was_read: bool
+    ) -> dict[int, NodeScores]:
+        with self._evaluating(attack):
+            return {
+                node: score_node(self._setup, self._scorer, node, as_tensor(own), holdout_was_read)
+                for node, own in models.items()
+            }
 
     def invert(self, target: Target, weights: np.ndarray) -> Leak:
         gpus = [self._device] if self._device.type == "cuda" else []
         with blame(f"the inversion in round {target.round}"), torch.random.fork_rng(gpus):
             return invert(self._setup, self._train, self._test, weights, target)
+
+    @contextmanager
+    def _evaluating(self, attack: Memory) -> Iterator[None]:
+        memory = copy_to(attack, self._device)
+        with blame("the evaluation"), with_state(self._setup.config.attack, memory):
+            yield
+        self._memories.check()
 
     def _check_memories(self, round: int) -> None:
         config = self._setup.config

@@ -65,6 +65,14 @@ class Analysis:
         """Further metrics, and the details for `write_files`. `rows` were tallied in this order."""
         return {}, {}
 
+    def by_client(self, details: dict[str, Any]) -> np.ndarray | None:
+        """Each client's headline score, if these details have it. It is NaN for one with none."""
+        return np.array(details["by_client"], float) if "by_client" in details else None
+
+    def over_clients(self, scores: np.ndarray) -> dict[str, float]:
+        """The metrics that sum up such scores."""
+        return {}
+
     def write_files(self, folder: Path, details: dict[str, Any], with_pictures: bool) -> None:
         """Write a finished cell's files from its last details, whose arrays are now lists."""
 

@@ -27,6 +27,14 @@ def client_scores(headline: Score) -> tuple[Score, Score]:
     )
 
 
+def worst_and_mean(headline: Score, honest: np.ndarray) -> dict[str, float]:
+    """Those metrics, from the honest clients' scores. A client with NaN has none."""
+    if not len(known := honest[~np.isnan(honest)]):
+        return {}
+    worst, mean = (score.name for score in client_scores(headline))
+    return {worst: float(known[(headline.sign * known).argmin()]), mean: float(known.mean())}
+
+
 class ByClient(Analysis):
     """A client that the data names is scored on its own test rows.
 
@@ -61,16 +69,13 @@ class ByClient(Analysis):
             found = self.score(weights @ sums)
         found = np.where(np.isfinite(found), found, self.headline.or_worst(np.nan))
         found[weights.sum(axis=1) == 0] = np.nan
-        if not len(honest := found[self.is_honest & ~np.isnan(found)]):
-            return {}, {"by_client": found}
-        worst, mean = (score.name for score in client_scores(self.headline))
-        lowest = honest[(self.headline.sign * honest).argmin()]
-        return {worst: float(lowest), mean: float(honest.mean())}, {"by_client": found}
+        return self.over_clients(found), {"by_client": found}
+
+    def over_clients(self, scores: np.ndarray) -> dict[str, float]:
+        return worst_and_mean(self.headline, scores[self.is_honest])
 
     def write_files(self, folder: Path, details: dict[str, Any], with_pictures: bool) -> None:
-        if "by_client" in details:
-            found = np.array(details["by_client"], float)
-            write_by_client(folder, self, self.headline, found, with_pictures)
+        write_by_client(folder, self, self.headline, details, with_pictures)
 
     @property
     def _owners(self) -> np.ndarray | None:
@@ -95,12 +100,15 @@ class ByClient(Analysis):
 
 
 def write_by_client(
-    folder: Path, cell: Analysis, score: Score, values: np.ndarray, with_picture: bool
+    folder: Path, cell: Analysis, score: Score, details: dict[str, Any], with_picture: bool
 ) -> None:
     """Writes a table of each client's score, which is NaN where it has none, and a picture."""
+    if (values := cell.by_client(details)) is None:
+        return
     count, names = len(values), cell.client_names
     owners = cell.natural.test if cell.natural else None
     tested = None if owners is None else np.bincount(owners + 1, minlength=count + 1)[1:].tolist()
+    tested = details.get("client_tests", tested)
     columns: dict[str, Sequence[Any] | None] = {
         "client": range(count),
         "client_name": list(map(spreadsheet, names)) or None,
@@ -114,7 +122,7 @@ def write_by_client(
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([list(present), *zip(*present.values(), strict=True)])
     if with_picture:
-        picture = pictures.by_client(score, values, cell.is_honest, names, owners is not None)
+        picture = pictures.by_client(score, values, cell.is_honest, names, tested is not None)
         path.with_suffix(".png").write_bytes(picture)
 
 

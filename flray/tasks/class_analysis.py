@@ -10,7 +10,7 @@ from torch import Tensor
 
 from flray.tasks import pictures
 from flray.tasks.base import Analysis, Tally
-from flray.tasks.by_client import write_by_client, write_partition
+from flray.tasks.by_client import worst_and_mean, write_by_client, write_partition
 from flray.tasks.client_accuracy import ClientAccuracy
 from flray.tasks.logits import NO_CLASS, predicted_classes
 from flray.tasks.scores import CLASSIFICATION
@@ -35,13 +35,21 @@ class ClassAnalysis(Analysis):
             scores["auc"] = auc(labels, np.concatenate(totals["odds"]))
         if (hits := self._clients.hits(rows[labels == predictions])) is not None:
             details["client_hits"] = hits
-        return scores | self._clients.scores(confusion, hits), details
+        return scores | self.over_clients(self.by_client(details)), details
+
+    def by_client(self, details: dict[str, Any]) -> np.ndarray:
+        if (found := super().by_client(details)) is not None:
+            return found
+        hits = np.asarray(details.get("client_hits", ()))
+        return self._clients.accuracies(np.asarray(details["confusion"]), hits)
+
+    def over_clients(self, scores: np.ndarray) -> dict[str, float]:
+        return worst_and_mean(CLASSIFICATION.headline, scores[self.is_honest])
 
     def write_files(self, folder: Path, details: dict[str, Any], with_pictures: bool) -> None:
-        confusion, clients = np.array(details["confusion"]), self._clients
+        confusion = np.array(details["confusion"])
         np.savetxt(folder / "confusion_matrix.csv", confusion, fmt="%d", delimiter=",")
-        accuracies = clients.accuracies(confusion, np.array(details.get("client_hits", ())))
-        write_by_client(folder, self, CLASSIFICATION.headline, accuracies, with_pictures)
+        write_by_client(folder, self, CLASSIFICATION.headline, details, with_pictures)
         if with_pictures:
             names = self.dataset.class_names
             (folder / "confusion_matrix.png").write_bytes(pictures.confusion(confusion, names))

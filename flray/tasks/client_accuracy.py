@@ -1,4 +1,4 @@
-"""The global model's accuracy for each client."""
+"""One model's accuracy for each client."""
 
 import numpy as np
 
@@ -14,7 +14,6 @@ class ClientAccuracy:
     def __init__(self, cell: Analysis) -> None:
         split, classes = cell.split, len(cell.dataset.class_names)
         self._count = len(split.sizes)
-        self.is_honest = cell.is_honest
         self._owners = cell.natural.test if cell.natural else None
         self.test_rows = self.hits(slice(None))
         """How many test rows each client has, or None if the clients have none of their own."""
@@ -42,13 +41,3 @@ class ClientAccuracy:
             weights = self._held * (tested > 0)[self._labels]
             right = np.bincount(self._holders, weights * recalls[self._labels], self._count)
             return right / np.bincount(self._holders, weights, self._count)
-
-    def scores(self, confusion: np.ndarray, hits: np.ndarray | None) -> dict[str, float]:
-        """The worst and the mean accuracy of the honest clients, each counted once."""
-        honest = self.accuracies(confusion, hits)[self.is_honest]
-        if not len(known := honest[~np.isnan(honest)]):
-            return {}
-        return {
-            "client_accuracy/worst": float(known.min()),
-            "client_accuracy/mean": float(known.mean()),
-        }

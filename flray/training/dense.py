@@ -66,6 +66,8 @@ class DenseStack:
         widths = (layers[0].weight.shape[1], *(len(layer.weight) for layer in layers))
         shapes = [s for below, above in pairwise(widths) for s in ((above, below), (above,))]
         is_plain = [each.shape for each in network.trainable if each.is_contiguous()] == shapes
+        own = (id(tensor) for layer in layers for tensor in (layer.weight, layer.bias))
+        is_plain = is_plain and list(own) == list(map(id, network.trainable))
         repeats, rest = divmod(widths[0], scaling.shape[1])
         scaling = scaling.repeat_interleave(repeats, dim=1)
         return cls(network, widths, scaling, settings) if is_plain and not rest else None

@@ -52,7 +52,8 @@ class Trainer:
     def __init__(
         self, network: Network, settings: Training, task: Task, static: bool = False
     ) -> None:
-        self.network = network
+        self.network, self._sent = network, network.sent
+        network = self._whole = network.whole  # layers that stay train too, unseen by any hook
         self.settings = settings
         self._task = task
         self._lr = settings.lr
@@ -113,12 +114,13 @@ class Trainer:
         """The loss of one batch of these rows and its flat gradient, weight decay included."""
         if loss is None and not adjust and (dense := self.dense_for(samples, rows)):
             (order,) = self._orders(rows, rng, 1)
-            return dense.gradient(samples, order, self.settings.weight_decay)
+            found, gradient = dense.gradient(samples, order, self.settings.weight_decay)
+            return found, gradient[self._sent]
         (batch,) = self._batches(samples, rows, rng, 1)
         value, gradient = self._flat_gradient(batch, loss, adjust)
         if self.settings.weight_decay:
-            gradient = gradient.add(self.network.parameters, alpha=self.settings.weight_decay)
-        return value, gradient
+            gradient = gradient.add(self._whole.parameters, alpha=self.settings.weight_decay)
+        return value, gradient[self._sent]
 
     def batches(
         self, samples: Samples, rows: np.ndarray, rng: np.random.Generator
@@ -154,7 +156,7 @@ class Trainer:
     def _step(self, batch: Samples, loss: Loss | None, adjust: GradientHook | None) -> None:
         value: Tensor | float
         if self._optimizer:
-            value, self.network.parameters.grad = self._flat_gradient(batch, loss, adjust)
+            value, self._whole.parameters.grad = self._flat_gradient(batch, loss, adjust)
             self._optimizer.step()
             self._loss_sum += value
             return
@@ -169,7 +171,7 @@ class Trainer:
         self._descend(value)
 
     def _descend(self, loss: Tensor | float) -> None:
-        parameters, settings = self.network.parameters, self.settings
+        parameters, settings = self._whole.parameters, self.settings
         if settings.weight_decay:
             self._velocity.add_(parameters, alpha=settings.weight_decay)
         parameters.sub_(self._velocity, alpha=self._lr)
@@ -189,17 +191,25 @@ class Trainer:
         else:
             value, gradients = self._autograd(batch, loss)
             flat = torch.empty_like(self._velocity)
-            for view, gradient in zip(self.network.split(flat), gradients, strict=True):
+            for view, gradient in zip(self._whole.split(flat), gradients, strict=True):
                 view.copy_(gradient)
         if clip := self.settings.clip:
             flat *= (clip / torch.linalg.vector_norm(flat)).clamp(max=1)
         if adjust:
             with torch.no_grad():
-                flat = checked_vector(adjust(flat), flat, "A hook on the gradient")
+                flat = self._adjusted(flat, adjust)
         return value, flat
 
+    def _adjusted(self, flat: Tensor, adjust: GradientHook) -> Tensor:
+        sent = flat[self._sent].clone() if self.network.kept else flat
+        adjusted = checked_vector(adjust(sent), sent, "A hook on the gradient")
+        if not self.network.kept:
+            return adjusted
+        flat[self._sent] = adjusted
+        return flat
+
     def _autograd(self, batch: Samples, loss: Loss | None) -> tuple[Tensor, list[Tensor]]:
-        network, loss = self.network, loss or self._task_loss
+        network, loss = self._whole, loss or self._task_loss
         if len(batch.y) > 1 and self.settings.precision == "float32":
             value = loss(network.module, *batch)
         else:
@@ -237,7 +247,7 @@ class Trainer:
 
     def _record(self, inputs: Samples) -> tuple[torch.cuda.CUDAGraph, Samples]:
         # Recording needs a real step first, which must leave no trace.
-        touched = (self.network.vector, self._velocity, self._loss_sum)
+        touched = (self._whole.vector, self._velocity, self._loss_sum)
         before = [tensor.clone() for tensor in touched]
         self._step(inputs, None, None)
         for tensor, value in zip(touched, before, strict=True):
