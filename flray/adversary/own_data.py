@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flray.algorithms.personal import KEPT
 from flray.clients.honest import HonestClients
 from flray.clients.step import Assignment
 from flray.component import Memory
@@ -17,7 +18,8 @@ from flray.tasks.base import Task
 
 FEWEST_BATCHES, MOST_SAMPLES = 6, 256
 RARE = 10  # so that a class of two samples does not fill a tenth of each draw
-SAMPLE, GRADIENT, TRAINING = range(3)
+FITTING_SAMPLES = 2048
+SAMPLE, GRADIENT, TRAINING, FITTING = range(4)
 
 
 class OwnData:
@@ -68,8 +70,27 @@ class OwnData:
         count = min(self._usual, settings.step_count(self._usual) * settings.batch_size)
         rows = self._chosen(count, rng, *self._bounds[place : place + 2])
         assignment = Assignment(state.round, self._clients[place], self._honest.data, rows, rng)
+        if self._network.kept and KEPT not in memory:
+            memory = memory | {KEPT: self._kept}
         result = self._honest.client_step(self._whole(model), state.algorithm, memory, assignment)
         return result.update[: len(model)], result.memory
+
+    @cached_property
+    def _kept(self) -> Tensor | None:
+        """Where layers stay with the clients: those of a client that holds all these samples.
+
+        With untrained ones, or those of one attacker's few classes, every model would seem bad.
+        """
+        if not self._network.kept:
+            return None
+        state, rng, device = self._state, self._drawn(FITTING), self._network.device
+        theirs = [state.clients[c][KEPT] for c in self._clients if KEPT in state.clients.get(c, {})]
+        start = torch.stack(theirs).mean(dim=0) if theirs else None
+        rows = self._chosen(FITTING_SAMPLES, rng)
+        assignment = Assignment(state.round, self._clients[0], self._honest.data, rows, rng)
+        return self._honest.client_step.fit_kept(
+            as_tensor(state.model).to(device), start, assignment
+        )
 
     @cached_property
     def _rows(self) -> np.ndarray:
@@ -117,4 +138,4 @@ class OwnData:
         return torch.cat([model, as_tensor(buffers).to(model)]) if len(buffers) else model
 
     def _load(self, model: Tensor) -> None:
-        self._network.load(self._whole(model))
+        self._network.load_as(self._whole(model), self._kept)

@@ -27,7 +27,7 @@ def batches_of(order: np.ndarray) -> list[np.ndarray]:
 def trigger_models(
     network: Network, data: Samples, patch: Patch, target: int
 ) -> "AnyModels | DenseModels":
-    dense = DenseStack.of(network, UNLEARNING)
+    dense = DenseStack.of(network.whole, UNLEARNING)
     if dense and dense.reads(data):
         return DenseModels(dense, data, patch, target)
     return AnyModels(network, data, patch, target)
@@ -59,7 +59,10 @@ class AnyModels:
             optimizer.zero_grad()
             cross_entropy(module(x[rows]), y[rows]).backward()
             optimizer.step()
-        both = (trainable, self._network.trainable)
+        both = (
+            trainable,
+            [each for each in self._network.module.parameters() if each.requires_grad],
+        )
         after, before = (torch.cat([each.detach().flatten() for each in part]) for part in both)
         self._weighted[1:] = [(module.eval(), weight * float(cosine_similarity(after, before, 0)))]
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flray.algorithms.personal import KEPT
 from flray.attacks.backdoor import OwnPace
 from flray.attacks.base import Attack, ClientContext, StagedAttack
 from flray.attacks.renewed import RenewsPoison
@@ -43,8 +44,9 @@ class Attackers:
 
     def honest_update(self, client: int, state: State, model: Tensor) -> Tensor:
         """What this attacker would send if it did not attack."""
+        kept = self._network.kept_values()
         update = self.honest.step(client, state, model).update
-        self._network.load(model)
+        self._network.load_as(model, kept)
         return update[: len(self._network.parameters)]
 
     def prepare(
@@ -57,7 +59,7 @@ class Attackers:
             for client in clients:
                 role, _ = self.seat(client)
                 assert isinstance(role.attack, StagedAttack)
-                self._network.load(model)
+                self._network.load_as(model, self._trained_layers(client, state, model))
                 context = self._context(client, state, model, owns.setdefault(client, {}))
                 context.rng = stream(setup.config.seed, "preparation", state.round, client)
                 role.attack.prepare(*self._held(client), context)
@@ -70,7 +72,7 @@ class Attackers:
         attack, step = self._setup.config.attack, self.honest.client_step
         shared, own = copy_to((state.attack, state.attackers.get(client, {})), self._network.device)
         context = self._context(client, state, model, own)
-        self._network.load(model)
+        self._network.load_as(model, state.clients.get(client, {}).get(KEPT))
         with reading_only(attack, shared, attack.writes_in_place):
             assignment = self._corrupted(self.honest.assignment(client, state.round), context)
             result = step(model, state.algorithm, state.clients.get(client, {}), assignment)
@@ -93,6 +95,14 @@ class Attackers:
     def logged(self, client: int) -> dict[str, float]:
         """What such a step logs."""
         return self._kept[client][1] if client in self._kept else _part(self.seat(client)[0])
+
+    def _trained_layers(self, client: int, state: State, model: Tensor) -> Tensor | None:
+        """Those that stay with it. A trigger that is learnt on untrained ones would be no use."""
+        kept = state.clients.get(client, {}).get(KEPT)
+        if kept is not None or not self._network.kept:
+            return kept
+        assignment = self.honest.assignment(client, state.round)
+        return self.honest.client_step.fit_kept(model, None, assignment)
 
     def _corrupted(self, honest: Assignment, context: ClientContext) -> Assignment:
         """The attacker's assignment in place of its honest one. The network holds the model."""

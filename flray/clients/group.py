@@ -126,8 +126,10 @@ class GroupStep:
         outcomes = []
         for report in reporter.reports(samples, updates):
             loss, metrics, memory, attacker_state = results[client := report.client]
-            if not isfinite(report.norm) or protected[client].get("overflowed"):
-                # One overflow must not spoil a client's momentum or control for good.
+            has_overflowed = not isfinite(report.norm) or protected[client].get("overflowed")
+            # One overflow must not spoil a client's momentum or control for good. A personal model
+            # is not put back, or it would come unharmed through an attack that wrecks everything.
+            if has_overflowed and not self._setup.config.algorithm.has_own_model:
                 memory = group.state.clients.get(client, {})
             metrics = protected[client] | metrics
             outcomes.append(ClientOutcome(report, loss, metrics, memory, attacker_state))

@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from flray.algorithms.personal import KEPT
 from flray.cell.setup import Setup
 from flray.clients.step import Assignment, ClientStep
 from flray.data.dataset import Samples, as_tensor
 from flray.errors import CellError
 from flray.evaluation.scoring import mean_loss
 from flray.models.network import CPU, Network
+from flray.randomness import stream
 from flray.state.base import State
 from flray.training.trainer import Trainer
 
@@ -62,7 +64,7 @@ class ServerHoldout:
         assignment = Assignment(state.round, SERVER, self.samples, rows, rng)
         own = state.holdout.get(OWN, {})
         result = step(as_tensor(state.model), state.algorithm, own, assignment)
-        self.memory = {OWN: result.memory}
+        self.memory = self.memory | {OWN: result.memory}
         return result.update[: len(step.network.parameters)]
 
     def loss(self, update: Tensor) -> float:
@@ -78,9 +80,21 @@ class ServerHoldout:
         module.eval()
         return module
 
+    @cached_property
+    def _kept(self) -> Tensor | None:
+        """Where layers stay with the clients, the server trains its own to judge a model with."""
+        state, step = self._state, self._data.step
+        if not step.network.kept:
+            return None
+        rng = stream(self._data.setup.config.seed, "server layers", state.round)
+        assignment = Assignment(state.round, SERVER, self.samples, np.arange(self._count()), rng)
+        kept = step.fit_kept(as_tensor(state.model), state.holdout.get(KEPT), assignment)
+        self.memory = self.memory | {KEPT: kept}
+        return kept
+
     def _loaded(self, update: Tensor) -> Network:
         network = self._data.step.network
-        network.load(as_tensor(self._state.model))
+        network.load_as(as_tensor(self._state.model), self._kept)
         network.parameters += update.detach().cpu()
         return network
 

@@ -40,8 +40,6 @@ class Federation:
         config, network = setup.config, setup.network()
         self.setup, self.watch, self.budget = setup, Stopwatch(), budget_of(config)
         self.first_model = network.vector.numpy()
-        if config.init:
-            self.first_model = np.frombuffer(config.init.weights, np.float32).copy()
         self._donates, layout = config.protocol.reads_states_once, VectorLayout.of(network)
         self._secret = secret = config.mechanism.secret(config.seed) if config.mechanism else None
         protection = self.budget.protection(secret) if self.budget and secret else None
