@@ -25,6 +25,7 @@ from flray.actors.pool import (
 )
 from flray.actors.shard_actor import ShardActor
 from flray.arithmetic import blocks
+from flray.arithmetic.processor import processor
 from flray.cell.failures import blame
 from flray.cell.setup import Setup
 from flray.clients.numerics import GPU_NUMERICS
@@ -138,7 +139,9 @@ class CellRunner:
 
     def _placement(self, config: Config) -> dict[str, str]:
         is_up, devices = self.ray_is_up.is_set() and ray.is_initialized(), self._clients.devices
+        is_here = devices <= {"cpu"} and not (is_up and len(ray.nodes()) > 1)
         return {
+            "processor": processor() if is_here else "",
             "devices": ", ".join(sorted(devices)),
             "numerics": GPU_NUMERICS if devices - {"cpu"} else "",
             "actors": str(self._clients.available()),

@@ -14,6 +14,7 @@ from flray.memory import check_fits_in_memory
 Background = Literal["auto", "white", "black", "stored"]
 
 NO_PICTURES = {"BUFR", "GRIB", "HDF5", "MPEG"}  # Pillow recognises them, but reads none
+PROGRAMS = {"EPS"}  # Pillow would have Ghostscript run the file
 # Pillow may lack these. They are refused, since leaving them out would change the data.
 OTHER_SUFFIXES = {
     *(".arw", ".avif", ".cr2", ".cr3", ".dcm", ".dng", ".exr"),
@@ -108,6 +109,8 @@ class PictureReader:
         tone, is_grey = np.nan, self.grayscale is not False
         try:
             with path.open("rb") as stream, Image.open(stream) as file:
+                if file.format in PROGRAMS:
+                    raise ValueError(f"{file.format} is a program, which flray does not run")
                 image = ImageOps.exif_transpose(file)
             has_colour = not image.mode.startswith(("1", "I", "F", "L")) or image.mode == "LAB"
             has_alpha = image.mode.endswith(("A", "a")) or "transparency" in image.info

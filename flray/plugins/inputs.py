@@ -19,6 +19,8 @@ from flray.plugins.purity import outside_access
 from flray.plugins.reach import Reach
 
 VARIABLE = re.compile(r"\$\{?(\w+)\}?")
+UNKNOWN, LIVE, LIBRARY = "whatever ", "the class ", "the version of "
+"""How the names start of an undeclared input, a class without a file, and a library."""
 
 _installed_version = lru_cache(version)
 
@@ -29,14 +31,13 @@ def version_of(plugin: Component) -> dict[str, str]:
         found = dict(source.code)
     else:
         parts = sorted((name, each.digest()) for name, each in Reach(plugin).hashes.items())
-        found = {f"the class {plugin.title}": hashlib.sha256(repr(parts).encode()).hexdigest()}
-    found |= {f"the version of {name}": _installed_version(name) for name in plugin.libraries}
-    paths = _paths(plugin)
+        found = {f"{LIVE}{plugin.title}": hashlib.sha256(repr(parts).encode()).hexdigest()}
+    found |= {f"{LIBRARY}{name}": _installed_version(name) for name in plugin.libraries}
+    paths = input_paths(plugin)
     if why_unknown(plugin):
-        return found | {f"whatever {plugin.title} reads": repr([this_run(), paths])}
-    variables = filter(None, map(VARIABLE.fullmatch, _listed(plugin)))
-    found |= {each[0]: repr(os.environ.get(each[1])) for each in variables}
-    return found | {name: _digest(path, this_run()) for name, path in paths.items()}
+        return found | {f"{UNKNOWN}{plugin.title} reads": repr([this_run(), paths])}
+    found |= {typed: repr(os.environ.get(name)) for typed, name in variables_of(plugin).items()}
+    return found | {name: digest_in_run(path, this_run()) for name, path in paths.items()}
 
 
 def why_unknown(plugin: Component) -> str | None:
@@ -52,8 +53,8 @@ def why_unknown(plugin: Component) -> str | None:
                 f"its code uses {found}, and so may read files or the environment. List those in "
                 'the class, as in `depends_on = ["table.csv", "$SCALE"]`, or `[]` for none'
             )
-    for path in _paths(plugin).values():
-        if (digest := _digest(path, this_run())) in (files.ABSENT, files.TOO_LARGE):
+    for path in input_paths(plugin).values():
+        if (digest := digest_in_run(path, this_run())) in (files.ABSENT, files.TOO_LARGE):
             return f"it depends on {path}, which is {digest}"
     return None
 
@@ -63,6 +64,11 @@ def declared_paths(plugin: Component) -> dict[str, Path]:
     names = (name for name in _listed(plugin) if not VARIABLE.fullmatch(name))
     paths = {name: Path(os.path.expandvars(name)).expanduser() for name in names}
     return {name: files.resolved(_folder(plugin) / path) for name, path in paths.items()}
+
+
+def variables_of(plugin: Component) -> dict[str, str]:
+    """The names of the environment's variables in `depends_on`, by how they are written there."""
+    return {each[0]: each[1] for each in map(VARIABLE.fullmatch, _listed(plugin)) if each}
 
 
 def _folder(plugin: Component) -> Path:
@@ -81,7 +87,7 @@ def _listed(plugin: Component) -> list[str]:
     return [str(listed)] if isinstance(listed, str | Path) else list(map(str, listed))
 
 
-def _paths(plugin: Component) -> dict[str, Path]:
+def input_paths(plugin: Component) -> dict[str, Path]:
     """The paths in `depends_on` and in its parameters. Text counts only with `depends_on`."""
     kinds = Path if plugin.depends_on is None else str | Path
     named = {key: value for key, value in named_paths(plugin).items() if isinstance(value, kinds)}
@@ -95,6 +101,6 @@ def _paths(plugin: Component) -> dict[str, Path]:
 
 
 @lru_cache(1024)
-def _digest(path: Path, run: str) -> str:
+def digest_in_run(path: Path, run: str) -> str:
     """Hashes a path once in each run, however many cells ask."""
     return files.digest(path)

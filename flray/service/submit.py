@@ -19,7 +19,8 @@ from flray.grid.display import messages_on_stderr
 from flray.home import flray_home
 from flray.models.transformer import Transformers
 from flray.service import jobs_api
-from flray.service.bundle import CONFIG, Bundle, paths_of
+from flray.service.bundle import CONFIG, Bundle
+from flray.service.job_files import paths_of
 from flray.service.record import Service, running_service
 from flray.tracking.addresses import is_file, without_password
 from flray.tracking.login import with_secret

@@ -72,7 +72,9 @@ class Tracker:
                 store, self._experiment_id, grid, [] if fresh else runs, started
             )
         lines = lines_of(grid.cells)
-        self._to = Destination(store, self._experiment_id, grid.job.name, self.parent_id, lines)
+        self._to = Destination(
+            store, self._experiment_id, grid.job.name, self.parent_id, lines, grid.job.folder
+        )
         headlines = (cell.config.task.scorecard.headline.name for cell in grid.cells)
         names = (line.name for line in lines.values())
         views.install(store, experiment, self.parent_id, names, headlines)

@@ -1,6 +1,5 @@
 """Sends one cell's rounds and files to its MLflow run. Any part can be repeated after a fault."""
 
-import json
 import logging
 import shutil
 import tempfile
@@ -14,12 +13,12 @@ from pathlib import Path
 from flray.environment import HOME_LOCK
 from flray.errors import StorageError
 from flray.grid.cells import Cell
-from flray.grid.identity import contents
 from flray.grid.lineage import RoundEntry
 from flray.results import Result, Status
 from flray.tracking import description, findings, moving, schema
 from flray.tracking.artifacts import write_artifacts
 from flray.tracking.faults import Fault, fault_of, is_outage
+from flray.tracking.inputs import inputs_text
 from flray.tracking.lines import LegendEntry
 from flray.tracking.model_files import NOT_EXPORTED, history_of
 from flray.tracking.model_template import ML_MODEL
@@ -44,6 +43,7 @@ class Destination:
     experiment_name: str
     parent_id: str
     lines: dict[str, LegendEntry]
+    job_folder: Path
 
     def tags(self, cell: Cell) -> dict[str, str]:
         return description.tags(cell, self.parent_id, self.lines[cell.id])
@@ -65,7 +65,7 @@ class Upload:
     ) -> None:
         self.cell, self.spool, self.continues = cell, spool, continues
         self.error_file = spool.folder / schema.ERROR
-        self._contents = contents(cell.config, cell.dataset)
+        self._inputs = inputs_text(cell, to.job_folder)
         self.ending: Ending | None = None
         self._to, self._client = to, to.store.client
         self._forget_run()
@@ -144,6 +144,8 @@ class Upload:
         ending = self.ending
         if ending.summary:
             self._send_artifacts(self.run_id, ending.summary, ending.model)
+        else:
+            self._to.store.write(self.run_id, schema.INPUTS, self._inputs)
         if ending.result.status == "failed":
             self._to.store.write(self.run_id, schema.ERROR, ending.detail)
         else:
@@ -214,8 +216,7 @@ class Upload:
             with writing(folder):
                 with HOME_LOCK:  # it may call a plugin
                     write_artifacts(folder, self.cell, self.spool, summary)
-                inputs = {"contents": self._contents}
-                (folder / schema.INPUTS).write_text(json.dumps(inputs, indent=1))
+                (folder / schema.INPUTS).write_text(self._inputs)
                 if self.cell.config.tracking.save_state:
                     self.spool.pack(folder / schema.STATE)
                 for name, content in files.items():

@@ -1,20 +1,19 @@
-"""Finds the files that a job's plugins read, so that they can travel with it."""
+"""Finds the files that plugins read, so that they can travel with a job."""
 
 import ast
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from flray import plugins
 from flray.component import Component
-from flray.config.job import Job
 from flray.plugins.files import resolved
 from flray.plugins.inputs import declared_paths
-from flray.plugins.loading import opened_by
+from flray.plugins.loading import opened_by, source_of
 from flray.plugins.parameters import named_paths
+from flray.plugins.source import Source
 
 FILE_NAME = re.compile(r".*[\w*]\.[A-Za-z]\w{0,11}")
 PARENTS_THAT_MOVE_ALONG = 2
@@ -22,22 +21,20 @@ PARENTS_THAT_MOVE_ALONG = 2
 
 class PluginFile(NamedTuple):
     path: Path
-    source: plugins.Source | None
+    source: Source | None
     """The plugin from whose folder it is found; None if from the current folder."""
 
 
-def files_of(job: Job) -> set[PluginFile]:
+def files_of(components: Iterable[Component]) -> set[PluginFile]:
     """What they declare, what they opened as they were imported, and what their code or their
     parameters name by a relative path. A path from the root is the cluster's to provide."""
-    own = {
-        repr(each.spec()): each for each in job.components() if plugins.source_of(each.reference)
-    }
+    own = {repr(each.spec()): each for each in components if source_of(each.reference)}
     found = (file for component in own.values() for file in _files(component))
     return {file for file in found if os.path.exists(file.path)}  # noqa: PTH110
 
 
 def _files(component: Component) -> Iterator[PluginFile]:
-    source = plugins.source_of(component.reference)
+    source = source_of(component.reference)
     assert source
     declared = declared_paths(component).items()
     yield from (PluginFile(path, source) for name, path in declared if _is_relative(name))
