@@ -148,14 +148,23 @@ def report(
     every_grid: Annotated[
         bool, typer.Option("--all", help="Merge every grid of each experiment.")
     ] = False,
+    grid: Annotated[
+        int | None, typer.Option(metavar="NUMBER", help="This grid, in place of the newest.")
+    ] = None,
+    only_list: Annotated[
+        bool, typer.Option("--list", help="Only list the grids, with their numbers.")
+    ] = False,
     compare: Annotated[
         str | None, typer.Option(metavar="DEFENCE", help="Test each defence against this one.")
     ] = None,
 ) -> None:
     """Write the report of an experiment's newest grid, finished or not, with figures in PDF."""
-    from flray.cli.report import rebuild_report
+    from flray.cli.report import list_grids, rebuild_report
 
-    rebuild_report(name, out, every_grid, compare)
+    if only_list:
+        list_grids(name)
+    else:
+        rebuild_report(name, out, every_grid, grid, compare)
 
 
 @app.command()

@@ -65,6 +65,8 @@ class History:
     started: float
     run_id: str
     """The id of the grid's parent run in MLflow."""
+    number: int | None = None
+    """The grid's number in its experiment. Merged grids have none."""
     case_keys: tuple[str, ...] = ()
     """The config keys that its `case` axis sets."""
     looks: tuple[int, ...] = ()

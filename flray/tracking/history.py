@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from flray import migrations
-from flray.errors import InputError, StorageError, suggestion
+from flray.errors import InputError, StorageError
 from flray.labels import value_label
 from flray.report import lifespan
 from flray.report.merging import merge
@@ -22,6 +22,7 @@ from flray.tasks.scores import SUCCESS_RATE, Scorecard
 from flray.tracking import schema, settings
 from flray.tracking.addresses import without_password
 from flray.tracking.findings import doubts_in
+from flray.tracking.grids import Contents, StoredGrid, belongs_to, contents_of
 from flray.tracking.schema import REPORT, SUMMARY
 from flray.tracking.store import Store
 from flray.tracking.summary import late_mean
@@ -35,11 +36,24 @@ def newest_grid(store: Store, name: str) -> History:
 
 
 def read_experiments(
-    store: Store, names: Sequence[str], every_grid: bool, with_series: bool = True
+    store: Store,
+    names: Sequence[str],
+    every_grid: bool,
+    with_series: bool = True,
+    grid: int | None = None,
 ) -> History:
-    """Merge each experiment's newest grid, or all its grids. Curves need `with_series`."""
+    """Merge each experiment's newest grid or all its grids, or read the one numbered `grid`.
+
+    Curves need `with_series`.
+    """
+    if grid is not None and (every_grid or len(set(names)) > 1):
+        raise InputError("a grid's number goes with one experiment, and without --all.")
     with reading(store):
-        grids = [g for name in dict.fromkeys(names) for g in _grids(store, name, every_grid)]
+        experiments = [contents_of(store, name) for name in dict.fromkeys(names)]
+        if grid is None:
+            grids = [each for found in experiments for each in _grids(store, found, every_grid)]
+        else:
+            grids = [_by_itself(store, experiments[0], experiments[0].grid(grid))]
         history = merge(settings.comparable(grids)) if len(grids) > 1 else grids[0]
         if not with_series:
             return history
@@ -48,11 +62,10 @@ def read_experiments(
 
 
 def read_grid(store: Store, parent_id: str) -> History:
-    parent = store.client.get_run(parent_id)
-    runs = store.every_run(parent.info.experiment_id)
-    grid = _grid(_manifest(store, parent), parent, _by_cell(runs))
-    grid = _with_series(store, replace(grid, notes=_note_on_other_grids(grid, runs)))
-    return _with_recorded(store, grid)
+    experiment = store.client.get_experiment(store.client.get_run(parent_id).info.experiment_id)
+    contents = contents_of(store, experiment.name)
+    (grid,) = (each for each in contents.grids if each.run_id == parent_id)
+    return _with_recorded(store, _with_series(store, _by_itself(store, contents, grid)))
 
 
 def add_recorded(store: Store, name: str, runs: list[CellRecord], looks: Sequence[int]) -> None:
@@ -101,46 +114,49 @@ def log_report(store: Store, parent_id: str) -> None:
         log.warning("The results are safe, but have no report (%r). Try `flray report`.", error)
 
 
-def _experiment_id(store: Store, name: str) -> str:
-    if not (experiment := store.experiment_named(name)):
-        # MLflow makes `Default` by itself, with the id 0.
-        made = (each for each in store.experiments() if each.experiment_id != "0")
-        names = [each.name for each in made if each.lifecycle_stage == "active"]
-        advice = suggestion(name, names) if names else "Start one with `flray run`."
-        raise InputError(f"no experiment '{name}' in {without_password(store.uri)}. {advice}")
-    if experiment.lifecycle_stage != "active":
-        raise InputError(store.how_to_restore(experiment))
-    return experiment.experiment_id
-
-
-def _grids(store: Store, name: str, every_grid: bool) -> list[History]:
+def _grids(store: Store, contents: Contents, every_grid: bool) -> list[History]:
     """An experiment's grids, oldest first, without those that add no finished cell."""
-    experiment_id = _experiment_id(store, name)
-    runs = store.every_run(experiment_id)
-    stored = _by_cell(runs)
+    newest_first = sorted(contents.grids, key=lambda grid: grid.started, reverse=True)
+    if newest_first and not every_grid:
+        return [_by_itself(store, contents, newest_first[0])]
+    name, stored = contents.name, _by_cell(contents.runs)
     finished = {id for id, run in stored.items() if run.data.tags.get(schema.STATUS) == "finished"}
-    # A deleted parent still says where its cells stand, for as long as any of them is left.
-    homes = {run.data.tags.get(schema.PARENT) for run in stored.values()}
-    deleted = [run for run in store.every_run(experiment_id, "deleted") if run.info.run_id in homes]
-    parents = [run for run in (*runs, *deleted) if schema.STARTED in run.data.tags]
-    parents.sort(key=lambda run: float(run.data.tags[schema.STARTED]))
     grids: list[History] = []
     seen: set[str] = set()
-    for parent in reversed(parents):
-        manifest = _manifest(store, parent)
+    for each in newest_first:
+        manifest = _manifest(store, each)
         ids = {entry["id"] for entry in manifest["cells"]}
         if not grids or (ids - seen) & finished:
-            grid = _grid(manifest, parent, stored)
-            if not every_grid:
-                return [replace(grid, notes=_note_on_other_grids(grid, runs))]
+            grid = _grid(manifest, each, stored)
             grids.insert(0, _without_the_abandoned(grid) if grids else grid)
             seen |= ids
-    known = {parent.info.run_id for parent in parents}
+    known = {each.run_id for each in contents.grids}
     unseen = (run for id, run in stored.items() if id in finished and id not in seen)
     orphans = [run for run in unseen if run.data.tags.get(schema.PARENT) not in known]
     if not (grids := [*_grids_of_orphans(name, orphans), *grids]):
         raise InputError(f"the experiment '{name}' holds no grid. Start one with `flray run`.")
     return grids
+
+
+def _by_itself(store: Store, contents: Contents, grid: StoredGrid) -> History:
+    """The grid with the results that it had, even where `--fresh` has since replaced them."""
+    current = _by_cell(contents.runs)
+    own = [run for run in reversed(contents.runs) if belongs_to(run, grid.run_id)]
+    renewed = {run.data.tags.get(schema.CELL_ID) for run in own}
+    replaced = {
+        id: run
+        for run in own
+        if (id := run.data.tags.get(schema.SUPERSEDED))
+        and schema.COMPLETE in run.data.tags
+        and id not in renewed
+    }
+    history = _grid(_manifest(store, grid), grid, current | replaced)
+    notes = [f"This is grid {grid.number} of '{history.name}'."] * (len(contents.grids) > 1)
+    if replaced:
+        notes.append(
+            f"A later grid has replaced {len(replaced)} of its cells, which show as before."
+        )
+    return replace(history, notes=(*notes, *_note_on_other_grids(history, contents.runs)))
 
 
 def _grids_of_orphans(name: str, orphans: list[Any]) -> Iterator[History]:
@@ -188,28 +204,29 @@ def _without_the_abandoned(grid: History) -> History:
     return replace(grid, runs=[run for run in grid.runs if run.kind in ended])
 
 
-def _manifest(store: Store, parent: Any) -> dict[str, Any]:
-    manifest = json.loads(store.read(parent.info.run_id, schema.MANIFEST))
+def _manifest(store: Store, grid: StoredGrid) -> dict[str, Any]:
+    manifest = json.loads(store.read(grid.run_id, schema.MANIFEST))
     if manifest["format"] > int(schema.FORMAT):
         raise InputError(f"'{manifest['name']}' was run by a newer flray. Upgrade flray.")
     return migrations.upgraded_manifest(manifest)
 
 
 def _by_cell(newest_first: list[Any]) -> dict[str, Any]:
-    """The runs by their cell's id. A later grid that shares a cell takes over its run."""
+    """The run that stands for each cell today, by the cell's id."""
     cells = (run for run in reversed(newest_first) if schema.CELL_ID in run.data.tags)
     return {run.data.tags[schema.CELL_ID]: run for run in cells}
 
 
-def _grid(manifest: dict[str, Any], parent: Any, stored: dict[str, Any]) -> History:
+def _grid(manifest: dict[str, Any], grid: StoredGrid, stored: dict[str, Any]) -> History:
     runs = [_run(manifest["name"], each, stored.get(each["id"])) for each in manifest["cells"]]
     return History(
         name=manifest["name"],
         axes=manifest["axes"],
         # Two shares may have come to one count of attackers.
         runs=list({tuple(run.labels.values()): run for run in runs}.values()),
-        started=float(parent.data.tags[schema.STARTED]),
-        run_id=parent.info.run_id,
+        started=grid.started,
+        run_id=grid.run_id,
+        number=grid.number,
         case_keys=tuple(manifest["case_keys"]),
     )
 

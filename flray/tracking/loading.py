@@ -20,15 +20,18 @@ log = logging.getLogger(__name__)
 _opened = lru_cache(1)(store.existing_store)
 
 
-def load(name: str, *more: str, newest: bool = False, uri: str | None = None) -> Results:
-    """The results of every grid of these experiments, or only of each one's `newest`.
+def load(
+    name: str, *more: str, newest: bool = False, grid: int | None = None, uri: str | None = None
+) -> Results:
+    """The results of every grid of these experiments, of each one's `newest`, or of one `grid`.
 
     Whatever differs between grids becomes an axis. Cells that have not ended are left out. The
     store is the one that `flray.run` uses, unless `uri` names another.
     """
     with store.quiet_mlflow():
         opened = store.existing_store(flray_home(), uri and uri.rstrip("/"))
-        history = read_experiments(opened, [name, *more], not newest, with_series=False)
+        every_grid = not newest and grid is None
+        history = read_experiments(opened, [name, *more], every_grid, with_series=False, grid=grid)
         finished = (run for run in history.runs if run.status == "finished")
         with reading(opened):
             seconds = opened.many_series((str(r.run_id), schema.ROUND_SECONDS) for r in finished)

@@ -81,7 +81,7 @@ def test_the_grid_started_last_is_reported_even_if_unfinished(store, tmp_path):
     first, _ = track(store, small)
     start_only(store, large)
     done = report(store, "growing", "--out", str(tmp_path))
-    assert done.stderr == "1 of 2 cells are unfinished.\n"
+    assert done.stderr.endswith("This is grid 2 of 'growing'.\n1 of 2 cells are unfinished.\n")
     assert "(1 of 2 seeds, 1 still rising, 1 unfinished)" in (tmp_path / "table.md").read_text()
 
     start_only(store, small)

@@ -19,6 +19,7 @@ def released_home(home):
     shutil.copytree(SAMPLE / "artifacts", home / "artifacts")
     script = (SAMPLE / "mlflow.sql").read_text().replace("file://{HOME}", home.as_uri())
     with closing(sqlite3.connect(home / "mlflow.db")) as database:
+        database.execute("PRAGMA synchronous = OFF")
         database.executescript(script.replace("{HOME}", str(home).replace("'", "''")))
     return home
 
@@ -56,21 +57,25 @@ def tracker_of(store, grid, fresh=False):
     return Tracker(store, grid, fresh, on_abort=lambda: None)
 
 
-def track(store, grid, fails=lambda cell: False):
+def track(store, grid, fails=lambda cell: False, fresh=False):
     """Returns the parent run's id, and the results."""
-    with tracker_of(store, grid) as tracker:
-        for cell in grid.cells:
-            if tracker.earlier_result(cell):
-                continue
-            upload = tracker.claim(cell)
-            if cell.incompatibility:
-                upload.end("not_applicable", cell.incompatibility)
-            elif fails(cell):
-                upload.end("failed", "client 3 raised\nTraceback")
-            else:
-                setup = Setup.of(cell.config, cell.dataset)
-                upload.spool.rewind()
-                steps = list(simulation_of(setup).run())
-                upload.commit([step.record for step in steps], steps[-1].checkpoint)
-                upload.end("finished")
-        return tracker.parent_id, tracker.finish()
+    with tracker_of(store, grid, fresh) as tracker:
+        return run_cells(tracker, grid, fails)
+
+
+def run_cells(tracker, grid, fails=lambda cell: False):
+    for cell in grid.cells:
+        if tracker.earlier_result(cell):
+            continue
+        upload = tracker.claim(cell)
+        if cell.incompatibility:
+            upload.end("not_applicable", cell.incompatibility)
+        elif fails(cell):
+            upload.end("failed", "client 3 raised\nTraceback")
+        else:
+            setup = Setup.of(cell.config, cell.dataset)
+            upload.spool.rewind()
+            steps = list(simulation_of(setup).run())
+            upload.commit([step.record for step in steps], steps[-1].checkpoint)
+            upload.end("finished")
+    return tracker.parent_id, tracker.finish()
