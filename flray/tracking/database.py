@@ -97,6 +97,13 @@ def change_tag(path: Path, run_id: str, name: str, value: str) -> None:
         database.execute(change, [value, name, run_id])
 
 
+def tagged(path: Path, name: str, run_ids: Iterable[str]) -> list[str]:
+    """Those of the runs that have this tag."""
+    query = "SELECT 1 FROM tags WHERE key = ? AND run_uuid = ?"
+    with connect(path) as database:
+        return [each for each in run_ids if database.execute(query, [name, each]).fetchall()]
+
+
 def _data(database: sqlite3.Connection, run_id: str, with_params: bool = True) -> Data:
     """The tags first: a run that they call finished has all its metrics."""
     tags = _texts(database, "tags", run_id)

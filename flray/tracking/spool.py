@@ -1,17 +1,17 @@
 """Keeps a running cell's finished rounds and its last two checkpoints on the local disk."""
 
-import json
 import logging
 import os
 import secrets
 import shutil
 import threading
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from pydantic_core import from_json, to_json
 
 from flray.errors import StorageError
 from flray.grid.lineage import RoundEntry
@@ -87,7 +87,8 @@ class Spool:
         for record in records:
             if UPDATES in record:
                 self.keep_updates(record["round"], record.pop(UPDATES))
-        lines = [json.dumps(record).encode() + b"\n" for record in records]
+        # Several times as fast as `json`, which would take as long as a short round.
+        lines = [to_json(record, inf_nan_mode="constants") + b"\n" for record in records]
         round = records[-1]["round"]
         with writing(self.folder):
             with self._journal.open("ab") as journal:
@@ -124,12 +125,16 @@ class Spool:
             return path.read_bytes()
 
     def records(self, after: int = 0) -> Iterator[RoundEntry]:
+        return self.records_of(range(after + 1, self.round + 1))
+
+    def records_of(self, rounds: Sequence[int]) -> Iterator[RoundEntry]:
         with self._lock:
-            ends = self._ends[after:]
-        if len(ends) > 1:
+            starts = [self._ends[round - 1] for round in rounds if round < len(self._ends)]
+        if starts:
             with self._journal.open("rb") as journal:
-                journal.seek(ends[0])
-                yield from (json.loads(journal.readline()) for _ in ends[1:])
+                for start in starts:
+                    journal.seek(start)
+                    yield from_json(journal.readline())
 
     def model(self) -> np.ndarray:
         return checkpoint.loads(self._checkpoint_path(self.round).read_bytes())["model"]
@@ -171,7 +176,7 @@ class Spool:
         with self._journal.open("rb") as journal:
             for line in journal:
                 try:
-                    if not line.endswith(b"\n") or json.loads(line)["round"] != len(ends):
+                    if not line.endswith(b"\n") or from_json(line)["round"] != len(ends):
                         break
                 except (ValueError, KeyError):
                     break

@@ -4,7 +4,8 @@ import logging
 import os
 import shlex
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +20,7 @@ from flray import migrations
 from flray.environment import HOME_LOCK, environment
 from flray.errors import InputError, StorageError
 from flray.home import is_shared, make_private
-from flray.tracking import blank_store, database, login, moving, upgrading
+from flray.tracking import blank_store, database, login, long_runs, moving, schema, upgrading
 from flray.tracking.addresses import (
     hiding_password,
     is_database_server,
@@ -241,12 +242,28 @@ class Store:
     def many_series(
         self, wanted: Iterable[tuple[str, str]]
     ) -> dict[tuple[str, str], dict[int, float]]:
-        """By run's id and metric, then by round."""
+        """By run's id and metric, then by round. A finished run has every round that logged it."""
         keys = list(wanted)
+        found = dict(zip(keys, self._logged_series(keys), strict=True))
+        with_gaps = defaultdict(list)
+        for (run_id, metric), series in found.items():
+            if not series or len(series) < max(series):
+                with_gaps[run_id].append(metric)
+        for run_id in self._sampled(with_gaps):
+            whole = long_runs.read_table(self.read(run_id, schema.EVERY_ROUND), with_gaps[run_id])
+            found |= {(run_id, metric): series for metric, series in whole.items()}
+        return found
+
+    def _logged_series(self, keys: list[tuple[str, str]]) -> list[dict[int, float]]:
         if self.file:
-            return dict(zip(keys, database.series(self.file, keys), strict=True))
-        histories = ((key, self.client.get_metric_history(*key)) for key in keys)
-        return {key: dict(sorted({p.step: p.value for p in h}.items())) for key, h in histories}
+            return database.series(self.file, keys)
+        histories = (self.client.get_metric_history(*key) for key in keys)
+        return [dict(sorted({p.step: p.value for p in each}.items())) for each in histories]
+
+    def _sampled(self, run_ids: Collection[str]) -> Iterable[str]:
+        if self.file:
+            return database.tagged(self.file, schema.SAMPLED, run_ids)
+        return (id for id in run_ids if schema.SAMPLED in self.client.get_run(id).data.tags)
 
     def _address(self, run_id: str) -> str:
         if self.file and (address := database.artifact_uri(self.file, run_id)):
