@@ -31,6 +31,7 @@ _PUBLIC = {
     "Played": "flray.protocols.base",
     "Arrival": "flray.protocols.base",
     "Speed": "flray.protocols.speeds",
+    "Graph": "flray.graphs.base",
     "State": "flray.state.base",
     "ServerFork": "flray.attacks.foresight",
     "Claim": "flray.attacks.foresight",

@@ -76,6 +76,13 @@ class Plot:
         under = self.pixels[max(top, 0) :, max(left, 0) :][: ink.shape[0], : ink.shape[1]]
         np.maximum(under, ink[: under.shape[0], : under.shape[1]], out=under)
 
+    def write_inside(self, text: str, x: int, y: int, size: int) -> None:
+        """Centred on this pixel of the area, on white."""
+        height, width = np.asarray(lettering(text, size)).shape
+        x, y = x + self._left, y + MARGIN
+        self.pixels[y - height // 2 : y + height // 2, x - width // 2 : x + width // 2] = 0
+        self.write(text, x, y, size=size)
+
     def dots(self, x: np.ndarray, y: np.ndarray, colour: int, radius: int) -> None:
         """The places are shares of the area, as those of ticks are."""
         height, width = self.area.shape

@@ -25,6 +25,7 @@ KINDS = {
     "partition": ("flray.data", "partitions", "Partition"),
     "model": ("flray.models", "base", "Model"),
     "protocol": ("flray.protocols", "base", "Protocol"),
+    "graph": ("flray.graphs", "base", "Graph"),
     "speed": ("flray.protocols", "speeds", "Speed"),
     "algorithm": ("flray.algorithms", "base", "ClientAlgorithm"),
     "schedule": ("flray.training", "schedules", "Schedule"),

@@ -12,7 +12,7 @@ LAYERS = """
     errors extras randomness home environment workers stopwatch memory capabilities escaping drawing
     labels attacker_share validation component plugins registry arithmetic state
     crypto data tasks convolutions models training algorithms optimizers defenses ecosystem
-    attacks privacy transports protocols migrations config cell evaluation clients server
+    attacks privacy transports graphs protocols migrations config cell evaluation clients server
     adversary simulation results report grid tuning tracking leaderboard actors api service cli
     __main__
 """.split()  # noqa: SIM905

@@ -1,8 +1,8 @@
 """What the attackers do together: craft the finished updates, and report on them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import isfinite, sqrt
 from typing import NamedTuple
 
@@ -67,6 +67,17 @@ def state_for_crafting(state: State, attack: Attack, attackers: list[int]) -> St
     return replace(needed, algorithm=theirs.algorithm, clients=theirs.clients)
 
 
+def groups_of(
+    attack: Attack, attackers: Attackers, clients: Iterable[int]
+) -> list[tuple[Role, list[int]]]:
+    """Those who may simulate the server come last, and so see what the others send."""
+    members: dict[int, list[int]] = {}
+    for client in clients:
+        members.setdefault(attackers.seat(client)[0].place, []).append(client)
+    roles = sorted(roles_of(attack), key=lambda role: role.reads_honest)
+    return [(role, members[role.place]) for role in roles if role.place in members]
+
+
 class Coalition:
     """One round's attackers. They change parameters only, and leave buffers as trained."""
 
@@ -95,12 +106,14 @@ class Coalition:
         truths: dict[int, Report] = {}
         claims: dict[int, Report] = {}
         metrics: dict[str, float] = {}
-        for role, clients in self._groups():
+        for role, clients in groups_of(config.attack, self._attackers, self._rows):
             updates = self._updates_of(clients)
             view = self._view(role, clients, updates, claims)
-            group = _RoleGroup(self._setup, role, clients, view, self._model, self._reporter)
-            rng = stream(config.seed, "own data", self._state.round, role.place)
-            context = group.context(OwnData(self._attackers.honest, clients, self._state, rng))
+            samples = {client: int(self._setup.counted[client]) for client in clients}
+            group = RoleGroup(self._setup, role, samples, view, self._model, self._reporter)
+            streams = partial(stream, config.seed, round=self._state.round, client=role.place)
+            own = OwnData(self._attackers.honest, clients, self._state, streams("own data"))
+            context = group.context(own, streams("craft"))
             if role.attack.crafts_updates:
                 with with_state(config.attack, memory):
                     crafted = role.attack.craft(updates[:, :width], context)
@@ -121,14 +134,6 @@ class Coalition:
             metrics,
         )
         return reply, self._updates.cpu().numpy()
-
-    def _groups(self) -> list[tuple[Role, list[int]]]:
-        """Those who may simulate the server come last, and so see what the others send."""
-        members: dict[int, list[int]] = {}
-        for client in self._rows:
-            members.setdefault(self._attackers.seat(client)[0].place, []).append(client)
-        roles = sorted(roles_of(self._setup.config.attack), key=lambda role: role.reads_honest)
-        return [(role, members[role.place]) for role in roles if role.place in members]
 
     def _updates_of(self, clients: list[int]) -> Tensor:
         if len(clients) == len(self._rows):
@@ -205,32 +210,32 @@ class Coalition:
         return found
 
 
-class _RoleGroup:
+class RoleGroup:
     """The round's attackers that run one attack. They reach the round through `view` alone."""
 
     def __init__(
         self,
         setup: Setup,
         role: Role,
-        clients: list[int],
+        true: dict[int, int],
         view: AttackerView,
         model: Tensor,
         reporter: Reporter,
     ) -> None:
+        """`true` has what each of them really counts for."""
         self._config, self._role, self._view = setup.config, role, view
         self._model, self._reporter = model, reporter
-        true = {client: int(setup.counted[client]) for client in clients}
         claim = self._config.attack.claim_samples or role.attack.claim_samples
-        self._is_asked = self._config.clients.weights == "samples"
+        self._is_asked = self._config.clients.weights == "samples" and not self._config.gossip
         self._samples = dict.fromkeys(true, claim) if claim and self._is_asked else true
         self._others_samples = view.samples - sum(true.values())
 
-    def context(self, own: OwnData) -> CraftContext:
+    def context(self, own: OwnData, rng: np.random.Generator) -> CraftContext:
         view, round, samples = self._view, self._view.state.round, sum(self._samples.values())
         ends = (self._config.rounds, self._config.attack.stop, self._role.attack.stop)
         return CraftContext(
             round=round,
-            rng=stream(self._config.seed, "craft", round, self._role.place),
+            rng=rng,
             model=self._model,
             honest=view.honest if self._role.attack.needs_honest else view.honest[:0],
             participants=view.participants,
@@ -299,7 +304,8 @@ class _RoleGroup:
         who, view = f"{self._role.attack.title}, for `line`,", self._view
         origin, direction = (checked_vector(v, self._model, who) for v in (origin, direction))
         # The fast path takes all other rows for honest ones, when it measures a distance.
-        fast = None if view.bystanders else self._server.fast_line(origin, direction)
+        is_mixed = len(self._server.others) > len(view.honest) and not self._role.own_only
+        fast = None if is_mixed else self._server.fast_line(origin, direction)
         return fast or simulated_line(self._simulate, view.honest, origin, direction)
 
     @cached_property

@@ -10,18 +10,21 @@ from flray.arithmetic.blocks import Block, as_block, as_float64, join_blocks, us
 from flray.arithmetic.stripes import Kernel, Matrix, join_stripes
 
 WORTH_COMPILING = 1 << 17  # values
+WORTH_COMPILING_IF_OFTEN = 1 << 13
 MOST_COMPILED_ROWS = 128  # compiling for more would take longer than it saves
 
 
-def trimmed_mean(updates: Matrix, cut: int, mixing: np.ndarray | None = None) -> Tensor:
+def trimmed_mean(
+    updates: Matrix, cut: int, mixing: np.ndarray | None = None, often: bool = False
+) -> Tensor:
     """The mean of each column without its `cut` largest and `cut` smallest values.
 
     Given a float32 `mixing`, it is that of `mixing @ updates`, which is computed a block at a time.
-    That works on the CPU only.
+    That works on the CPU only. `often` says that a round has many such matrices.
     """
     by_sorting = partial(_by_sorting, cut=cut, mixing=mixing)
     kernel: Kernel = partial(join_blocks, work=by_sorting)
-    if _is_worth_compiling(updates, len(updates if mixing is None else mixing)):
+    if _is_worth_compiling(updates, len(updates if mixing is None else mixing), often):
         from flray.arithmetic import sorting_network  # llvmlite is slow to import
 
         kernel = partial(sorting_network.trimmed_mean, cut=cut, mixing=mixing, general=by_sorting)
@@ -32,8 +35,9 @@ def _by_sorting(block: Block, cut: int, mixing: np.ndarray | None) -> Block:
     return _middle_mean(_sorted_columns(block if mixing is None else mixing @ block), cut)
 
 
-def _is_worth_compiling(updates: Matrix, count: int) -> bool:
-    is_large = count * updates.shape[1] >= WORTH_COMPILING and count <= MOST_COMPILED_ROWS
+def _is_worth_compiling(updates: Matrix, count: int, often: bool = False) -> bool:
+    least = WORTH_COMPILING_IF_OFTEN if often else WORTH_COMPILING
+    is_large = count * updates.shape[1] >= least and count <= MOST_COMPILED_ROWS
     return is_large and uses_numpy(updates) and updates.dtype == torch.float32
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from flray.attacks.finding import Finding
 from flray.attacks.foresight import AttackerData, Claim, ServerFork
 from flray.attacks.line import Line, simulated_line
+from flray.attacks.victim import Victim
 from flray.capabilities import defining, keeping, promise
 from flray.component import Component, Context, Rate
 from flray.data.dataset import DataShape, Samples
@@ -84,6 +85,8 @@ class CraftContext(Context):
     attack that `needs_last_round`."""
     claims: Sequence[Claim] | None = None
     """Set it to a `Claim` for each attacker, to choose what they report in this round."""
+    victim: Victim | None = None
+    """Under gossip: the node that this call crafts for, which takes the server's place."""
 
     def __post_init__(self) -> None:
         if self.line is None:

@@ -102,7 +102,7 @@ def how_it_was_read(cell: Cell) -> str:
         else "no target"
     )
     training = len(data.y_train) - (data.validation or held_out)
-    scaling = data.scaling + " and normalised" * data.normalized
+    scaling = data.scaling + " and normalised" * bool(data.normalized)
     return (
         f"Data: {source.title} as {data.reading} of {' x '.join(map(str, data.shape.sample))} "
         f"{data.x_train.dtype}, {scaling}; {labels}; {training:,} to "

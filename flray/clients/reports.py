@@ -1,6 +1,7 @@
 """What a client tells the server about its update: its length, and how it turns the model."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from math import isfinite, nan, sqrt
 
 from torch import Tensor
@@ -19,7 +20,10 @@ class Reporter:
         """`buffers` are the places of the tensors whose lengths are to be reported."""
         self._model = model[:parameters].clone()  # an attack may write into the one that it has
         self._parameters, self._buffers = parameters, buffers
-        ((self._model_square, _),) = squares_and_dots(self._model[None], self._model)
+
+    @cached_property
+    def _model_square(self) -> float:
+        return squares_and_dots(self._model[None], self._model)[0][0]
 
     def against(self, model: Tensor) -> "Reporter":
         """The same reporter for another global model."""

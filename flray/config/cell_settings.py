@@ -1,7 +1,7 @@
 """The keys of one cell, with their defaults and limits, and what follows from them."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import (
     BeforeValidator,
@@ -21,10 +21,13 @@ from flray.data.base import DataSource
 from flray.data.partitions import Partition
 from flray.defenses.base import Defense, Rule
 from flray.defenses.steps.base import Step
+from flray.graphs.base import Graph
+from flray.graphs.topology import Topology, topology_of
 from flray.models.base import Model
 from flray.plugins import live
 from flray.privacy.base import Central, GaussianMechanism, Privacy
 from flray.protocols.base import Protocol
+from flray.protocols.gossip import Gossip
 from flray.registry import AsSpec, built
 from flray.tasks.base import Task
 from flray.training.settings import Training
@@ -44,6 +47,17 @@ def _section(settings: type[Settings]) -> BeforeValidator:
     return BeforeValidator(
         lambda values, info: validate(settings, {} if values is None else values, info.context)
     )
+
+
+def with_f(component: Any, f: int, even_if_given: bool = False) -> Any:
+    """The defence or step, with every `f` that the user left out filled in."""
+    changes: dict[str, Any] = {}
+    given = set() if even_if_given else component.model_fields_set
+    if component.f_name in type(component).model_fields.keys() - given:
+        changes[component.f_name] = f
+    if getattr(component, "steps", None):
+        changes["steps"] = tuple(with_f(step, f, even_if_given) for step in component.steps)
+    return component.model_copy(update=changes)
 
 
 class CellSettings(Settings):
@@ -98,6 +112,28 @@ class CellSettings(Settings):
         return self.privacy if isinstance(self.privacy, Central) else None
 
     @property
+    def gossip(self) -> Gossip | None:
+        """The protocol, if it has no server."""
+        return self.protocol if isinstance(self.protocol, Gossip) else None
+
+    @property
+    def topology(self) -> Topology:
+        assert self.gossip
+        return topology_of(self.gossip.graph, self.clients.count)
+
+    @property
+    def assumed_attackers(self) -> int:
+        """A defence's default `f`. Under gossip: their share of what the average node holds."""
+        if not self.gossip:
+            return self.clients.assumed_attackers
+        held = sum(len(own) + 1 for own in self.topology.neighbors)
+        return max(1, -(-self.clients.attacker_count * held // self.clients.count**2))
+
+    def defense_at(self, node: int) -> Defense:
+        own = self.gossip and self.gossip.f
+        return with_f(self.defense, own[node], even_if_given=True) if own else self.defense
+
+    @property
     def is_encrypted(self) -> bool:
         """Whether updates travel under a cipher, or in shares to two servers."""
         return not isinstance(self.encryption, NoEncryption)
@@ -110,7 +146,8 @@ class CellSettings(Settings):
 
     @property
     def can_shard(self) -> bool:
-        return bool(self.rule and not self.is_encrypted and not self.rule.part_needing_tensor)
+        is_plain = not (self.is_encrypted or self.gossip)
+        return bool(self.rule and is_plain and not self.rule.part_needing_tensor)
 
     @property
     def is_attacked(self) -> bool:
@@ -139,7 +176,7 @@ class CellSettings(Settings):
             return TwoServerTransport
         if has_shards and self.can_shard:
             return ShardedTransport
-        needs_each_update = self.central_privacy or self.algorithm.has_server_half
+        needs_each_update = self.central_privacy or self.algorithm.has_server_half or self.gossip
         is_one_sum = self.defense.is_plain_mean and not needs_each_update
         return SummedTransport if is_one_sum else PlainTransport
 
@@ -154,7 +191,7 @@ class CellSettings(Settings):
     def components(self) -> Iterator[Component]:
         yield from (value for _, value in self if isinstance(value, Component))
         yield from (self.training.schedule, self.server.optimizer)
-        yield from filter(None, [self.clients.speed])
+        yield from filter(None, [self.clients.speed, self.gossip and self.gossip.graph])
         yield from (*self.steps, *self.evaluation.probes)
         for attack in (self.attack, *self.evaluation.probes):
             yield from parts_of(attack)
@@ -166,4 +203,4 @@ class CellSettings(Settings):
 
     def running_plugins(self) -> list[Component]:
         """Those whose methods are called round after round."""
-        return [each for each in self.plugins() if not isinstance(each, Model | Partition)]
+        return [each for each in self.plugins() if not isinstance(each, Model | Partition | Graph)]

@@ -7,6 +7,7 @@ from flray.attacks.backdoor import OwnPace
 from flray.attacks.threat import parts_of
 from flray.config import privacy as private
 from flray.config.cell_settings import CellSettings
+from flray.config.gossip import gossip_conflict
 from flray.config.protocol_conflicts import timing_conflict
 from flray.config.task_conflicts import task_conflict
 from flray.errors import InputError
@@ -16,7 +17,7 @@ from flray.validation import validate
 
 def incompatibility(config: CellSettings) -> InputError | None:
     found = task_conflict(config) or _nobody_attacks(config) or _training_conflict(config)
-    found = found or timing_conflict(config)
+    found = found or gossip_conflict(config) or timing_conflict(config)
     return found or private.incompatibility(config) or _too_few_updates(config)
 
 
@@ -63,7 +64,7 @@ def _training_conflict(config: CellSettings) -> InputError | None:
 
 def _too_few_updates(config: CellSettings) -> InputError | None:
     defense, sampled = config.defense, config.clients.sampled
-    if sampled < defense.required_updates():
+    if sampled < defense.required_updates() and not config.gossip:
         assumed = "" if (f := defense.f_if_any) is None else f" with f = {f}"
         key = "protocol.size" if config.protocol.round_size else "clients.per_round"
         return InputError(

@@ -1,6 +1,6 @@
 """The config of one cell, with the defaults that depend on other keys filled in."""
 
-from typing import Any, Self
+from typing import Self
 
 from pydantic import (
     model_validator,
@@ -8,7 +8,7 @@ from pydantic import (
 
 from flray.config import compatibility
 from flray.config import privacy as private
-from flray.config.cell_settings import CellSettings
+from flray.config.cell_settings import CellSettings, with_f
 from flray.errors import InputError
 
 FORMAT = 1
@@ -23,7 +23,7 @@ class Config(CellSettings):
         if self.awaits_data:
             return self
         self._fit_protocol_to_clients()
-        self.__dict__["defense"] = _with_f(self.defense, self.clients.assumed_attackers)
+        self.__dict__["defense"] = with_f(self.defense, self.assumed_attackers)
         training = self.training.with_defaults(compatibility.required_training(self))
         self.__dict__["training"] = training.with_defaults(
             self.model.training_defaults(training.optimizer)
@@ -50,13 +50,3 @@ class Config(CellSettings):
     def incompatibility(self) -> InputError | None:
         """Why this pairing cannot run: an error for one run, `not_applicable` in a grid."""
         return compatibility.incompatibility(self)
-
-
-def _with_f(component: Any, f: int) -> Any:
-    """The defence or step, with every `f` that the user left out filled in."""
-    changes: dict[str, Any] = {}
-    if component.f_name in type(component).model_fields.keys() - component.model_fields_set:
-        changes[component.f_name] = f
-    if getattr(component, "steps", None):
-        changes["steps"] = tuple(_with_f(step, f) for step in component.steps)
-    return component.model_copy(update=changes)

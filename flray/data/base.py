@@ -55,10 +55,10 @@ class DataSource(Component):
     """The order of the images' axes, where their shape leaves it open."""
     scale: PositiveFloat | None = None
     """What to divide pixels by, where their range leaves it open."""
-    normalize: bool = False
-    """Standardise each channel of the images by the training set's mean and spread. That happens
-    inside the model, so attacks and the saved model still get pixels. A table is always
-    standardised."""
+    normalize: bool | tuple[float, PositiveFloat] = False
+    """Standardise each channel of the images by the training set's mean and spread, or by these
+    two, as in [0.5, 0.5]. That happens inside the model, so attacks and the saved model still get
+    pixels. A table is always standardised."""
 
     has_class_labels: ClassVar[bool] = False
     """Its labels are known to name classes, however much they may look like amounts."""
@@ -115,7 +115,7 @@ class DataSource(Component):
                 "data.read_as.",
                 "data.normalize",
             )
-        return replace(data, normalized=True)
+        return replace(data, normalized=self.normalize)
 
     def holdout_count(self, samples: int) -> int:
         if self.holdout is None:

@@ -100,8 +100,8 @@ class Dataset:
     shift: Shift | None = None
     saved_sample: tuple[int, ...] = ()
     """The shape of a sample as it was saved."""
-    normalized: bool = False
-    """The model standardises each channel of the images."""
+    normalized: bool | tuple[float, float] = False
+    """The model standardises each channel of the images, by this mean and spread if it has two."""
     clients: NaturalClients | None = None
     """The clients that the data itself names."""
     columns: tuple[str, ...] = ()
@@ -184,6 +184,9 @@ class Dataset:
     @cached_property
     def channel_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and spread of each channel of the training images, as a model gets them."""
+        if isinstance(self.normalized, tuple):
+            mean, spread = (np.full((self.x_train.shape[1], 1, 1), n) for n in self.normalized)
+            return mean, spread
         x = self.x_train[: len(self.x_train) - self.validation]
         mean, spread = _moments(x, 255 if x.dtype == np.uint8 else 1)
         return mean[:, None, None], spread[:, None, None]

@@ -186,6 +186,26 @@ class LabelQuantity(Partition):
         return owners
 
 
+class ByLabel(Partition):
+    """Client i holds class i. If the counts differ, the fewer are dealt round again."""
+
+    name = "by_label"
+    needs_labels = True
+    source = "Wu, Chen and Ling 2023"
+
+    def assign(self, labels: np.ndarray, clients: int, rng: np.random.Generator) -> np.ndarray:
+        owners, classes = np.empty(len(labels), np.int64), _shuffled_classes(labels, rng)
+        for index, rows in enumerate(classes):
+            holders = np.arange(index % clients, clients, len(classes))
+            if len(holders) > len(rows):
+                raise InputError(
+                    f"a class of {len(rows)} samples cannot go to {len(holders)} clients. Lower "
+                    "clients.count."
+                )
+            owners[rows] = np.resize(holders, len(rows))
+        return owners
+
+
 class Similarity(Partition):
     """A `share` of the samples is dealt at random; the rest, sorted by label, is cut into runs."""
 

@@ -82,6 +82,8 @@ class DefenseContext(Context):
     """The clients' learning rate in this round."""
     staleness: dict[int, int] = field(default_factory=dict)
     """Under an asynchronous protocol: how many rounds old each update is, by client."""
+    node: int | None = None
+    """Under gossip: the node that applies the rule. `samples` then has its Metropolis weights."""
     _tries: Tries | None = field(default=None, repr=False)
 
     @classmethod
@@ -92,6 +94,11 @@ class DefenseContext(Context):
         samples = torch.from_numpy(np.array([report.samples for report in reports], np.float64))
         clients = [report.client for report in reports]
         return cls(round=round, rng=rng, clients=clients, samples=samples, _tries=tries)
+
+    @property
+    def own_row(self) -> int | None:
+        """Where the node's own update is. None on a server, or if a step has merged it."""
+        return self.clients.index(self.node) if self.node in self.clients else None
 
     def note(self, client: int, **columns: float) -> None:
         """Add numbers to this client's row in the per-client table of rounds."""

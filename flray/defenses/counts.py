@@ -13,5 +13,6 @@ class WeighsBySamples(Component):
     claims a large count then outweighs all others, so by default all weigh alike."""
 
     def client_weights(self, context: DefenseContext) -> Tensor:
-        """Each sender's weight, at any scale."""
-        return context.samples if self.trust_counts else torch.ones_like(context.samples)
+        """Each sender's weight, at any scale. A node's weights are its own, and nobody's claim."""
+        is_trusted = self.trust_counts or context.node is not None
+        return context.samples if is_trusted else torch.ones_like(context.samples)

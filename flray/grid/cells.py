@@ -12,9 +12,11 @@ from flray import plugins
 from flray.attacker_share import with_share
 from flray.cell import named_weights
 from flray.cell.clock import Clock, speeds_of
+from flray.cell.cohort import attackers_of
 from flray.cell.setup import Setup, split_of
 from flray.component import Component
 from flray.config.expansion import Variant
+from flray.config.gossip import disconnection
 from flray.config.job import Job
 from flray.config.privacy import data_incompatibility
 from flray.config.schema import Config
@@ -177,6 +179,7 @@ class Inspector:
             self._try_scores(config, dataset)
         incompatibility = other_data or (
             config.incompatibility()
+            or _cut_off_nodes(config)
             or _missing_holdout(config, dataset)
             or _no_images(config, dataset)
             or _nobody_in_time(config, dataset)
@@ -268,6 +271,12 @@ class Inspector:
 def _key(*components: Component) -> str:
     """A cache key for these components. It holds their classes, since names may repeat."""
     return repr([(id(type(each)), dict(each)) for each in components])
+
+
+def _cut_off_nodes(config: Config) -> InputError | None:
+    if not config.gossip or config.gossip.allow_disconnected:
+        return None
+    return disconnection(config, attackers_of(config.clients, config.seed).tolist())
 
 
 def _missing_holdout(config: Config, dataset: Dataset) -> InputError | None:

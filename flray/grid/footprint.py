@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from flray.arithmetic.stripes import stripes_of
+from flray.cell.cohort import attackers_of
 from flray.clients.step import Assignment, ClientStep
 from flray.component import Component, Need, Sizes
 from flray.config.privacy import most_in_a_round
@@ -105,11 +106,24 @@ def _attackers(config: Config) -> int:
     return min(clients.attacker_count, most) * config.is_attacked
 
 
+def _most_held(config: Config) -> int:
+    """The most updates that one server, or one node, decides on."""
+    return max(map(len, config.topology.neighbors)) + 1 if config.gossip else config.clients.sampled
+
+
+def _crafted_rows(config: Config) -> int:
+    """Under gossip an attacker sends each neighbour a vector of its own."""
+    if not (config.gossip and config.is_attacked):
+        return _attackers(config)
+    neighbors = config.topology.neighbors
+    return sum(len(neighbors[each]) for each in attackers_of(config.clients, config.seed))
+
+
 def _crafting_memory(config: Config, fit: ModelProfile) -> int:
     """What the attack needs on its device: the updates, and perhaps a copy of the defence."""
     if not (attackers := _attackers(config)):
         return 0
-    sizes = Sizes(config.clients.sampled, fit.model_bytes, config.clients.sampled)
+    sizes = Sizes(held := _most_held(config), fit.model_bytes, held)
     parts = (config.attack, config.defense, *config.steps) if config.attack.needs_honest else ()
     read = sum(part.memory_needed(sizes).working for part in parts) + sizes.matrix * bool(parts)
     return 3 * attackers * fit.model_bytes + read
@@ -137,23 +151,27 @@ def _round_memory(config: Config, fit: ModelProfile, is_sharded: bool) -> int:
     copies = 1 + bool(config.rule and not is_sharded) + config.attack.needs_honest
     if "servers" in config.transport().pools:  # the shares take the matrix's place
         copies += BYTES_FOR_A_BYTE - bool(config.rule)
-    return (copies * sampled + 2 * attackers) * fit.model_bytes
+    return (copies * sampled + 2 * _crafted_rows(config)) * fit.model_bytes
 
 
 def _memory_uses(config: Config, size: Footprint, is_sharded: bool) -> tuple[MemoryUse, ...]:
     """The memory that each component says it needs. Only clients that took part have state."""
     seen = min(config.clients.count, config.rounds * config.clients.sampled)
     sizes = Sizes(config.clients.sampled, size.fit.model_bytes, seen)
+    of_protocol, servers, met = config.protocol.memory_needed(sizes), 1, sizes
+    if config.gossip:  # every node has a defence of its own, for its own neighbours
+        sizes, servers = sizes._replace(updates=_most_held(config)), config.clients.count
+        met = sizes._replace(clients=-(-sum(map(len, config.topology.neighbors)) // servers) + 1)
     # Shards do the defence's work on the updates, so the server needs no room for that.
     defense_sizes = sizes._replace(vector=0) if is_sharded else sizes
     needs: list[tuple[str, Component, Need]] = [
-        ("protocol", config.protocol, config.protocol.memory_needed(sizes)),
+        ("protocol", config.protocol, of_protocol),
         ("attack", config.attack, config.attack.memory_needed(sizes)),
         ("algorithm", config.algorithm, config.algorithm.memory_needed(sizes)),
     ]
     for part in (config.defense, *config.steps):
         working = part.memory_needed(defense_sizes).working
-        needs.append(("defense", part, Need(working, part.memory_needed(sizes).kept)))
+        needs.append(("defense", part, Need(working, servers * part.memory_needed(met).kept)))
     needs += [
         ("server.optimizer", config.server.optimizer, config.server.optimizer.memory_needed(sizes)),
         ("algorithm", config.algorithm, Need(kept=seen * size.client_state)),

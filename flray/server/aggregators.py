@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
@@ -36,6 +36,8 @@ class Aggregator(ABC):
     layout: VectorLayout
     data: ServerData
     bound: BufferBound | None
+    node: int | None = field(default=None, kw_only=True)
+    """Under gossip: whose it is."""
 
     @abstractmethod
     def decide(
@@ -64,7 +66,7 @@ class Aggregator(ABC):
         context.layers, context.shapes = dict(self.layout.layers), dict(self.layout.shapes)
         context.strides = dict(self.layout.strides)
         context.client_lr = self.data.setup.config.client_lr(state.round)
-        context.staleness = dict(state.staleness)
+        context.staleness, context.node = dict(state.staleness), self.node
         return context
 
     def _bound_at(self, state: State) -> BufferBound | None:

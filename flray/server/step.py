@@ -176,7 +176,7 @@ def _aggregator(
         clip = None if config.cipher else privacy.clip
         return NoisyMean(layout, data, None, clip, config.clients.sampled, noise)
     if layout.buffers and config.server.buffers == "bounded" and not config.defense.is_plain_mean:
-        attackers, precision = config.clients.assumed_attackers, config.encryption.precision
+        attackers, precision = config.assumed_attackers, config.encryption.precision
         bound = BufferBound(layout.buffers, attackers, precision)
     if config.rule:
         return ByRule(layout, data, bound, config.rule)

@@ -9,6 +9,7 @@ import numpy as np
 
 from flray.adversary.coalition import CraftOrder, state_for_crafting
 from flray.adversary.curious import targets, victims
+from flray.adversary.victims import CraftedForNodes, Encounter
 from flray.attacks import threat
 from flray.cell.cohort import Cohort
 from flray.cell.setup import Setup
@@ -23,7 +24,7 @@ from flray.evaluation.scoring import Batch, BatchResult
 from flray.privacy.noise import Protection
 from flray.privacy.scoring import Leak
 from flray.simulation.worker import TrainOrder
-from flray.state.base import State
+from flray.state.base import NO_MODEL, State
 from flray.transports.base import Delivery
 from flray.transports.updates import OpenedSum, Updates
 from flray.workers import Handle, Workers
@@ -72,7 +73,10 @@ class Dispatcher:
         # An attacker sends the buffers that it trained, and needs its state once the attack stops.
         attack = setup.config.attack
         must_train = layout.buffers or (attack.stop and setup.config.algorithm.has_client_half)
-        self._enough_honest = None if must_train else threat.enough_honest(attack)
+        has_few_senders = setup.config.gossip  # a victim may hear too few honest nodes
+        self._enough_honest = (
+            None if must_train or has_few_senders else threat.enough_honest(attack)
+        )
         self._model: np.ndarray | None = None
 
     def train(self, state: State, sent: Sent) -> State:
@@ -177,6 +181,15 @@ class Dispatcher:
             sent.outcomes[client].metrics["alignment"] = alignment
         sent.attack_metrics |= crafted.metrics
         return replace(state, attack=crafted.attack_state)
+
+    def craft_for_nodes(
+        self, state: State, encounters: list[Encounter], trained: np.ndarray
+    ) -> CraftedForNodes:
+        """Under gossip. `trained` has each node's model after its training."""
+        needed = State(state.round, NO_MODEL, algorithm=state.algorithm, attack=state.attack)
+        calls = [(needed, encounters, self._workers.share(trained))]
+        (reply,) = self._workers.map("craft_for_nodes", calls)
+        return reply.value
 
     def evaluate(self, state: State, batches: list[Batch]) -> list[BatchResult | None]:
         workers = min(self._workers.available(), -(-len(batches) // BATCHES_WORTH_A_CALL))

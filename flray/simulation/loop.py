@@ -13,6 +13,7 @@ from flray.cell.failures import blame
 from flray.cell.setup import Setup, first_state
 from flray.plugins.memory import MemoryWatch
 from flray.simulation.federation import Federation
+from flray.simulation.peers import Peers
 from flray.simulation.record import UPDATES
 from flray.simulation.scores import CellScores
 from flray.state import checkpoint
@@ -37,7 +38,7 @@ class Simulation:
     def __init__(self, setup: Setup, pools: Pools) -> None:
         # Components are lent their state, and another thread may be using the caller's config.
         self.setup = replace(setup, config=deepcopy(setup.config))
-        self.federation = Federation(self.setup, pools)
+        self.federation = (Peers if setup.config.gossip else Federation)(self.setup, pools)
         self.state = first_state(self.setup.config, self.federation.first_model)
         self._scores = CellScores(self.federation)
         self._memories = MemoryWatch(self.setup.config.running_plugins())
@@ -67,7 +68,7 @@ class Simulation:
         is_last = state.round == config.rounds
         if is_last or state.round % config.evaluation.every == 0:
             with federation.watch.phase("evaluate"):
-                record.add_scores(*self._scores(state, nodes={}))
+                record.add_scores(*self._scores(state, state.node_models))
         entry = record.entry(state.round, federation.watch.lap())
         if is_last:
             count = federation.server.layout.parameters

@@ -27,18 +27,15 @@ def record_round(
 
 def _client_rows(setup: Setup, sent: Sent, updates: Updates, decision: Decision) -> list[ClientRow]:
     sizes, counted, cohort = setup.split.sizes, setup.counted, sent.cohort
-    present, non_finite = set(cohort.present), set(updates.non_finite)
+    non_finite, absent = set(updates.non_finite), absences(sent)
     weights = {}
     if decision.weights is not None:
         weights = dict(zip(updates.clients, shares(decision.weights).tolist(), strict=True))
     rows = []
     for client in cohort.sampled:
         row: ClientRow = {"client": client, "malicious": client in cohort.attackers}
-        outcome = sent.outcomes.get(client)
-        if client in cohort.late:
-            row["status"] = "late"
-        elif outcome is None:
-            row["status"] = "timed_out" if client in present else "dropped"
+        if (outcome := sent.outcomes.get(client)) is None:
+            row["status"] = absent[client]
         elif client in non_finite:
             row["status"] = "non_finite"
         else:
@@ -53,6 +50,26 @@ def _client_rows(setup: Setup, sent: Sent, updates: Updates, decision: Decision)
     return rows
 
 
+def absences(sent: Sent) -> dict[int, str]:
+    """The status of each sampled client that has sent nothing."""
+    cohort = sent.cohort
+    if len(sent.outcomes) == len(cohort.sampled):
+        return {}
+    found = dict.fromkeys(cohort.sampled, "dropped") | dict.fromkeys(cohort.present, "timed_out")
+    found |= dict.fromkeys(cohort.late, "late")
+    return {client: status for client, status in found.items() if client not in sent.outcomes}
+
+
+def status_counts(rows: list[ClientRow], is_timed: bool) -> dict[str, float]:
+    statuses = [row["status"] for row in rows]
+    return {
+        "clients/dropped": sum(map(statuses.count, ("dropped", "timed_out", "late"))),
+        "clients/timed_out": statuses.count("timed_out"),
+        "clients/non_finite": statuses.count("non_finite"),
+        **({"clients/late": statuses.count("late")} if is_timed else {}),
+    }
+
+
 def _status(weight: float | None, skipped: str) -> str:
     if weight == 0:
         return "rejected"
@@ -62,11 +79,8 @@ def _status(weight: float | None, skipped: str) -> str:
 def _round_metrics(
     config: Config, rows: list[ClientRow], sent: Sent, decision: Decision
 ) -> dict[str, float]:
-    statuses = [row["status"] for row in rows]
     metrics: dict[str, float] = {
-        "clients/dropped": sum(map(statuses.count, ("dropped", "timed_out", "late"))),
-        "clients/timed_out": statuses.count("timed_out"),
-        "clients/non_finite": statuses.count("non_finite"),
+        **status_counts(rows, config.is_timed),
         "skipped": bool(decision.skipped),
         **({f"skipped_because/{decision.skipped}": 1} if decision.skipped else {}),
         **({} if decision.length is None else {"step_norm": decision.length}),
@@ -78,9 +92,8 @@ def _round_metrics(
             used = [row for row in senders if row["status"] == "used"]
             metrics[f"{side}/accepted"] = len(used)
             metrics[f"{side}/weight"] = sum(row["weight"] for row in used)
-        metrics |= _means(side, senders, sent)
+        metrics |= client_means(side, senders, sent)
     if config.is_timed:
-        metrics["clients/late"] = statuses.count("late")
         metrics["attackers/share"] = metrics["attackers/present"] / (len(sent.outcomes) or 1)
     if (f := config.defense.f_if_any) is not None:
         metrics["attackers/outnumber_f"] = metrics["attackers/present"] > f
@@ -89,7 +102,7 @@ def _round_metrics(
     return metrics
 
 
-def _means(side: str, rows: list[ClientRow], sent: Sent) -> dict[str, float]:
+def client_means(side: str, rows: list[ClientRow], sent: Sent) -> dict[str, float]:
     columns = defaultdict(list)
     for row in rows:
         for name in ("norm", "cosine", "loss", *sent.outcomes[row["client"]].metrics):

@@ -10,6 +10,7 @@ import torch
 
 from flray.adversary.coalition import Coalition, Crafted, CraftOrder
 from flray.adversary.curious import Target, invert
+from flray.adversary.victims import CraftedForNodes, Encounter, Victims
 from flray.cell.failures import blame
 from flray.cell.setup import Setup
 from flray.cell.vector import VectorLayout
@@ -28,6 +29,7 @@ from flray.evaluation.personal import OwnModel, Totals, tally_own
 from flray.evaluation.scoring import Batch, BatchResult, Scorer
 from flray.plugins.memory import MemoryWatch
 from flray.privacy.scoring import Leak
+from flray.server.nodes import NodeServers
 from flray.server.step import Server
 from flray.state.base import State
 from flray.state.memory import copy_to
@@ -77,6 +79,7 @@ class ClientWorker:
         self._attackers = Attackers(honest)
         self._group_step = GroupStep(setup, honest, self._attackers)
         self._server = Server.of(setup, VectorLayout.of(step.network))  # for attacks to simulate
+        self._nodes = NodeServers(self._server)
         self._scorer = Scorer(setup, step.trainer, self._train, self._test)
         self._memories = MemoryWatch(setup.config.running_plugins())
         return torch.cuda.get_device_name(self._device) if is_gpu else "cpu"
@@ -121,6 +124,15 @@ class ClientWorker:
             crafted, updates = coalition.craft()
         self._check_memories(order.state.round)
         return crafted, updates
+
+    def craft_for_nodes(
+        self, state: State, encounters: list[Encounter], trained: np.ndarray
+    ) -> CraftedForNodes:
+        with blame(f"the attack in round {state.round}"):
+            victims = Victims(self._setup, self._nodes, self._attackers, state, encounters, trained)
+            crafted = victims.craft()
+        self._check_memories(state.round)
+        return crafted
 
     def for_shards(self, method: str, shards: int, keeps_rows: bool, *arguments: Any) -> tuple:
         """`train` or `craft`: its reply with the buffers, its rows, and each shard's columns."""

@@ -35,10 +35,16 @@ class State:
     """What the algorithm remembers for each client, if anything."""
     attackers: dict[int, Memory] = field(default_factory=dict)
     """What the attack remembers for each attacker, if anything."""
+    nodes: dict[int, Memory] = field(default_factory=dict)
+    """Under gossip: each node's own `model`, `defense`, `steps` and `holdout`."""
     clock: Memory = field(default_factory=dict)
     """The simulated time, in a cell that keeps it."""
     staleness: dict[int, int] = field(default_factory=dict)
     """Within an asynchronous round: how many rounds old each sender's update is."""
+
+    @property
+    def node_models(self) -> dict[int, np.ndarray]:
+        return {node: own["model"] for node, own in self.nodes.items()}
 
     def with_clients(self, memories: Mapping[int, Memory]) -> Self:
         return replace(self, clients=_merged(self.clients, memories))

@@ -84,7 +84,8 @@ PRIVACY_SCORES = (
 )
 SIMULATED_SECONDS = Score("simulated_seconds", "neither", "Simulated seconds", in_terminal=True)
 STALENESS = Score("staleness", "neither")
-OF_THE_RUN = (*PRIVACY_SCORES, SIMULATED_SECONDS, STALENESS)
+CONSENSUS_ERROR = Score("consensus_error", "lower", "Consensus error", has_unit=True)
+OF_THE_RUN = (*PRIVACY_SCORES, SIMULATED_SECONDS, STALENESS, CONSENSUS_ERROR)
 """The scores that no evaluation of the model gives."""
 PROBE = "probe/"
 

@@ -7,6 +7,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from flray.cell.setup import Setup
 from flray.data.dataset import Dataset
 from flray.data.text import BUCKETS, Vocabulary
@@ -14,6 +16,7 @@ from flray.escaping import spreadsheet
 from flray.grid.cells import Cell
 from flray.simulation.record import INVERSION
 from flray.tracking import pictures
+from flray.tracking.graph_picture import GRAPH, graph_picture
 from flray.tracking.spool import Spool
 from flray.tracking.summary import Summary
 
@@ -34,6 +37,10 @@ def write_artifacts(folder: Path, cell: Cell, spool: Spool, summary: Summary) ->
     for record in spool.records() if config.evaluation.inversion else ():
         if INVERSION in record:
             (folder / f"inversion-{record['round']}.png").write_bytes(b64decode(record[INVERSION]))
+    if config.gossip and config.tracking.save_pictures:
+        scores, headline = np.array(summary.final["by_node"], float), summary.scorecard.headline
+        picture = graph_picture(config.topology, analysis.is_honest, headline, scores)
+        (folder / GRAPH).write_bytes(picture)
     is_small = config.clients.count * config.rounds <= MOST_ROWS_PICTURED
     if config.tracking.save_pictures and "group" in columns and is_small:
         import pandas

@@ -74,6 +74,7 @@ def _code(config: config_schema.Config) -> dict[str, str]:
     parts["training.schedule"] = [config.training.schedule]
     parts["server.optimizer"] = [config.server.optimizer]
     parts["clients.speed"] = list(filter(None, [config.clients.speed]))
+    parts["protocol"] += [config.gossip.graph] if config.gossip else []
     codes = {key: list(map(code_of, components)) for key, components in parts.items()}
     return {key: short_hash(each)[:6] for key, each in codes.items() if any(each)}
 

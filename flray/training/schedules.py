@@ -1,7 +1,7 @@
 """How the clients' learning rate changes over the rounds."""
 
 from abc import abstractmethod
-from math import cos, pi
+from math import cos, pi, sqrt
 from typing import ClassVar
 
 from pydantic import Field, PositiveInt
@@ -41,6 +41,15 @@ class Cosine(Schedule):
 
     def scale(self, round: int, rounds: int) -> float:
         return (1 + cos(pi * (round - 1) / rounds)) / 2
+
+
+class InverseSqrt(Schedule):
+    """`training.lr` divided by the square root of the round's number."""
+
+    name = "inverse_sqrt"
+
+    def scale(self, round: int, rounds: int) -> float:
+        return 1 / sqrt(round)
 
 
 class Stairs(Schedule):

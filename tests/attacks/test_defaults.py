@@ -28,6 +28,7 @@ LOWERS_ACCURACY = {
     "fang": (["fedavg", "krum", "median"], 3),
     "ipm": (["fedavg", "krum", "median"], 3),
     "stat_opt": (["fedavg", "median"], 3),
+    **dict.fromkeys(["dissensus", "isolation", "mean_flip", "mean_noise"], (["fedavg"], 3)),
     "hidra": (["fedavg", "dnc"], 3),
     "rop": (["fedavg"], 3),
     "sparse": (["fedavg"], 3),

@@ -48,7 +48,7 @@ PACKAGES = {
     "local": ["dp_accounting"],
 }
 # These end as arrays and row numbers before any device is used.
-WITHOUT_A_DEVICE = {"data", "partition", "speed"}
+WITHOUT_A_DEVICE = {"data", "partition", "speed", "graph"}
 COMPONENTS = [
     (kind, name)
     for kind in registry.KINDS
@@ -80,6 +80,8 @@ def cell_with(kind, name, folder):
         x = np.random.default_rng(0).normal(size=(80, 4)).astype(np.float32)
         np.savez(folder / "flags.npz", x=x, y=1 * (x[:, :2] > 0))
         values |= {"data": {"name": "npz", "path": folder / "flags.npz"}, "model": "mlp"}
+    if name == "gossip":
+        values |= {"attack": SEARCH, "clients": {"count": 4, "attackers": 1}}
     if name == "mix":
         values["clients"] = {"count": 5, "attackers": 2}
     if kind in ("defense", "step"):  # a server is on the CPU, but an attacker simulates it

@@ -1,0 +1,1 @@
+"""Graphs: who talks to whom where there is no server."""
