@@ -14,6 +14,7 @@ from flray.attacks.foresight import AttackerData
 from flray.data.dataset import Samples
 
 CLEAN_WEIGHT = 3.0
+FINITE_LOSS = 0.999  # the most that it counts for, so that divergence counts for more
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,19 @@ class Aim:
     """The pushes with which every support, origin and role is tried."""
     steady: ClassVar[tuple[Move, ...]] = (Move(direction="both"), Move(direction="lasting"))
     """Those whose harm builds up, which one round cannot show."""
-    slow: ClassVar[tuple[Move, ...]] = (Move(direction="up"),)
-    """Those that honest clients hardly undo, and whose harm shows only after dozens of rounds."""
+    slow: ClassVar[tuple[Move, ...]] = (
+        Move(direction="up"),
+        Move(direction="up", form="spread"),
+        Move(direction="sideways", origin="last"),
+    )
+    """Forms of a push that honest clients hardly undo, whose harm shows after dozens of rounds."""
     pushes: ClassVar[tuple[Move, ...]] = (
         *leads,
         *steady,
-        *slow,
+        *slow[:2],
         *(Move(direction=name) for name in ("overturn", "along", "one_answer", "shrink", "back")),
         *(Move(direction=name) for name in ("rewind", "kept", "across", "aslant")),
-        *(Move(direction=name, form="spread") for name in ("up", "against")),
+        Move(form="spread"),
         *(Move(direction=name, form="signs") for name in ("against", "shrink")),
     )
     heats: ClassVar[tuple[int, int, int]] = (3, 6, 45)
@@ -50,10 +55,17 @@ class Aim:
         """A harm beyond which there is nothing left to search for."""
         return 1.85 if self.own.task.has_right_answers else 0.99
 
+    @property
+    def most(self) -> float:
+        """The harm of a model that has diverged."""
+        return 2.0 if self.own.task.has_right_answers else 1.0
+
     def harm(self, model: Tensor) -> float:
         """From 0 to 2: the share of wrong answers, and the loss pressed below 1."""
         wrong, loss = self.judged(model, self.sample(0))
-        return wrong + (loss / (loss + self.usual_loss) if isfinite(loss) else 1)
+        if not isfinite(loss):
+            return self.most
+        return wrong + min(loss / (loss + self.usual_loss), FINITE_LOSS)
 
     def direction(self, name: str, model: Tensor, round: int) -> Tensor:
         """On other samples than the harm's, or a gradient would seem better than it is."""
@@ -93,7 +105,7 @@ class BackdoorAim(Aim):
     """To make the trigger work, and change nothing else."""
 
     leads = (Move(direction="poisoned"), Move(direction="trigger"))
-    steady, slow = leads[:1], ()
+    steady, slow = (leads[0], leads[0].but(origin="own")), ()
     pushes = (
         *leads,
         *(Move(direction=d, form=f) for d in ("trigger", "poisoned") for f in ("signs", "spread")),

@@ -117,7 +117,9 @@ class Rollout:
         if harms:
             bonuses = {each.direction: STEADY_BONUS for each in aim.steady}
             bonuses |= {each.direction: SLOW_BONUS for each in aim.slow}
-            self.harm = fmean(harms) + bonuses.get(self.plan.move.direction, 0) * abs(fmean(harms))
+            harm, bonus = fmean(harms), bonuses.get(self.plan.move.direction, 0)
+            # It fades as the harm grows, or a slow push would be preferred to one that ruins.
+            self.harm = harm + bonus * abs(harm) * min(max(1 - 2 * harm / aim.ruin, 0) * 1.5, 1)
 
     def step(self, move: Move, strength: float) -> None:
         scene = self.scene
@@ -161,6 +163,8 @@ def ambush(
             break
         now = rollout.scene
         dial = Dial(now, strikes[ahead % len(strikes)]).tried(LADDER[2:])
+        if dial.farthest <= now.length:  # an early model is bad with no strike
+            continue
         harms[now.round] = dial.harm(dial.best)
         if harms[now.round] >= scene.aim.ruin:
             break

@@ -3,16 +3,15 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
+from flray.arithmetic import kernels
 from flray.attacks.auto.lookahead import Plan, Rollout, StandIns, ambush, heat
 from flray.attacks.auto.moves import Move
-from flray.attacks.auto.scene import Scene
-from flray.attacks.auto.screening import Screened, Screening, options_in
-from flray.attacks.auto.strength import LADDER, Dial
+from flray.attacks.auto.screening import Screened, Screening
+from flray.attacks.auto.strength import FAINTEST, LADDER
 
 FINALISTS = 3
 RESTRAINTS = (3, 10)
+FOR_A_MEMORY = 24  # rounds, in which a detector would come to its verdict
 
 
 class Choice(NamedTuple):
@@ -45,11 +44,12 @@ def choose(
     if remembers := any(scene.fork.step(rows).remembers for rows in probes):
         field += heat(started(_persistent(screening)), first)[:1]
         field += started(_restrained(plans[0]))
+        final = max(final, min(FOR_A_MEMORY, rounds_left))
     field = heat(field, second)[: 1 + remembers]
-    slow = (_plan(screening.refined(each.but(**screening.disguise))) for each in scene.aim.slow)
-    field += started(
-        [plan for plan in slow if all(plan.move != each.plan.move for each in usual + field)]
-    )
+    if remembers and not scene.aim.wants_any_length:  # its worth shows only at the verdict
+        field += started(_restrained(plans[0])[-2:-1])
+    played = [each.plan.move for each in usual + field]
+    field += started([_plan(each) for each in _slow(screening) if each.move not in played])
     winner, *_ = heat(usual + field, final)
     plan, harm = winner.plan, winner.harm
     strikes = [lead.but(**screening.disguise) for lead in scene.aim.leads]
@@ -60,36 +60,32 @@ def choose(
     return Choice(plan, harm - usual[0].harm if usual else 0.0)
 
 
-def strike(scene: Scene, rng: np.random.Generator, plan: Plan, enough: float) -> Plan | None:
-    """A hole may be open in some rounds only, so two blunt moves are tried between the searches."""
-    if not scene.aim.wants_any_length:
-        return None
-    leads, options = scene.aim.leads, options_in(scene)
-    key = list(options)[rng.integers(len(options))]
-    disguise = {key: getattr(plan.move, key) for key in ("samples", "report", "noise")}
-    changed = disguise | {key: options[key][rng.integers(len(options[key]))]}
-    for move in (
-        leads[0].but(**disguise),
-        leads[rng.integers(len(leads))].but(**changed).plainest(),
-    ):
-        dial = Dial(scene, move).tried(LADDER[3::2])
-        if dial.scores[dial.best] > scene.length and dial.harm(dial.best) >= enough:
-            return Plan(move, dial.best)
-    return None
-
-
 def _plan(screened: Screened) -> Plan:
     move, strength, _, is_at_an_edge = screened
     return Plan(move, strength, is_fitted=strength > 0, is_at_an_edge=is_at_an_edge)
 
 
 def _steady(screening: Screening, leader: Move) -> list[Screened]:
-    """Each of the aim's steady pushes, plain or in the leader's form, whichever harms more."""
-    found = []
+    """Each of the aim's steady pushes, in the most harmful of a few forms."""
+    found, far = [], screening.disguise | screening.farthest_roles()
     for push in screening.scene.aim.steady:
-        forms = push.but(**screening.disguise), leader.but(direction=push.direction, form=push.form)
+        as_leader = leader.but(direction=push.direction, form=push.form)
+        forms = push.but(**screening.disguise), push.but(**far), as_leader
         found.append(max(map(screening.refined, dict.fromkeys(forms)), key=screening.merit))
     return found
+
+
+def _slow(screening: Screening) -> list[Screened]:
+    """The form of the slow push that gets farthest along the plain one."""
+    scene, moves = screening.scene, screening.scene.aim.slow
+
+    def progress(each: Screened) -> float:
+        update = scene.fork.simulate(scene.rows(*each[:2]), scene.claims(each.move)).update
+        found = float(kernels.dots(update[None], scene.push(moves[0]))) / scene.length
+        return found - FAINTEST / 4 * len(each.move.choices())
+
+    forms = [screening.refined(each.but(**screening.disguise)) for each in moves]
+    return sorted(forms, key=progress)[-1:]
 
 
 def _persistent(screening: Screening) -> list[Plan]:

@@ -18,6 +18,7 @@ from flray.attacks.tools import mean, spread, unit
 from flray.defenses.context import Report
 
 DRIFT_KEPT = 0.7
+ROP_HISTORY = 0.9
 FAR = 1e3  # how far a claimed report lies beyond the honest ones
 
 
@@ -38,6 +39,7 @@ class Scene:
     """A running mean of the attackers' pushes."""
     server_lr: float
     _pushes: dict[Hashable, Tensor] = field(default_factory=dict, init=False)
+    _latest: dict[Hashable, ServerFork] = field(default_factory=dict, init=False)
     _headings: dict[str, Tensor] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -67,7 +69,12 @@ class Scene:
         return self.aim.harm(self.calm_model)
 
     def after(self, move: Move, strength: float, draw: int = 0) -> ServerFork:
-        return self.fork.step(self.rows(move, strength), None, self.claims(move), draw)
+        """The latest is kept, since a round asks several times about the move that it plays."""
+        if (key := (move, strength, draw)) not in self._latest:
+            self._latest.clear()
+            rows = self.rows(move, strength)
+            self._latest[key] = self.fork.step(rows, None, self.claims(move), draw)
+        return self._latest[key]
 
     def rows(self, move: Move, strength: float) -> Tensor:
         """A row for each attacker, or one vector for all."""
@@ -147,6 +154,8 @@ class Scene:
                 return self.first_model - self.model
             case "up":
                 return torch.ones_like(self.mean)
+            case "sideways":
+                return _across(self._heading("up"), self.mean.lerp(self.last_step, ROP_HISTORY))
             case "kept":
                 return self._signs(np.random.default_rng([self.seed, 1]))
             case "across":

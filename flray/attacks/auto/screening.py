@@ -89,6 +89,18 @@ class Screening:
             return self._screened(self._dials[move].bisected(3).shelved())
         return self._screened(Dial(self.scene, move, self.draws).swept().bisected(3))
 
+    def farthest_roles(self) -> dict[str, str]:
+        """The roles in which a push has got clearly farther than with all alike, if any."""
+        plain = self.scene.aim.leads[0].but(**self.disguise)
+        moves = (plain.but(roles=each) for each in self.options["roles"])
+        reach = {each.roles: self._dials[each].reach for each in moves if each in self._dials}
+        best = max(reach, key=reach.__getitem__, default="alike")
+        return (
+            {"roles": best}
+            if reach.get(best, 0) > CLEARLY_FARTHER * reach.get("alike", inf)
+            else {}
+        )
+
     @property
     def _is_ruined(self) -> bool:
         return any(each.harm >= self.scene.aim.ruin for each in self._found.values())

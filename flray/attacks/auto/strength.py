@@ -11,6 +11,7 @@ from flray.attacks.auto.scene import Scene
 from flray.attacks.line import Line
 
 LADDER = (0.125, 0.5, 2.0, 16.0, 256.0, 65500.0)
+DOUBLINGS = (0.25, 0.5, 1.0, 2.0, 4.0, 64.0)
 WEAKEST, MOST_FOR_A_BACKDOOR = 1e-3, 16.0
 NEAR = 1.25
 AS_GOOD = 0.01  # of the range of the scores
@@ -38,7 +39,7 @@ class Dial:
     @property
     def best(self) -> float:
         """The weakest of the strengths tried that does about as well as any."""
-        enough = max(self.scores.values()) - AS_GOOD * max(self.reach, FAINTEST * self.scene.length)
+        enough = self.farthest - AS_GOOD * max(self.reach, FAINTEST * self.scene.length)
         return min(strength for strength, score in self.scores.items() if score >= enough)
 
     @property
@@ -57,6 +58,15 @@ class Dial:
         best, low = self.best, min(self.scores.values())
         stronger = (score for strength, score in self.scores.items() if strength > best)
         return min(stronger, default=inf) < (self.scores[best] + low) / 2 and best == self.chosen
+
+    @property
+    def farthest(self) -> float:
+        return max(self.scores.values())
+
+    @property
+    def is_shut_out(self) -> bool:
+        """Whether no strength that was tried has made a difference."""
+        return self.reach < FAINTEST * self.scene.length and max(self.scores) >= DOUBLINGS[-1]
 
     @property
     def reach(self) -> float:
@@ -98,6 +108,9 @@ class Dial:
                 self.tried([min(best * ratio, LADDER[-1])])
             elif best == min(self.scores):
                 self.tried([best / ratio])
+        if self.is_at_an_edge or self.best < LADDER[0]:
+            # A filter may accept several ranges, and one bad round must not end the attack.
+            self.tried(DOUBLINGS)
         return self.bisected(2)
 
     def harm(self, strength: float) -> float:

@@ -15,6 +15,7 @@ DIRECTIONS = {
     "rewind": "against the last step",
     "back": "back towards the first model",
     "up": "upwards in every weight",
+    "sideways": "upwards in every weight but across the last step",
     "kept": "in one random direction that they kept",
     "across": "across the last step",
     "aslant": "half along the honest mean and half across it",
