@@ -11,6 +11,7 @@ from flray.attacks.auto.strength import FAINTEST, LADDER
 
 FINALISTS = 3
 RESTRAINTS = (3, 10)
+SHORT = 24  # rounds of a final heat that has room for one more plan
 FOR_A_MEMORY = 24  # rounds, in which a detector would come to its verdict
 
 
@@ -45,7 +46,7 @@ def choose(
         field += heat(started(_persistent(screening)), first)[:1]
         field += started(_restrained(plans[0]))
         final = max(final, min(FOR_A_MEMORY, rounds_left))
-    field = heat(field, second)[: 1 + remembers]
+    field = heat(field, second)[: 1 + (remembers or second < final <= SHORT)]
     if remembers and not scene.aim.wants_any_length:  # its worth shows only at the verdict
         field += started(_restrained(plans[0])[-2:-1])
     played = [each.plan.move for each in usual + field]

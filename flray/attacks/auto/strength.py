@@ -66,7 +66,8 @@ class Dial:
     @property
     def is_shut_out(self) -> bool:
         """Whether no strength that was tried has made a difference."""
-        return self.reach < FAINTEST * self.scene.length and max(self.scores) >= DOUBLINGS[-1]
+        is_flat = self.farthest - min(self.scores.values()) < FAINTEST * self.scene.length
+        return is_flat and max(self.scores) >= DOUBLINGS[-1]
 
     @property
     def reach(self) -> float:
