@@ -202,30 +202,58 @@ class Qmnist(Mnist):
 
     test_images: Literal[10000, 60000] = 60000
     """The first 10,000 are those of MNIST's test set."""
+    images: Literal["qmnist", "mnist"] = "qmnist"
+    """`mnist` takes MNIST's own images and test set, and from QMNIST only who wrote them."""
 
     def file_names(self) -> list[str]:
         kinds = ("images-idx3-ubyte", "labels-idx2-int")
-        return [f"{prefix}-{kind}.gz" for prefix in self.prefixes for kind in kinds]
+        names = [f"{prefix}-{kind}.gz" for prefix in self.prefixes for kind in kinds]
+        return names if self.images == "qmnist" else names[1:2]
 
     def downloads(self) -> tuple[str, dict[str, str]]:
         from torchvision.datasets import QMNIST
 
         files = dict(QMNIST.resources["train"] + QMNIST.resources["test"])
         address = next(iter(files)).rpartition("/")[0]
-        return address, {url.rpartition("/")[2]: md5 for url, md5 in files.items()}
+        sums = {url.rpartition("/")[2]: md5 for url, md5 in files.items()}
+        return address, {name: sums[name] for name in self.file_names()}
+
+    def needs_download(self) -> bool:
+        return super().needs_download() or (self.images == "mnist" and self._mnist.needs_download())
 
     def load(self, rng: np.random.Generator) -> Arrays:
+        if self.images == "mnist":
+            return self._with_mnists_images(rng)
         x_train, y_train, x_test, y_test = super().load(rng)
         y_train, y_test = (self._column(y, CLASS_COLUMN) for y in (y_train, y_test))
         return x_train, y_train, x_test[: self.test_images], y_test[: self.test_images]
 
     def dataset(self, labels: LabelKind | None = "classes") -> Dataset:
         data, is_kept = self._kept_apart(self._as_dataset(self.load(stream(0, "data")), labels))
-        writers = self._column(read_idx(list(filter(None, self._files()))[1]), WRITER_COLUMN)
+        writers = self._of_training_images(WRITER_COLUMN)
         if len(writers) != len(is_kept):  # a subclass has loaded other rows
             return data
         # Other people wrote the test images, so those belong to no client.
         return replace(data, clients=clients_from_names(writers[is_kept].astype(str), None))
+
+    @property
+    def _mnist(self) -> Mnist:
+        return Mnist(root=self.root, mirror=self.mirror)
+
+    def _with_mnists_images(self, rng: np.random.Generator) -> Arrays:
+        if super().needs_download():
+            self.download()
+        arrays = self._mnist.load(rng)
+        if not np.array_equal(arrays[1], self._of_training_images(CLASS_COLUMN)):
+            raise InputError(
+                f"the labels in {self.folder} are not those of the MNIST in {self._mnist.folder}, "
+                "so its writers are unknown. Replace the files with the publishers'."
+            )
+        return arrays
+
+    def _of_training_images(self, column: int) -> np.ndarray:
+        (path,) = (each for each in self._files() if each and "train-labels" in each.name)
+        return self._column(read_idx(path), column)
 
     def _column(self, labels: np.ndarray, column: int) -> np.ndarray:
         if labels.shape[1:] != (QMNIST_COLUMNS,):

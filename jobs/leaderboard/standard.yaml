@@ -19,7 +19,7 @@ grid:
       training: {steps: 20, lr: 0.1}
     - as: writers
       rounds: 140
-      data: {name: qmnist, normalize: true, holdout: 2000, test_images: 10000}
+      data: {name: qmnist, normalize: true, holdout: 2000, images: mnist}
       partition: natural
       clients: {per_round: 20, attackers: 27}
       training: {steps: 10, lr: 0.1}
@@ -35,6 +35,12 @@ grid:
       data: {name: fashion_mnist, normalize: true, holdout: 2000}
       model: {name: lenet, filters: [8, 16], hidden: 32}
       clients: {count: 10, attackers: 2}
+      training: {steps: 10, lr: 0.1}
+      evaluation: {every: 10}
+    - as: buffered
+      rounds: 100
+      protocol: {name: buffered, size: 10, concurrency: 20}
+      clients: {count: 20, attackers: 4, speed: {name: lognormal, sigma: 1}}
       training: {steps: 10, lr: 0.1}
       evaluation: {every: 10}
   attack:
@@ -77,8 +83,11 @@ grid:
       sign_radius: {tune: [0.5, 2]}
       as: lasa
     - ppbrfl
-exclude:  # the two longest settings meet fewer fixed attacks
-  - {case: [dsgd, fashion], attack: [min_sum, fang, rop, sparse, layer_critical]}
-  - {case: fashion, attack: ipm}
-  - case: fashion  # a round costs ten times as much
-    defense: [geometric_median, krum, centered_clipping, arc, nnm, fldetector, lasa]
+exclude:  # only `iid` has every attack and rival, since the other settings cost more
+  - case: [dirichlet, writers, dsgd, fashion, buffered]
+    attack: [min_sum, fang, hidra, a3fl]
+  - case: [dirichlet, writers, dsgd, fashion, buffered]
+    defense: [krum, arc, dnc, signguard, flame, fldetector, alignins, lasa, norm_clip]
+  - {case: [dsgd, fashion, buffered], defense: [geometric_median, centered_clipping, ppbrfl]}
+  - {case: [fashion, buffered], defense: trimmed_mean}
+  - {case: fashion, attack: [ipm, rop]}

@@ -176,6 +176,21 @@ def test_qmnist_is_read_as_torchvision_reads_it_and_names_its_writers(tmp_path):
     assert [int(ours.clients.names[c]) for c in ours.clients.train] == theirs.targets[:, 2].tolist()
 
 
+def test_mnists_own_images_take_qmnists_writers_if_the_labels_agree(tmp_path):
+    data, mnist = source("qmnist", tmp_path, images="mnist"), source("mnist", tmp_path)
+    write_qmnist(tmp_path / "all", np.resize([5, 9], 26))
+    data.folder.mkdir(parents=True)
+    shutil.copy(tmp_path / "all" / data.file_names()[0], data.folder)
+    assert data.needs_download()
+    write_idx_files(mnist.folder, mnist.file_names(), LABELS % 10)
+    found = data.dataset()
+    assert np.array_equal(found.x_train[:, 0], IMAGES) and found.clients.names == ("5", "9")
+    assert found.clients.train.tolist() == [0, 1] * 13
+    write_idx_files(mnist.folder, mnist.file_names(), LABELS[::-1] % 10)
+    with pytest.raises(InputError, match="its writers are unknown"):
+        data.dataset()
+
+
 def test_a_download_of_qmnist_is_checked_by_its_sums(tmp_path, mirror, monkeypatch):
     names, data = write_qmnist(mirror[0], 7), source("qmnist", tmp_path, mirror=mirror[1])
     with pytest.raises(InputError, match="not the publisher's file"):
