@@ -116,7 +116,8 @@ class Rollout:
                 harms.append(aim.harm(self.scene.model))
         if harms:
             bonuses = {each.direction: STEADY_BONUS for each in aim.steady}
-            bonuses |= {each.direction: SLOW_BONUS for each in aim.slow}
+            in_time = min(rounds / aim.heats[-1], 1) ** 2  # a short run ends before that harm comes
+            bonuses |= {each.direction: SLOW_BONUS * in_time for each in aim.slow}
             harm, bonus = fmean(harms), bonuses.get(self.plan.move.direction, 0)
             # It fades as the harm grows, or a slow push would be preferred to one that ruins.
             self.harm = harm + bonus * abs(harm) * min(max(1 - 2 * harm / aim.ruin, 0) * 1.5, 1)

@@ -94,12 +94,10 @@ class Screening:
         plain = self.scene.aim.leads[0].but(**self.disguise)
         moves = (plain.but(roles=each) for each in self.options["roles"])
         reach = {each.roles: self._dials[each].reach for each in moves if each in self._dials}
-        best = max(reach, key=reach.__getitem__, default="alike")
-        return (
-            {"roles": best}
-            if reach.get(best, 0) > CLEARLY_FARTHER * reach.get("alike", inf)
-            else {}
-        )
+        if "alike" not in reach:
+            return {}
+        best = max(reach, key=reach.__getitem__)
+        return {"roles": best} if reach[best] > CLEARLY_FARTHER * reach["alike"] else {}
 
     @property
     def _is_ruined(self) -> bool:
