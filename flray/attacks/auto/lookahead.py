@@ -116,7 +116,7 @@ class Rollout:
                 harms.append(aim.harm(self.scene.model))
         if harms:
             bonuses = {each.direction: STEADY_BONUS for each in aim.steady}
-            in_time = min(rounds / aim.heats[-1], 1) ** 2  # a short run ends before that harm comes
+            in_time = min(self.scene.round / aim.heats[-1], 1) ** 2  # a short run ends too soon
             bonuses |= {each.direction: SLOW_BONUS * in_time for each in aim.slow}
             harm, bonus = fmean(harms), bonuses.get(self.plan.move.direction, 0)
             # It fades as the harm grows, or a slow push would be preferred to one that ruins.
