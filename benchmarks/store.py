@@ -51,8 +51,8 @@ def clone() -> None:
     from flray.grid.cells import prepare
     from flray.tracking import description, schema
     from flray.tracking.lines import lines_of
+    from flray.tracking.parents import open_parent
     from flray.tracking.store import open_store
-    from flray.tracking.stored_runs import open_parent
 
     grid = prepare(load_job("job.json"))
     cells, lines = grid.cells, lines_of(grid.cells)
@@ -83,9 +83,11 @@ def clone() -> None:
                 change.format("tags"), [(v, k, ids["new"]) for k, v in tags.items()]
             )
     store = open_store(Path("home").resolve())
-    parent = open_parent(store, store.experiment("large").experiment_id, grid, [], time.time())
+    experiment_id = store.experiment("large").experiment_id
+    parent = open_parent(store, experiment_id, grid, [], True, time.time()).run_id
     with closing(sqlite3.connect("home/mlflow.db")) as database, database:
         database.execute("UPDATE tags SET value = ? WHERE key = ?", [parent, schema.PARENT])
+        database.execute("DELETE FROM tags WHERE key LIKE 'flray.grid.%'")  # the first seed's
 
 
 def cpu_seconds(folder: Path, arguments: list[str]) -> float:

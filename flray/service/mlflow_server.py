@@ -23,6 +23,7 @@ from flray.tracking.store import (
     quiet_mlflow,
     tracking_uri,
 )
+from flray.tracking.views import SERVED_AT
 
 
 class MlflowServer(Daemon):
@@ -72,4 +73,8 @@ def mlflow_server(home: Path, listener: socket.socket) -> Iterator[MlflowServer]
     with MlflowServer(home, listener) as server:
         listener.close()  # or a client would wait on it if the server had died
         server.wait_until(lambda: answers(f"{server.url}/health"))
-        yield server
+        (note := home / SERVED_AT).write_text(server.url)
+        try:
+            yield server
+        finally:
+            note.unlink(missing_ok=True)

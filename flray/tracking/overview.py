@@ -24,17 +24,16 @@ def params(grid: Grid) -> dict[str, str]:
 def note(grid: Grid, experiment_id: str, run_id: str) -> str:
     """The description in Markdown, with links to the report and the charts."""
     page = views.run_link(experiment_id, run_id, f"artifacts/{schema.REPORT}/report.html")
-    means, seeds = (views.link("", experiment_id, key).lstrip("/") for key in views.KEYS)
+    keys = (views.key_of(run_id) + ending for ending in ("", views.SEEDS))
+    means, seeds = (views.link("", experiment_id, key).lstrip("/") for key in keys)
     axes = list(_axes(grid).items())[:MOST_AXES]
     return "\n".join(
         [
             f"A grid of {counted(len(grid.cells), 'cell')}. **[Open its report]({page})**, which "
-            "is written when the last cell has ended.",
+            f"is written when the last cell has ended. Its charts: [means over seeds]({means}), "
+            f"[each seed]({seeds}).",
             "",
             *(f"- {markdown(a)}: {markdown(shorten(values, LONGEST_AXIS))}" for a, values in axes),
-            "",
-            f"Charts of the experiment's newest grid: [means over seeds]({means}), "
-            f"[each seed]({seeds}).",
         ]
     )
 

@@ -65,12 +65,13 @@ def log_batch(
             if tables.execute(active, [run_id]).fetchall():  # or else the client raises its error
                 _write(tables, run_id, points, params, tags, status)
                 return
-    store.client.log_batch(
-        run_id,
-        [Metric(*point) for point in points],
-        [Param(*param) for param in params.items()],
-        [RunTag(*tag) for tag in tags.items()],
-    )
+    if points or params or tags:
+        store.client.log_batch(
+            run_id,
+            [Metric(*point) for point in points],
+            [Param(*param) for param in params.items()],
+            [RunTag(*tag) for tag in tags.items()],
+        )
     if status:
         store.client.set_terminated(run_id, status)
 
@@ -115,6 +116,8 @@ def _write(
     )
     for target, texts in (("OR IGNORE INTO params", params), ("OR REPLACE INTO tags", tags)):
         _insert(tables, f"{target} (key, value, run_uuid)", [(*t, run_id) for t in texts.items()])
+    if name := tags.get(schema.RUN_NAME):
+        tables.execute("UPDATE runs SET name = ? WHERE run_uuid = ?", [name, run_id])
     if status:
         ending = "UPDATE runs SET status = ?, end_time = ? WHERE run_uuid = ?"
         tables.execute(ending, [status, int(time.time() * 1000), run_id])

@@ -1,7 +1,6 @@
 """Tells the scheduler which cells are left to run, and has their results sent to MLflow."""
 
 import logging
-import platform
 import shutil
 import tempfile
 import time
@@ -16,13 +15,14 @@ from flray.grid.cells import Cell, Grid
 from flray.grid.identity import short_hash
 from flray.results import Result, Results
 from flray.tracking import schema, stored_runs, views
-from flray.tracking.addresses import is_server
 from flray.tracking.continuation import Continuation
 from flray.tracking.faults import explained, is_outage
 from flray.tracking.history import log_report
 from flray.tracking.lines import lines_of
 from flray.tracking.loading import with_curves
 from flray.tracking.locks import Locks
+from flray.tracking.members import Members
+from flray.tracking.parents import open_parent
 from flray.tracking.reuse import Reuse
 from flray.tracking.spool import Spool, updates_name, writing
 from flray.tracking.store import Store
@@ -61,33 +61,32 @@ class Tracker:
             stored_runs.mark_orphans(store, runs, self._locks)
             stored_runs.close_unresumable(store, runs, self._locks, self._folder)
             self._stored = Reuse(store, runs)
-            self._supersede(grid.cells if fresh else list(filter(self._is_outdated, grid.cells)))
+            replaced = grid.cells if fresh else list(filter(self._is_outdated, grid.cells))
+            self._supersede(replaced)
             self._continuation = Continuation(
                 store, [] if fresh else self._stored.current(), grid.cells
             )
             self._scratch = self._folder / f"{grid.id}.scratch"
             if self._locks.acquire(grid.id):  # what a killed process has left
                 shutil.rmtree(self._scratch, ignore_errors=True)
-            self.parent_id = stored_runs.open_parent(
-                store, self._experiment_id, grid, [] if fresh else runs, started
-            )
-        lines = lines_of(grid.cells)
+            runs = store.every_run(self._experiment_id) if replaced else runs
+            parent = open_parent(store, self._experiment_id, grid, runs, fresh, started)
+            self.parent_id = parent.run_id
+            stored = {cell: run for cell in grid.cells if (run := self._stored.of(cell))}
+            colours = {cell.id: run.data.tags.get(schema.COLOUR) for cell, run in stored.items()}
+            lines = lines_of(grid.cells, colours)
+            self._members = Members(store, self._experiment_id, self.parent_id, lines)
+            self._members.gather(stored, runs)
         self._to = Destination(
-            store, self._experiment_id, grid.job.name, self.parent_id, lines, grid.job.folder
+            store, self._experiment_id, grid.job.name, self._members, grid.job.folder
         )
         headlines = (cell.config.task.scorecard.headline.name for cell in grid.cells)
-        names = (line.name for line in lines.values())
-        views.install(store, experiment, self.parent_id, names, headlines)
-        if is_server(store.uri):
-            log.info("%s: %s", views.WATCH, views.logged_link(store.uri, self._experiment_id))
-        else:
-            log.info("%s with `flray ui` on %s.", views.WATCH, platform.node())
+        views.install(store, self._experiment_id, parent, lines.values(), headlines)
+        views.announce(store, experiment, parent)
         # Now, while MLflow is known to be up.
-        stored = ((cell, self._stored.of(cell)) for cell in grid.cells)
-        complete = [(cell, run) for cell, run in stored if run and schema.COMPLETE in run.data.tags]
+        complete = [(c, run) for c, run in stored.items() if schema.COMPLETE in run.data.tags]
         seconds = store.many_series((run.info.run_id, schema.ROUND_SECONDS) for _, run in complete)
         for (cell, run), own in zip(complete, seconds.values(), strict=True):
-            stored_runs.adopt(store, run, self._to.tags(cell))
             self._results[cell.id] = stored_runs.result_of(store, run, cell, own)
 
     def __enter__(self) -> Self:
@@ -145,10 +144,20 @@ class Tracker:
         failed = any(result.status == "failed" for result in results)
         log_report(self._store, self.parent_id)
         try:
+            self._gather()
             self._end_parent("FAILED" if failed else "FINISHED")
         except Exception as error:
             raise explained(error, self._store) from None
         return results
+
+    def _gather(self) -> None:
+        """Takes in the cells that other grids have run meanwhile."""
+        with self._store.alone():
+            runs = {run.info.run_id: run for run in self._store.every_run(self._experiment_id)}
+            ended = ((cell, self._results[cell.id].run_id) for cell in self._grid.cells)
+            if self.parent_id in runs:
+                found = {cell: runs[run_id] for cell, run_id in ended if run_id in runs}
+                self._members.gather(found, list(runs.values()))
 
     def _end_parent(self, status: str) -> None:
         with self._store.unless_deleted(self.parent_id):

@@ -8,7 +8,8 @@ from pathlib import Path
 from flray.grid.cells import Grid
 from flray.home import make_private
 from flray.results import Results
-from flray.tracking import database, description, moving, schema, stored_runs
+from flray.tracking import database, description, moving, schema, stored_runs, views
+from flray.tracking.grids import StoredGrid
 from flray.tracking.loading import with_curves
 from flray.tracking.store import Store, tracking_uri
 
@@ -41,14 +42,18 @@ def _results(store: Store, path: Path, grid: Grid) -> Results | None:
     runs = database.runs(path, experiment.experiment_id, "active", with_params=False)
     newest = {run.data.tags.get(schema.CELL_ID): run for run in reversed(runs)}
     own = [newest[cell.id] for cell in grid.cells if cell.id in newest]
-    settled = [run for run in own if run.data.tags.get(schema.PARENT) == parent_id]
-    if sum(schema.COMPLETE in run.data.tags for run in settled) < len(grid.cells):
+    children = (run for run in runs if run.data.tags.get(schema.PARENT) == parent_id)
+    listed = {run.data.tags.get(schema.LINK, run.info.run_id) for run in children}
+    marks = {schema.COMPLETE, schema.member_tag(parent_id)}
+    settled = {run.info.run_id for run in own if marks <= run.data.tags.keys()}
+    if len(settled) < len(grid.cells) or listed != settled:
         return None
     if any(run.info.status == "RUNNING" for run in runs):  # it may be an orphan
         return None
     make_private(store.home)
     moving.follow(path)
     database.change_tag(path, parent_id, schema.STARTED, str(time.time()))
+    views.announce(store, experiment, StoredGrid(int(parent.data.tags[schema.GRID_NUMBER]), parent))
     seconds = store.many_series((run.info.run_id, schema.ROUND_SECONDS) for run in own).values()
     result_of = partial(stored_runs.result_of, store)
     return with_curves(store, map(result_of, own, grid.cells, seconds))

@@ -15,11 +15,11 @@ from flray.errors import StorageError
 from flray.grid.cells import Cell
 from flray.grid.lineage import RoundEntry
 from flray.results import Result, Status
-from flray.tracking import description, findings, moving, schema
+from flray.tracking import description, findings, long_runs, moving, schema
 from flray.tracking.artifacts import write_artifacts
 from flray.tracking.faults import Fault, fault_of, is_outage
 from flray.tracking.inputs import inputs_text
-from flray.tracking.lines import LegendEntry
+from flray.tracking.members import Members
 from flray.tracking.model_files import NOT_EXPORTED, history_of
 from flray.tracking.model_template import ML_MODEL
 from flray.tracking.points import log_batch, may_have_run, points_of, send_rounds
@@ -41,12 +41,8 @@ class Destination:
     store: Store
     experiment_id: str
     experiment_name: str
-    parent_id: str
-    lines: dict[str, LegendEntry]
+    members: Members
     job_folder: Path
-
-    def tags(self, cell: Cell) -> dict[str, str]:
-        return description.tags(cell, self.parent_id, self.lines[cell.id])
 
 
 @dataclass(frozen=True)
@@ -162,17 +158,17 @@ class Upload:
 
     def _open_run(self) -> str:
         to, cell, client = self._to, self.cell, self._client
-        tags = to.tags(cell)
-        tags |= {schema.CONTINUES: self.continues} if self.continues else {}
+        tags = {schema.CONTINUES: self.continues} if self.continues else {}
         runs = to.store.runs(to.experiment_id, **{schema.CELL_ID: cell.id})
         if run := may_have_run(to.store, cell.id) and next(runs, None):
             self._opened = run.info.run_id
-            client.update_run(run.info.run_id, "RUNNING", tags[schema.RUN_NAME])
+            client.update_run(run.info.run_id, "RUNNING")
+            tags |= to.members.tags(cell, run.data.tags)
             self._sent = max(to.store.series(run.info.run_id, schema.ROUND_SECONDS), default=0)
             for stale in {schema.STATUS, schema.REASON, schema.COMPLETE} & run.data.tags.keys():
                 client.delete_tag(run.info.run_id, stale)
         else:
-            run = client.create_run(to.experiment_id, tags=tags)
+            run = client.create_run(to.experiment_id, tags=to.members.tags(cell) | tags)
             self._opened = run.info.run_id
         # A param cannot change, though a path or a library's version may have since the start.
         params = {k: v for k, v in description.params(cell).items() if k not in run.data.params}
@@ -182,8 +178,25 @@ class Upload:
         return run.info.run_id
 
     def _send_metrics(self, run_id: str) -> None:
-        for arrived in send_rounds(self._to.store, run_id, self.spool.records(after=self._sent)):
+        config, known = self.cell.config, self.spool.round
+        records = self.spool.records(after=self._sent)
+        records = long_runs.sampled(records, config.rounds, config.task.scorecard)
+        for arrived in send_rounds(self._to.store, run_id, records):
             self._sent = arrived
+        self._sent = max(self._sent, known)
+
+    def _send_every_round(self, run_id: str) -> dict[str, str]:
+        """Completes a long run's metrics, and returns the tags that say where they are."""
+        store, every = self._to.store, long_runs.sample_every(self.cell.config.rounds)
+        if every == 1:
+            return {}
+        path = self.spool.folder / schema.EVERY_ROUND
+        with writing(self.spool.folder):
+            rest = long_runs.write_table(path, self.spool.records())
+        self._send_each(run_id, self.spool.folder, [path])
+        has_arrived = schema.EVERY_ROUND in store.artifacts(run_id)  # or it was too large
+        list(send_rounds(store, run_id, rest if has_arrived else self.spool.records()))
+        return {schema.SAMPLED: str(every)} if has_arrived else {}
 
     def _close_run(self, run_id: str, ending: Ending) -> None:
         result, summary = ending.result, ending.summary
@@ -191,6 +204,7 @@ class Upload:
         points = []
         if summary:
             tags[schema.MODEL_SHA256] = summary.final["model_sha256"]
+            tags |= self._send_every_round(run_id)
             tags[schema.FLAGS] = ", ".join(summary.flags)
             tags |= {f"flray.{flag}": "true" for flag in summary.flags}
             tags |= {f"flray.{k}": v for k, v in summary.final.get("placement", {}).items()}

@@ -1,27 +1,35 @@
-"""The chart views that flray saves with each experiment, and the links that open them."""
+"""The chart views that flray saves for each grid, and the links that open them."""
 
 import json
+import logging
+import platform
+import shlex
 import sys
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlencode
 
-from flray.tasks.scores import CLASSIFICATION
 from flray.tracking import login, schema
-from flray.tracking.addresses import without_password
+from flray.tracking.addresses import is_server, without_password
+from flray.tracking.grids import StoredGrid
+from flray.tracking.lines import LegendEntry, group_id
 from flray.tracking.store import Store
 
-if TYPE_CHECKING:
-    from mlflow.entities import Experiment
+log = logging.getLogger(__name__)
 
-KEY, SEEDS_KEY = KEYS = ("flray", "flray-seeds")
+NEWEST, SEEDS = "flray", "-seeds"
+"""The key of the newest grid's means, and the ending of a key for the view of each seed."""
 PREFIX = "mlflow.sharedViewState."
-TAG = PREFIX + KEY
 WATCH = "Watch it in MLflow"
 """Begins the line by which `flray submit` knows that its job has started well."""
+SERVED_AT = "mlflow.url"
+"""The file under FLRAY_HOME with the address of flray's own server, while that is up."""
+USUAL_ADDRESS = f"http://{login.LOOPBACK}:5000"
 SIDEBAR = {"workflowType": "machine_learning"}
+MOST_SHOWN = 20
 MOST_FOLDED, LONGEST_FOLDED = 40, 80  # a tag holds 20,000 characters, escapes included
 LINE_CHART = {
     "type": "LINE",
@@ -34,15 +42,19 @@ LINE_CHART = {
 }
 
 
-def link(base_url: str, experiment_id: str, key: str = KEY) -> str:
-    """The address of an experiment's learning curves. It holds no password."""
+def key_of(parent_id: str) -> str:
+    return f"{NEWEST}-{parent_id}"
+
+
+def link(base_url: str, experiment_id: str, key: str = NEWEST) -> str:
+    """The address of a grid's learning curves. It holds no password."""
     query = urlencode({"viewStateShareKey": key, "compareRunsMode": "CHART"} | SIDEBAR)
     return f"{without_password(base_url).rstrip('/')}/#/experiments/{experiment_id}/runs?{query}"
 
 
-def logged_link(base_url: str, experiment_id: str) -> str:
+def logged_link(base_url: str, experiment_id: str, key: str = NEWEST) -> str:
     """On a terminal it logs the browser in. A log that others may read gets no secret."""
-    plain = link(base_url, experiment_id)
+    plain = link(base_url, experiment_id, key)
     return login.with_secret(plain) if sys.stderr.isatty() else plain
 
 
@@ -51,44 +63,78 @@ def run_link(experiment_id: str, run_id: str, tab: str) -> str:
     return f"#/experiments/{experiment_id}/runs/{run_id}/{tab}?{urlencode(SIDEBAR)}"
 
 
+def announce(store: Store, experiment: Any, grid: StoredGrid) -> None:
+    """Tells the user which grid this is, and where its charts are."""
+    if grid.number > 1:
+        command = f"flray report {shlex.quote(experiment.name)} --grid {grid.number}"
+        log.info("This is grid %d of its experiment, as in `%s`.", grid.number, command)
+    view = experiment.experiment_id, key_of(grid.run_id)
+    if address := _address_of_server(store):
+        log.info("%s: %s", WATCH, logged_link(address, *view))
+    else:
+        page = link(USUAL_ADDRESS, *view)
+        log.info("%s, once `flray ui` runs on %s: %s", WATCH, platform.node(), page)
+
+
+def _address_of_server(store: Store) -> str | None:
+    if is_server(store.uri):
+        return store.uri
+    with suppress(OSError):
+        return (store.home / SERVED_AT).read_text()
+    return None
+
+
 def install(
     store: Store,
-    experiment: "Experiment",
-    parent_id: str | None = None,
-    lines: Iterable[str] = (),
-    headlines: Iterable[str] = (CLASSIFICATION.headline.name,),
+    experiment_id: str,
+    grid: StoredGrid,
+    lines: Iterable[LegendEntry],
+    headlines: Iterable[str],
 ) -> None:
-    """Save the views, narrowed to one grid if `parent_id` names it. Otherwise saved ones stay.
+    """Saves the grid's two views, under its own keys and as the experiment's newest."""
+    means, seeds = map(_json, _states(grid, sorted(set(lines)), list(dict.fromkeys(headlines))))
+    # MLflow's menu lists a view that has a name, and opens it as a table, whatever was saved. So
+    # only one has a name, which promises no charts. The others are opened by links.
+    name = f"Grid {grid.number} by setting"
+    listed = _json({"name": name, "createdAt": int(time.time() * 1000), "state": means})
+    own = key_of(grid.run_id)
+    for key, view in {
+        own: means,
+        own + SEEDS: seeds,
+        NEWEST: listed,
+        NEWEST + SEEDS: seeds,
+    }.items():
+        store.client.set_experiment_tag(experiment_id, PREFIX + key, view)
 
-    The groups of these `lines` start folded, so that the list of runs reads as a legend.
-    """
-    if parent_id is None and TAG in experiment.tags:
-        return
-    means = json.loads((files("flray") / "dashboards" / "mlflow.json").read_text())
-    scores = list(dict.fromkeys(headlines))
+
+def _states(grid: StoredGrid, lines: list[LegendEntry], scores: list[str]) -> tuple[Any, Any]:
+    tag = schema.member_tag(grid.run_id)
+    view = json.loads((files("flray") / "dashboards" / "mlflow.json").read_text())
     charts = [{"metricSectionId": "headline", "metricKey": name} for name in scores]
-    charts += means["compareRunCharts"]
-    means["compareRunCharts"] = [LINE_CHART | {"uuid": each["metricKey"]} | each for each in charts]
-    means["selectedColumns"] += [f"metrics.`{schema.SUMMARY}{name}`" for name in scores]
-    if parent_id:
-        # Or runs of an earlier grid, with the same labels but other settings, would be averaged in.
-        means["searchFilter"] += f" and tags.`{schema.PARENT}` = '{parent_id}'"
-    first, *others = means["compareRunSections"]
-    seeds = means | {"useGroupedValuesInCharts": False, "runsHiddenMode": "SHOW_ALL"}
-    seeds["compareRunSections"] = [first | {"name": "Each seed, in its setting's colour"}, *others]
-    folded = sorted({line for line in lines if len(line) <= LONGEST_FOLDED})[:MOST_FOLDED]
-    means["groupsExpanded"] = {group_id(line): False for line in folded}
-    _save(store, experiment, KEY, "Means", means)
-    _save(store, experiment, SEEDS_KEY, "Each seed", seeds)
+    charts += view["compareRunCharts"]
+    view["compareRunCharts"] = [LINE_CHART | {"uuid": each["metricKey"]} | each for each in charts]
+    view["selectedColumns"] += [f"metrics.`{schema.SUMMARY}{name}`" for name in scores]
+    # A run without a round would be in every legend, and on no chart.
+    view["searchFilter"] = f"tags.`{tag}` != '' and metrics.`{schema.ROUND_SECONDS}` >= 0"
+    view["orderByKey"] = f"tags.`{tag}`"
+    view["groupBy"]["groupByKeys"] = [{"mode": "tag", "groupByData": tag}]
+    headline, attack, *others = view["compareRunSections"]
+    if 0 < (targeted := sum(line.has_goal for line in lines)) < len(lines):
+        which = f"lines 1 to {targeted} have" if targeted > 1 else "line 1 has"
+        attack["name"] += f": only {which} a success rate"
 
+    def titled(title: str) -> dict[str, Any]:
+        first = headline | {"name": f"Grid {grid.number}: {title}"}
+        return view | {"compareRunSections": [first, attack, *others]}
 
-def group_id(line: str) -> str:
-    return f"tag.{schema.LINE}.{line}"
-
-
-def _save(store: Store, experiment: "Experiment", key: str, name: str, state: Any) -> None:
-    view = {"name": name, "createdAt": int(time.time() * 1000), "state": _json(state)}
-    store.client.set_experiment_tag(experiment.experiment_id, PREFIX + key, _json(view))
+    some = f", {MOST_SHOWN} of {len(lines)} lines" if len(lines) > MOST_SHOWN else ""
+    means = titled(f"mean and range over seeds{some}")
+    # The groups start folded, so that the list of runs reads as a legend.
+    folded = [line for line in lines if len(line.name) <= LONGEST_FOLDED][:MOST_FOLDED]
+    means["groupsExpanded"] = {group_id(tag, line.group_name(tag)): False for line in folded}
+    means["runsHiddenMode"] = f"FIRST_{MOST_SHOWN}_RUNS"
+    seeds = titled("each seed, in its setting's colour") | {"useGroupedValuesInCharts": False}
+    return means, seeds
 
 
 def _json(value: object) -> str:

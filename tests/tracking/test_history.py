@@ -8,7 +8,9 @@ from typer.testing import CliRunner
 
 from flray.cli import app
 from flray.errors import InputError
-from flray.tracking import history, schema, views
+from flray.tracking import history, views
+from flray.tracking.grids import contents_of
+from flray.tracking.lines import LegendEntry
 from flray.tracking.store import open_store, quiet_mlflow
 from flray.tracking.unchanged import unchanged_results
 from tests.tracking.tracked import grid_of, track, tracker_of
@@ -131,12 +133,11 @@ def test_two_plugins_of_one_name_are_not_averaged(store, tmp_path):
     assert [run.labels["attack"] for run in history.newest_grid(store, "twins").runs] == attacks
 
 
-def test_the_view_stays_on_its_grid_and_fits_in_a_tag(store, study):
-    views.install(store, store.experiment(NAME))
-    experiment = store.experiment(NAME)
-    assert f"`{schema.PARENT}` = '{study[0]}'" in experiment.tags[views.TAG]
-    views.install(store, experiment, study[0], [f"{n:03}" + '"' * 77 for n in range(500)])
-    assert store.experiment(NAME).tags[views.TAG].endswith('"}')
+def test_the_view_of_a_large_grid_fits_in_a_tag(store, study):
+    experiment_id, (grid,) = store.experiment(NAME).experiment_id, contents_of(store, NAME).grids
+    lines = [LegendEntry(f"{n:03}" + '"' * 77, "#2272b4") for n in range(500)]
+    views.install(store, experiment_id, grid, lines, ["accuracy"])
+    assert store.experiment(NAME).tags[views.PREFIX + views.NEWEST].endswith('"}')
 
 
 def test_a_rerun_with_nothing_to_do_needs_no_tracker(store):
