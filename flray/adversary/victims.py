@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from flray.adversary.coalition import RoleGroup, groups_of
 from flray.adversary.knowledge import AttackerView
 from flray.adversary.own_data import OwnData
+from flray.arithmetic import kernels
 from flray.attacks.threat import Role
 from flray.attacks.victim import Victim
 from flray.cell.setup import Setup
@@ -43,6 +45,8 @@ class Encounter(NamedTuple):
 class CraftedForNodes(NamedTuple):
     rows: dict[int, np.ndarray]
     """For each victim a row from each of its attackers: the model sent, less the victim's own."""
+    lengths: dict[int, list[float]]
+    """Those of the rows, which are not finite where a row is not."""
     attack_state: Memory
     lead: int | None
     """The victim that the attack's state follows."""
@@ -64,7 +68,10 @@ class Victims:
         self._setup, self._servers, self._attackers = setup, servers, attackers
         self._state, self._encounters, self._trained = state, encounters, trained
         self._device = attackers.honest.client_step.network.device
-        self._rows = {each.node: self._seen_by(each, each.attackers) for each in encounters}
+        self._matrix = np.concatenate([self._seen_by(each, each.attackers) for each in encounters])
+        ends = pairwise([0, *accumulate(len(each.attackers) for each in encounters)])
+        self._places = {each.node: slice(*own) for each, own in zip(encounters, ends, strict=True)}
+        self._rows = {node: self._matrix[place] for node, place in self._places.items()}
 
     def craft(self) -> CraftedForNodes:
         """Every victim's call starts from the same state and draws, so the attack stays one."""
@@ -86,7 +93,9 @@ class Victims:
                     if left is None:
                         memory, left, lead = lent, role.attack.state, encounter.node
                         metrics |= {role.metric(name): value for name, value in logged.items()}
-        return CraftedForNodes(self._rows, copy_to(memory, CPU), lead, metrics)
+        every = kernels.norms(torch.from_numpy(self._matrix)).tolist()
+        lengths = {node: every[place] for node, place in self._places.items()}
+        return CraftedForNodes(self._rows, lengths, copy_to(memory, CPU), lead, metrics)
 
     def _in_order(self, clients: set[int]) -> list[tuple[Encounter, list[int]]]:
         """These attackers' victims with their own among them. The median one by weight leads."""

@@ -5,9 +5,7 @@ from math import isfinite
 from statistics import fmean
 
 import numpy as np
-import torch
 
-from flray.arithmetic import kernels
 from flray.cell.setup import Setup
 from flray.graphs.topology import Topology
 from flray.server.decision import Decision
@@ -36,9 +34,8 @@ class Exchange:
         self.decisions: dict[int, Decision] = {}
         self._lengths: dict[int, list[float]] = defaultdict(list)
 
-    def not_finite_among(self, attackers: list[int], rows: np.ndarray) -> list[int]:
-        """Of the rows that these have sent to one victim. Their lengths are kept for the log."""
-        lengths = kernels.norms(torch.from_numpy(rows)).tolist()
+    def not_finite_among(self, attackers: list[int], lengths: list[float]) -> list[int]:
+        """By the lengths of what these have sent to one victim, which are kept for the log."""
         for attacker, length in zip(attackers, lengths, strict=True):
             self._lengths[attacker] += [length] * isfinite(length)
         return [

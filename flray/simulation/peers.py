@@ -85,7 +85,7 @@ class Peers(Federation):
             kept = state.nodes[node] if knows_defense else {"model": state.nodes[node]["model"]}
             encounters.append(Encounter(node, exchange.weights[node], attackers, kept))
         if not encounters:
-            return CraftedForNodes({}, state.attack, None, {})
+            return CraftedForNodes({}, {}, state.attack, None, {})
         with self.watch.phase("attack"):
             return self.clients.craft_for_nodes(state, encounters, trained)
 
@@ -105,7 +105,7 @@ class Peers(Federation):
         rows -= own.model
         if attackers:
             rows[places] = crafted.rows[node]
-            if dropped := exchange.not_finite_among(attackers, crafted.rows[node]):
+            if dropped := exchange.not_finite_among(attackers, crafted.lengths[node]):
                 rows = rows[[each not in dropped for each in senders]]
                 weights = {each: weights[each] for each in senders if each not in dropped}
         updates = NodeUpdates(

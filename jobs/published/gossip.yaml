@@ -5,8 +5,8 @@ data: {name: mnist, normalize: [0.5, 0.5], holdout: 0}
 partition: by_label
 model: logistic
 training: {steps: 1, lr: 0.9, schedule: inverse_sqrt, momentum: 0, weight_decay: 0.01}
-evaluation: {every: 1000}
-tracking: {save_model: false, save_state: false}
+evaluation: {every: 500}
+tracking: {save_model: false}
 grid:
   case:
     - as: attacked
