@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.replication import lml, methods, ppbrfl, published
+from benchmarks.replication import lml, methods, ppbrfl, published, simulated_time
 from flray.tracking.store import quiet_mlflow
 
 PARTS = {
@@ -10,6 +10,8 @@ PARTS = {
     "ppbrfl-selection": ppbrfl.selection,
     "ppbrfl-encrypted": ppbrfl.encrypted,
     "ppbrfl-liars": ppbrfl.liars,
+    "time-speeds": simulated_time.speeds,
+    "time-attackers": simulated_time.attackers,
 }
 TABLES = {"mimic": published.mimic, "byzfl": published.byzfl, "fedavg": published.fedavg}
 PLOTTED = {"lml-paper": lml.paper, "ppbrfl-resnet": ppbrfl.resnet}

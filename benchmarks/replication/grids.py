@@ -61,9 +61,8 @@ def load(name: str) -> Grid:
         row["flags"] = run.data.tags.get(schema.FLAGS, "")
         for key, value in run.data.metrics.items():
             if (metric := key.removeprefix(SUMMARY)) != key:
-                row[metric] = (
-                    100 * value if metric in CLASSIFICATION and metric != "loss" else value
-                )
+                is_share = CLASSIFICATION.is_evaluated(metric) and metric != "loss"
+                row[metric] = 100 * value if is_share else value
         rows.append(row)
     rows = [row for row in rows if row["seed"] not in broken]
     if not rows:

@@ -10,6 +10,8 @@ from flray.config.clients import Clients
 from flray.privacy.secret import Secret
 from flray.randomness import stream
 
+DRAWN_AT_ONCE = 256
+
 
 class Cohort(NamedTuple):
     sampled: list[int]
@@ -61,10 +63,11 @@ class Population:
     def queue(self, round: int) -> Iterator[int]:
         """All clients in a random order, shuffled only as far as it is read."""
         rng, moved = self._draws.stream("sampling", round), dict[int, int]()
-        for last in reversed(range(self._clients.count)):
-            place = int(rng.integers(last + 1))
-            yield moved.get(place, place)
-            moved[place] = moved.get(last, last)
+        for left in range(self._clients.count, 0, -DRAWN_AT_ONCE):
+            lasts = np.arange(max(left - DRAWN_AT_ONCE, 0), left)[::-1]
+            for last, place in zip(lasts.tolist(), rng.integers(lasts + 1).tolist(), strict=True):
+                yield moved.get(place, place)
+                moved[place] = moved.get(last, last)
 
     def attackers_among(self, clients: list[int], attacked: bool) -> dict[int, int]:
         return {c: self.ranks[c] for c in clients if c in self.ranks} if attacked else {}

@@ -53,6 +53,15 @@ def test_a_buffer_of_all_clients_is_rounds(values):
     assert buffered.last("staleness") == 0
 
 
+@pytest.mark.parametrize("algorithm", ["ditto", "fedper"])
+def test_personal_models_score_as_under_rounds(algorithm):
+    everyone = {"name": "buffered", "size": 6}
+    buffered = simulate(protocol=everyone, algorithm=algorithm, partition="dirichlet")
+    assert buffered.series("loss") == simulate(algorithm=algorithm, partition="dirichlet").series(
+        "loss"
+    )
+
+
 def test_alike_clients_that_fill_the_buffer_at_once_are_never_stale():
     run = simulate(protocol={"name": "buffered", "size": 3, "concurrency": 3}, training=ONE_STEP)
     assert (run.series("simulated_seconds"), run.last("staleness")) == ([1, 2, 3], 0)
@@ -212,6 +221,7 @@ def test_an_attackers_copy_of_the_server_sees_what_the_real_one_does(defense):
     [
         {"protocol": BUFFERED, "attack": {"name": "alie", "hold_back": 2}, "defense": "median"},
         {"protocol": BUFFERED, "attack": {"name": "label_flip", "speed": 9}, "algorithm": "dsgd"},
+        {"protocol": BUFFERED, "algorithm": "fedper", "attack": "sign_flip"},
         {"server": {"deadline": 3}},
     ],
 )
@@ -276,6 +286,27 @@ def test_the_size_takes_the_place_of_per_round():
     assert (config.protocol.concurrency, config.clients.sampled, config.defense.f) == (30, 10, 2)
     (again,) = load_job(config.model_dump(mode="json")).variants
     assert again.config.model_dump() == config.model_dump()
+
+
+def test_natural_clients_take_a_speed_from_a_file(tmp_path):
+    (tmp_path / "tiers.py").write_text(
+        "import flray\n"
+        "class Tiers(flray.Speed):\n"
+        "    def draw(self, clients, rng):\n"
+        "        return [2.0**client for client in range(clients)]\n"
+    )
+    rows = (f"{row % 7},{row * 0.37 % 1},{'ab'[row % 2]},site{row % 5}" for row in range(200))
+    (tmp_path / "t.csv").write_text("\n".join(["u,v,label,site", *rows]))
+    (tmp_path / "job.yaml").write_text(
+        "data: {name: csv, path: t.csv, target: label, client: site}\n"
+        "partition: natural\n"
+        "protocol: buffered\n"
+        "clients: {speed: tiers.py:Tiers}\n"
+    )
+    (cell,) = prepare(load_job(tmp_path / "job.yaml")).cells
+    assert (cell.config.protocol.concurrency, cell.config.clients.sampled) == (5, 3)
+    assert speeds_of(cell.config).tolist() == [1, 2, 4, 8, 16]
+    assert [each.title for each in cell.config.plugins()] == ["Tiers"]
 
 
 NOISE = {"noise": 1, "accountant": "rdp"}
