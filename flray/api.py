@@ -17,6 +17,7 @@ from flray.errors import InputError
 from flray.grid.cells import Grid, Inspector
 from flray.grid.display import Display, messages_on_stderr
 from flray.grid.runner import Runner
+from flray.grid.stages import run_in_stages
 from flray.home import flray_home
 from flray.results import Results
 from flray.tracking.store import has_store, open_store, quiet_mlflow
@@ -74,7 +75,16 @@ def open_runner(address: str | None, fresh: bool = False, debug: bool = False) -
                 return stored
             return _run_grid(grid, display, ray, fresh)
 
-        yield Runner(Inspector(weights_of_run).prepare, run_grid)
+        def run_whole(grid: Grid) -> Results:
+            if debug and grid.sources:
+                raise InputError(
+                    "stores no model for `init.cell` to start from. Leave one of them out.",
+                    "--debug",
+                )
+            return run_in_stages(grid, inspector, run_grid)
+
+        inspector = Inspector(weights_of_run)
+        yield Runner(inspector.prepare, run_whole)
 
 
 def _run_grid(grid: Grid, display: Display, ray: Session, fresh: bool) -> Results:

@@ -4,7 +4,14 @@ import hashlib
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import PrivateAttr, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    PrivateAttr,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from flray.component import Component
 from flray.errors import InputError
@@ -19,6 +26,9 @@ class Init(Component):
     """The id of a finished cell's MLflow run."""
     path: Path | None = None
     """A safetensors file of the model's state dict."""
+    cell: str | dict[str, Any] | None = None
+    """Another cell of this job: a case's name, or its values on some axes, as `{attack: none}`. On
+    the other axes, such as the seed, it has this cell's values."""
 
     _weights: bytes | None = PrivateAttr(default=None)
     _digest: str = PrivateAttr(default="")
@@ -37,9 +47,14 @@ class Init(Component):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if bool(self.run) == bool(self.path):
-            raise ValueError("give either `run` or `path`.")
+        if sum(map(bool, (self.cell, self.run, self.path))) != 1:
+            raise ValueError("give one of `cell`, `run` and `path`.")
         return self
+
+    @model_serializer(mode="wrap")
+    def _without_no_cell(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A cell that runs names its source's run, and so has no such param."""
+        return {key: value for key, value in dump(self).items() if key != "cell" or value}
 
     @property
     def weights(self) -> bytes:
@@ -50,8 +65,8 @@ class Init(Component):
 
     @property
     def digest(self) -> str:
-        """A hash of the weights, or the run's id or the path until they are loaded."""
-        return self._digest or str(self.run or self.path)
+        """A hash of the weights, or what names them until they are loaded."""
+        return self._digest or str(self.run or self.path or self.cell)
 
     def holding(self, weights: bytes) -> Self:
         loaded = self.model_copy()
@@ -63,5 +78,5 @@ def init_from(values: Any, info: ValidationInfo) -> Init | None:
     if values is None or (isinstance(values, str) and canonical(values) == "none"):
         return None
     if not isinstance(values, dict | Init):
-        raise InputError("must be `{run: RUN_ID}` or `{path: model.safetensors}`.")
+        raise InputError("must be `{cell: CASE}`, `{run: RUN_ID}` or `{path: model.safetensors}`.")
     return validate(Init, values, info.context or Path.cwd())

@@ -17,6 +17,7 @@ from flray.cell.setup import Setup, split_of
 from flray.component import Component
 from flray.config.expansion import Variant
 from flray.config.gossip import disconnection
+from flray.config.init import Init
 from flray.config.job import Job
 from flray.config.privacy import data_incompatibility
 from flray.config.schema import Config
@@ -35,6 +36,7 @@ from flray.grid.fitting import ModelProfile, fit
 from flray.grid.footprint import Footprint, demand_of, measure_client_state
 from flray.grid.from_data import unsuited, with_clients, with_suited_probes, with_targets
 from flray.grid.identity import cell_id, family_id, lineage_id, setting_id, short_hash
+from flray.grid.starting import KEY, check_start, sources_of
 from flray.grid.stored_split import check_same_split
 from flray.grid.warnings import warnings_for
 from flray.labels import value_label
@@ -77,6 +79,10 @@ class Grid:
     job: Job
     cells: list[Cell]
     demand: Demand
+    sources: dict[int, int] = field(default_factory=dict)
+    """By their places: the cells that wait for another's final model, each with that other."""
+    settled: frozenset[str] = frozenset()
+    """The ids of the cells that others have started from, which must not run anew."""
 
     @property
     def id(self) -> str:
@@ -153,12 +159,47 @@ class Inspector:
                     raise InputError(
                         f"'{twin.label}' and '{cell.label}' are the same cell.", "grid"
                     )
-            runnable = [cell.config for cell in cells.values() if not cell.incompatibility]
-            sized = [(config, self._footprint(config)) for config in runnable]
+            sources = self._linked(listed := list(cells.values()))
+            grid = replace(self.grid_of(job, listed), sources=sources)
         except InputError as error:
             raise job.locate(error) from None
         _check_configs(job, [cell.config for cell in cells.values() if cell.config.clients._names])
-        return Grid(job, list(cells.values()), demand_of(sized))
+        return grid
+
+    def grid_of(self, job: Job, cells: list[Cell]) -> Grid:
+        firsts = {cell.id: cell for cell in reversed(cells)}
+        if twin := next((cell for cell in cells if firsts[cell.id] is not cell), None):
+            raise InputError(f"makes '{firsts[twin.id].label}' and '{twin.label}' one cell.", KEY)
+        runnable = [cell.config for cell in cells if not cell.incompatibility]
+        return Grid(job, cells, demand_of([(each, self._footprint(each)) for each in runnable]))
+
+    def starting_from(self, cell: Cell, init: Init | None) -> Cell:
+        with _user_code("init"):
+            config = cell.config.model_copy(update={"init": init})
+            config = self._with_first_weights(config, cell.dataset)
+        new = cell_id(config, cell.dataset, cell.tuned)
+        return replace(cell, id=new, setting=setting_id(config), config=config)
+
+    def _linked(self, cells: list[Cell]) -> dict[int, int]:
+        """Returns `Grid.sources`, and settles the cells that name a cell but wait for none."""
+        inits = enumerate(cell.config.init for cell in cells)
+        named = {place: init.cell for place, init in inits if init and init.cell}
+        if named and any(cell.tuned for cell in cells):
+            raise InputError("cannot go with tuning. Tune first, and then give the values.", KEY)
+        sources, tried = {}, set()
+        for place, source in sources_of([cell.coordinates for cell in cells], named).items():
+            own, first = cells[place], cells[source]
+            if source == place:
+                cells[place] = self.starting_from(own, None)
+            elif first.incompatibility or own.incompatibility:
+                reason = f"it starts from '{first.label}', which is not applicable."
+                cells[place] = replace(own, incompatibility=own.incompatibility or reason)
+            else:
+                sources[place], pair = source, (first.config, own.config)
+                if (key := repr([(_key(c.data, c.model), c.seed) for c in pair])) not in tried:
+                    check_start(first.config, first.dataset, own.config, own.dataset)
+                    tried.add(key)
+        return sources
 
     def _inspect(self, variant: Variant, is_alone: bool) -> Cell:
         config = self.with_task(variant.config)
@@ -230,7 +271,7 @@ class Inspector:
 
     def _with_first_weights(self, config: Config, dataset: Dataset) -> Config:
         init, fetch = config.init, self._fetch
-        if not init or not (path := init.path or (fetch and fetch(str(init.run)))):
+        if not init or init.cell or not (path := init.path or (fetch and fetch(str(init.run)))):
             return config
         if init.run:
             check_same_split(

@@ -11,6 +11,12 @@ from flray.labels import value_label
 DECIDE_THE_SPLIT = ("test_fraction", "client", "group", "equal_rows")
 
 
+def split_params(source: DataSource, dataset: Dataset) -> dict[str, str]:
+    """The params that a run on this data will have, for one that has yet to run."""
+    own = {f"data.{key}": value_label(value) for key, value in source}
+    return own | {"data.fingerprint": dataset.fingerprint}
+
+
 def check_same_split(source: DataSource, dataset: Dataset, stored: Mapping[str, str]) -> None:
     """Compares with the run's `stored` params. A file of one name counts as the same rows."""
     if not isinstance(source, UserFiles) or stored.get("data.fingerprint") == dataset.fingerprint:
