@@ -2,7 +2,9 @@
 
 import inspect
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -39,6 +41,18 @@ KINDS = {
 LISTS = {"steps": "step", "probes": "attack", "of": "attack"}
 """The keys that list components, with their kind. Any other key that holds one is named as it."""
 
+_refusal: ContextVar[str | None] = ContextVar("refusal", default=None)
+
+
+@contextmanager
+def only_built_ins(advice: str) -> Iterator[None]:
+    """Within it, any other name is refused with this advice, before any of its code is loaded."""
+    token = _refusal.set(advice)
+    try:
+        yield
+    finally:
+        _refusal.reset(token)
+
 
 def base_class(kind: str) -> type[Component]:
     package, module, name = KINDS[kind]
@@ -67,6 +81,8 @@ def find(kind: str, name: str, folder: Path) -> tuple[type[Component], str]:
     """The class that `name` means, and a reference to it that holds from any folder."""
     if (reference := canonical(name)) in built_ins(kind):
         return built_ins(kind)[reference], reference
+    if advice := _refusal.get():
+        raise InputError(f"{name!r} is no part of flray, and would run other code. {advice}")
     if in_library := _ecosystem().load(name):
         found, reference = in_library
     elif ":" in name:

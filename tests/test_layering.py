@@ -13,8 +13,8 @@ LAYERS = """
     labels attacker_share validation component plugins registry arithmetic state
     crypto data tasks convolutions models training algorithms optimizers defenses ecosystem
     attacks privacy transports graphs protocols migrations config cell evaluation clients server
-    adversary simulation results report grid tuning tracking leaderboard actors api service cli
-    __main__
+    adversary simulation report results grid tuning tracking leaderboard actors api service
+    sharing cli __main__
 """.split()  # noqa: SIM905
 ALLOWED = {"ray": {"actors", "service"}, "mlflow": {"tracking"}}
 MODULES = {

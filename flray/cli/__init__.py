@@ -168,6 +168,52 @@ def report(
 
 
 @app.command()
+def export(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The experiment: a config's `name`.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.zip", help="The file to write.")],
+    grid: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The grid of this number; by default the newest."),
+    ] = None,
+    no_data: Annotated[
+        bool, typer.Option("--no-data", help="Leave your data out, but for its names and sums.")
+    ] = False,
+    files: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Where the job's files are, if they have moved."),
+    ] = None,
+) -> None:
+    """Write one file with all that another person needs to get a grid's table."""
+    from flray.cli.sharing import export_study
+
+    export_study(name, grid, out, not no_data, files)
+
+
+@app.command()
+def verify(
+    file: Annotated[Path, typer.Argument(metavar="FILE.zip", help="What `flray export` wrote.")],
+    trust: Annotated[
+        bool, typer.Option("--trust", help="Run its plugins, and fetch what it names on the web.")
+    ] = False,
+    sample: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Run only N cells, drawn at random.")
+    ] = None,
+    data: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="Your copy of data that it lacks: a file or a folder."),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Keep its files, the new store and a report there."),
+    ] = None,
+) -> None:
+    """Run an exported file anew. Exits with 0 if it agrees, 1 if not, and 2 if it cannot tell."""
+    from flray.cli.sharing import verify_study
+
+    raise typer.Exit(verify_study(file, trust, sample, data or (), out))
+
+
+@app.command()
 def challenge(
     defense: Annotated[
         str,

@@ -1,12 +1,12 @@
 """Finds the stored run that stands for a cell, and says what has changed where there is none."""
 
-import json
 import logging
 from typing import Any
 
 from flray.grid.cells import Cell
 from flray.grid.identity import contents
 from flray.tracking import schema
+from flray.tracking.inputs import stored_inputs
 from flray.tracking.store import Store
 
 log = logging.getLogger(__name__)
@@ -35,14 +35,9 @@ class Reuse:
     def explain(self, cell: Cell) -> None:
         """Logs which code or data has changed, if the cell has no run but its config has one."""
         run = self._by_setting.get(cell.setting)
-        if before := run and self._inputs(run).get("contents"):
+        if before := run and stored_inputs(self._store, run.info.run_id).get("contents"):
             now = contents(cell.config, cell.dataset)
             changed = [name for name in now | before if now.get(name) != before.get(name)]
             more = f" and {len(changed) - MOST_NAMED} more" if len(changed) > MOST_NAMED else ""
             if named := ", ".join(changed[:MOST_NAMED]):
                 log.info("%s: runs again. Changed: %s%s", cell.label, named, more)
-
-    def _inputs(self, run: Any) -> dict[str, Any]:
-        if schema.INPUTS not in self._store.artifacts(run.info.run_id):
-            return {}
-        return json.loads(self._store.read(run.info.run_id, schema.INPUTS))

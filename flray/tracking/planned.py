@@ -1,0 +1,19 @@
+"""What a report knows of a grid's cells from their configs alone, with no store."""
+
+import json
+from dataclasses import replace
+
+from flray.grid.cells import Grid
+from flray.report.records import CellRecord
+from flray.tracking import description, settings
+from flray.tracking.database import Data, Info, StoredRun
+from flray.tracking.history import _run
+
+
+def planned_records(name: str, grid: Grid) -> list[CellRecord]:
+    entries = json.loads(description.manifest_text(grid))["cells"]
+    runs = (StoredRun(Info("", "", 0), Data({}, description.params(c), {})) for c in grid.cells)
+    return [
+        replace(_run(name, entry, None), settings=settings.of_run(run))
+        for entry, run in zip(entries, runs, strict=True)
+    ]
