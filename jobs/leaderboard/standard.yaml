@@ -50,6 +50,7 @@ grid:
     - {name: auto, goal: backdoor, plant: false, as: unplanted}
     - adaptive
     - {name: ipm, lie: true, as: ipm}
+    - {name: ipm, speed: 100, hold_back: 10, as: ipm together}
     - min_sum
     - fang
     - rop
@@ -91,3 +92,4 @@ exclude:  # only `iid` has every attack and rival, since the other settings cost
   - {case: [dsgd, fashion, buffered], defense: [geometric_median, centered_clipping, ppbrfl]}
   - {case: [fashion, buffered], defense: trimmed_mean}
   - {case: fashion, attack: [ipm, rop]}
+  - {case: [iid, dirichlet, writers, dsgd, fashion], attack: ipm together}  # it needs a buffer
