@@ -38,8 +38,10 @@ class Axis(NamedTuple):
 class Plot:
     """A frame with its titles and ticks. `area` is a view of the pixels inside it."""
 
-    def __init__(self, title: str, x: Axis, y: Axis, right: int = MARGIN) -> None:
-        self.pixels = np.zeros((HEIGHT, WIDTH), np.uint8)
+    def __init__(
+        self, title: str, x: Axis, y: Axis, right: int = MARGIN, height: int = HEIGHT
+    ) -> None:
+        self.pixels = np.zeros((height, WIDTH), np.uint8)
         size = SMALL if max(len(x.ticks), len(y.ticks)) > 20 else USUAL
         across, down = (
             max((lettering(label, size).width for _, label in axis.ticks), default=0)
@@ -47,10 +49,10 @@ class Plot:
         )
         self._left, self._right = left, right = MARGIN + 8 + down, WIDTH - right
         is_crowded = (across + 4) * len(x.ticks) > right - left
-        self._bottom = bottom = HEIGHT - MARGIN - 8 - (across if is_crowded else size)
+        self._bottom = bottom = height - MARGIN - 8 - (across if is_crowded else size)
         self.area = self._framed(left, right)
         self.write(title, WIDTH // 2, MARGIN // 2, size=LARGE)
-        self.write(x.title, (left + right) // 2, HEIGHT - MARGIN // 2)
+        self.write(x.title, (left + right) // 2, height - MARGIN // 2)
         self.write(y.title, MARGIN // 2, (MARGIN + bottom) // 2, is_upright=True)
         for share, label in x.ticks:
             at = left + int(share * (right - left - 1))

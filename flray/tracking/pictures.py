@@ -8,8 +8,11 @@ import numpy as np
 
 from flray import drawing
 from flray.drawing import BLUE, CORAL, GREEN, GREY, ORANGE, PINK, PURPLE, RED, SALMON, Axis, Plot
+from flray.tracking.long_runs import sample_every
 
-MOST_NAMED_CLIENTS = 25
+MOST_NAMED = 250  # attackers: the picture grows with them
+FRAME, LABEL, ROOMY_LABEL = 90, 13, 16  # in pixels, of a panel's height
+HONEST_BAND = 300
 PALEST_SHOWN = 30  # of the shades: white is for a client that is absent
 STATUSES = {
     "absent": 0,
@@ -28,17 +31,21 @@ def selection(table: Any, client_names: Sequence[str] = ()) -> bytes:
     # Attackers at the top, so that they read as one band.
     attackers = np.unique(clients[malicious])
     order, last = np.r_[attackers, np.setdiff1d(clients, attackers)], int(rounds.max())
-    places = order.argsort()[np.sort(order).searchsorted(clients)], rounds - 1
-    named = list(enumerate(order))[:: ceil(len(order) / MOST_NAMED_CLIENTS)]
-    labels = ((n, client_names[c] if client_names else str(c)) for n, c in named)
-    ticks = [((n + 0.5) / len(order), drawing.short_label(label)) for n, label in labels]
-    y = Axis(f"client ({len(attackers)} attackers first)", ticks)
+    columns = (rounds - 1) // sample_every(last)
+    places = order.argsort()[np.sort(order).searchsorted(clients)], columns
+    lines, named = _layout(len(attackers), len(order) - len(attackers))
+    names = {at: client_names[order[n]] if client_names else str(order[n]) for at, n in named}
+    ticks = [((at + 0.5) / len(lines), drawing.short_label(name)) for at, name in names.items()]
+    some = "" if len(attackers) <= MOST_NAMED else "; clients.csv names them all"
+    y = Axis(f"client ({len(attackers)} attackers first{some})", ticks)
     x = Axis("round", [((n - 0.5) / last, str(n)) for n in drawing.round_numbers(last)[1:]])
+    height = max(len(lines) + FRAME, drawing.HEIGHT)
 
     def panel(title: str, colours: Any, scale: Sequence[int], bar: Axis) -> np.ndarray:
-        tiles, plot = np.zeros((len(order), last)), Plot(title, x, y, right=130)
+        tiles = np.zeros((len(order), columns.max() + 1), np.uint8)
+        plot = Plot(title, x, y, right=130, height=height)
         tiles[places] = np.nan_to_num(colours)
-        plot.tile(tiles)
+        plot.tile(tiles[lines])
         plot.colour_bar(scale, bar)
         return plot.pixels
 
@@ -58,8 +65,30 @@ def selection(table: Any, client_names: Sequence[str] = ()) -> bytes:
         panel("log10(1 - cosine)", shaded, blues, bar),
         by_level("group", table["group"].to_numpy(), GROUPS),
         by_level("selection", np.array(list(STATUSES))[outcome], STATUSES),
-        np.zeros((drawing.HEIGHT, drawing.WIDTH), np.uint8),
+        np.zeros((height, drawing.WIDTH), np.uint8),
     ]
     if "credit" in table:
         panels[-1] = by_level("credit", table["credit"].to_numpy(), CREDITS)
     return drawing.png(np.block([panels[:2], panels[2:]]))
+
+
+def _layout(attackers: int, honest: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
+    """The row that each line of pixels shows, and the line and row of each label.
+
+    Every attacker's row is high enough for its label. The honest rows share what is left.
+    """
+    even = (drawing.HEIGHT - FRAME) / (attackers + honest)
+    bands = (
+        (0, attackers, max(even * attackers, LABEL * min(attackers, MOST_NAMED)), LABEL),
+        (attackers, honest, max(even * honest, min(LABEL * honest, HONEST_BAND)), ROOMY_LABEL),
+    )
+    lines: list[int] = []
+    named: list[tuple[int, int]] = []
+    for first, count, height, pitch in bands:
+        pixels = ceil(height)
+        for row in range(count):
+            at = len(lines) + int((row + 0.5) * pixels / count)
+            if not named or at - named[-1][0] >= pitch:
+                named.append((at, first + row))
+        lines += (first + line * count // pixels for line in range(pixels))
+    return np.array(lines), named

@@ -1,4 +1,5 @@
 import io
+from itertools import groupby
 from unittest.mock import patch
 
 import matplotlib
@@ -59,6 +60,26 @@ def test_the_selection_picture_has_the_attackers_on_top():
     pixels = pixels_of(pictures.selection(table.assign(cosine=[0.5] * 5 + [None])))
     tiles = [[pixels[drawing.HEIGHT + y, x] for x in (150, 400)] for y in (100, 240, 380)]
     assert tiles == [[drawing.RED, drawing.SALMON], [drawing.BLUE, drawing.GREY], [drawing.GREY, 0]]
+
+
+@pytest.mark.parametrize(
+    ("count", "attackers"), [(25, 5), (26, 25), (60, 18), (3000, 100), (40, 0)]
+)
+def test_the_selection_picture_names_and_shows_every_attacker(count, attackers):
+    table = pandas.DataFrame({"client": range(count), "round": 1, "cosine": 0.5, "group": 1})
+    # The attackers are the last clients, and every other one was used.
+    status = np.where(table.client % 2, "used", "rejected")
+    table = table.assign(malicious=table.client >= count - attackers, status=status)
+    with patch.object(pictures, "Plot", side_effect=drawing.Plot) as plot:
+        pixels = pixels_of(pictures.selection(table))
+    ticks, height = plot.call_args.args[2].ticks, len(pixels) // 2
+    assert [int(name) for _, name in ticks[:attackers]] == list(range(count - attackers, count))
+    assert count > 25 or len(ticks) == count
+    colours = [colour for colour, _ in groupby(pixels[height:, 300])]
+    shown = [colour for colour in colours if colour in (drawing.RED, drawing.SALMON)]
+    assert shown == [
+        drawing.RED if c % 2 else drawing.SALMON for c in range(count - attackers, count)
+    ]
 
 
 def test_clients_without_a_score_leave_the_picture_empty():

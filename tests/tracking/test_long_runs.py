@@ -1,5 +1,7 @@
 """A cell of many rounds, of which MLflow's database gets a sample."""
 
+import csv
+
 import pytest
 
 import flray
@@ -40,6 +42,8 @@ def test_a_long_cell_reads_back_as_if_every_round_had_been_logged(tmp_path, monk
 
     assert (steps("accuracy"), steps("bytes/up")) == ([7, 14, 21, 23], [1, 10, 20, 23])
     assert steps("attackers/norm")[-1] == max(store.series(whole.run_id, "attackers/norm"))
+    rows = csv.DictReader(store.read(long.run_id, "clients.csv").decode().splitlines())
+    assert {row["round"] for row in rows} == {"1", "10", "20", "23"}
 
     def untimed(name):
         (result,) = results = flray.load(name)
