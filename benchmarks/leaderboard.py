@@ -13,7 +13,8 @@ from flray.leaderboard.board import Board
 from flray.leaderboard.record import SettingRecord, path_of
 from flray.leaderboard.recording import RANKED, STAGES, record
 from flray.leaderboard.setting import QUICK, STANDARD, Setting, load_settings
-from flray.leaderboard.table import number, rows_of
+from flray.leaderboard.table import rows_of
+from flray.report.estimates import number
 from flray.tasks.scores import SUCCESS_RATE
 
 PAGE = Path(__file__).parents[1] / "docs" / "leaderboard.md"

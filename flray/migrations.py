@@ -115,6 +115,7 @@ def upgraded_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     lacking = {
         "names": {},
         "knowledge": "",
+        "scored": "the global model",
         "tuned": [],
         "private": "",
         "scores": stored_scores(None),

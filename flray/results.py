@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from flray.attacks.finding import Finding
 from flray.errors import InputError, suggestion
 from flray.labels import value_label
-from flray.tasks.scores import Scorecard
+from flray.report.records import CellRecord
+from flray.tasks.scores import CLASSIFICATION, Scorecard
 
 if TYPE_CHECKING:
     import pandas
@@ -28,6 +29,8 @@ class Result:
     """The cell's value on each axis of the grid."""
     metrics: dict[str, float] = field(default_factory=dict)
     """The last value of each score."""
+    summary: dict[str, float] = field(default_factory=dict)
+    """What every table shows: each score's mean over the last evaluations, and the run's totals."""
     model_sha256: str | None = None
     round_seconds: list[float] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
@@ -42,8 +45,9 @@ class Result:
 
     def as_json(self) -> dict[str, Any]:
         """The result as plain data, with null for a metric that is not finite."""
-        metrics = {name: v if isfinite(v) else None for name, v in self.metrics.items()}
-        values = asdict(self) | {"metrics": metrics}
+        values = asdict(self)
+        for key in ("metrics", "summary"):
+            values[key] = {name: v if isfinite(v) else None for name, v in values[key].items()}
         del values["scorecard"]
         optional = ("reason", "tuned", "finding")
         return {key: value for key, value in values.items() if key not in optional or value}
@@ -63,8 +67,19 @@ class Results(list[Result]):
             | {f"tuned/{key}": value for key, value in each.tuned.items()}
             | {"status": each.status, **each.metrics, "flags": ", ".join(each.flags)}
             | {"run_id": each.run_id, "model_sha256": each.model_sha256, "reason": each.reason}
+            | {f"summary/{name}": value for name, value in each.summary.items()}
             for each in self
         )
+
+    def table(self) -> "pandas.DataFrame":
+        """A row for each setting, with its scores over the seeds as the report writes them."""
+        import pandas
+
+        from flray.report import over_seeds
+        from flray.report.estimates import STATISTIC
+
+        head, *rows = over_seeds.rows_of(over_seeds.groups_of(as_records(self)))
+        return pandas.DataFrame(rows, columns=pandas.Index(head, name=STATISTIC))
 
     def curves(self, *metrics: str) -> "pandas.DataFrame":
         """A row for each cell, metric and round: the axes, `round`, `metric` and `value`.
@@ -88,6 +103,25 @@ class Results(list[Result]):
         return pandas.DataFrame(
             rows, columns=[*(self[0].cell if self else ()), "round", "metric", "value"]
         )
+
+
+def as_records(results: Results) -> list[CellRecord]:
+    """The cells with as much as a table of unpaired means needs."""
+    usual = next((each.scorecard for each in results if each.scorecard), CLASSIFICATION)
+    return [
+        CellRecord(
+            labels={axis: value_label(value) for axis, value in each.cell.items()},
+            attack="",
+            defense="",
+            seed=place,
+            rounds=len(each.round_seconds),
+            scorecard=each.scorecard or usual,
+            status=each.status,
+            flags=tuple(each.flags),
+            summary=each.summary,
+        )
+        for place, each in enumerate(results)
+    ]
 
 
 def _axes(result: Result) -> dict[str, Any]:

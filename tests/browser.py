@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from base64 import b64decode
 from contextlib import contextmanager
 
 import pytest
@@ -14,6 +15,7 @@ needs_chromium = pytest.mark.skipif(
     not (shutil.which("chromium") and shutil.which("chromedriver")),
     reason="no chromium and chromedriver on PATH",
 )
+TAB, ENTER = "\ue004", "\ue007"
 FLAGS = [
     "--headless",
     "--no-sandbox",
@@ -52,6 +54,19 @@ class Browser:
     def click(self, selector):
         (element,) = self._find(selector).values()
         self._post(f"/element/{element}/click")
+
+    def press(self, key):
+        strokes = [{"type": kind, "value": key} for kind in ("keyDown", "keyUp")]
+        self._post("/actions", actions=[{"type": "key", "id": "keyboard", "actions": strokes}])
+
+    def resize(self, width, height):
+        """The window itself cannot be as narrow as a phone."""
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 600}
+        self._post("/goog/cdp/execute", cmd="Emulation.setDeviceMetricsOverride", params=size)
+
+    def printed(self):
+        """The page as a PDF, on A4 upright."""
+        return b64decode(self._post("/print", page={"width": 21, "height": 29.7}))
 
     def _find(self, selector):
         return self._post("/element", using="css selector", value=selector)

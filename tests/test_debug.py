@@ -103,7 +103,7 @@ def test_the_closing_table_fits_on_a_screen_with_the_spread(attacks, defenses, c
                 run_id=None,
                 status="finished",
                 cell={"attack": f"a{attack}", "defense": f"d{defense}", "seed": seed},
-                metrics={"accuracy": 0.7 + seed / 10},
+                summary={"accuracy": 0.7 + seed / 100},
                 scorecard=CLASSIFICATION,
             )
             for attack, defense, seed in product(range(attacks), range(defenses), range(3))
@@ -111,4 +111,4 @@ def test_the_closing_table_fits_on_a_screen_with_the_spread(attacks, defenses, c
     )
     printed = capsys.readouterr().out
     assert len(printed.splitlines()) <= 24
-    assert "0.800 ± 0.100" in printed
+    assert "71.0 ± 2.5" in printed and "95% confidence interval" in printed

@@ -57,10 +57,14 @@ def rebuild_report(
     # matplotlib is slow to import, and a wrong name should not wait for it.
     from flray.cli.tables import print_table
     from flray.report import comparison, tables
+    from flray.report.answer import answer
+    from flray.report.estimates import METHOD
     from flray.report.files import write_report
     from flray.report.layout import arrange
+    from flray.report.standings import Order
 
-    comparisons = comparison.compare(arrange(history), compare) if compare is not None else []
+    facets = arrange(history)
+    comparisons = comparison.compare(facets, compare) if compare is not None else []
     source = "all" if every_grid and not history.number else history.run_id
     folder = (out or _folder_for(history, source)).expanduser().absolute()
     try:
@@ -68,14 +72,16 @@ def rebuild_report(
         (folder / SOURCE).write_text(source)
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}.", "--out") from None
-    for table in map(tables.table_of, comparisons):
+    for table in map(tables.of_comparison, comparisons):
         typer.echo(table.title, err=True)
         print_table(Console(stderr=True), *tables.texts(table, str))
+        typer.echo(table.method, err=True)
     contrasts = [contrast for each in comparisons for contrast in each.contrasts]
     if few := sum(contrast.verdict == comparison.TOO_FEW for contrast in contrasts):
         advice = "A test needs 3 seeds in common, and 5 or more to find much."
         typer.echo(f"{few} of {len(contrasts)} pairs have {comparison.TOO_FEW}. {advice}", err=True)
-    for note in history.notes:
+    said = " ".join(answer(list(map(Order, facets))))
+    for note in (one_line(said), METHOD, *history.notes):
         typer.echo(note, err=True)
     if left := sum(run.status == "unfinished" for run in history.runs):
         typer.echo(f"{left} of {len(history.runs)} cells are unfinished.", err=True)

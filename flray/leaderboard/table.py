@@ -3,9 +3,9 @@
 from flray.leaderboard.board import Board
 from flray.leaderboard.breaking import Bisection, bisect
 from flray.report import readings
-from flray.report.estimates import OF_A_SHARE, UNLIMITED
-from flray.report.standings import Standing, standings
-from flray.tasks.scores import SUCCESS_RATE, Score
+from flray.report.estimates import number
+from flray.report.standings import standings
+from flray.tasks.scores import SUCCESS_RATE
 
 
 def rows_of(board: Board) -> list[dict[str, str]]:
@@ -21,22 +21,18 @@ def rows_of(board: Board) -> list[dict[str, str]]:
                 "rank": str(each.rank or ""),
                 "defence": each.defense,
                 "no attack": number(found.mean, facet.headline) if found else "",
-                "worst case": _worst(each),
+                "worst case": each.worst.reading.text(each.score),
                 "under": each.worst.row,
                 "seeds": str(len(each.by_seed)),
                 "breaks at": breaking_point(board, bisect(board, each.defense)),
                 "backdoor rank": str(backdoor.rank or ""),
-                "backdoor": _worst(backdoor),
+                "backdoor": backdoor.worst.reading.text(SUCCESS_RATE),
                 "by": backdoor.worst.row,
                 "unplanted": unplanted(board, each.defense),
             }
         )
     filled = [column for column in rows[0] if any(row[column] for row in rows)]
     return [{column: row[column] for column in filled} for row in rows]
-
-
-def number(value: float, score: Score) -> str:
-    return f"{score.factor * value:{score.digits}}"
 
 
 def unplanted(board: Board, defense: str) -> str:
@@ -56,12 +52,3 @@ def breaking_point(board: Board, found: Bisection) -> str:
         assert found.held
         return f"over {share(board, found.held.attackers)}"
     return share(board, blow.attackers) + " (does not run)" * (blow.harm is None)
-
-
-def _worst(standing: Standing) -> str:
-    score, reading = standing.score, standing.worst.reading
-    notes = ", ".join(reading.notes)
-    if not (found := reading.estimate):
-        return notes
-    margins = found.margins(OF_A_SHARE if score.is_share else UNLIMITED, score.factor, score.digits)
-    return " ".join(filter(None, [number(found.mean, score), margins, notes and f"({notes})"]))

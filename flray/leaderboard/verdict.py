@@ -6,8 +6,8 @@ from flray.leaderboard.board import Board
 from flray.leaderboard.breaking import BROKEN, Blow, bisect
 from flray.leaderboard.challenge import CHALLENGER
 from flray.leaderboard.record import CellKey
-from flray.leaderboard.table import number, rows_of, share, unplanted
-from flray.report.estimates import OF_A_DIFFERENCE_OF_SHARES, SEEDS_FOR_AN_INTERVAL, UNLIMITED
+from flray.leaderboard.table import rows_of, share, unplanted
+from flray.report.estimates import METHOD, SEEDS_FOR_AN_INTERVAL, number
 from flray.report.standings import Standing, standings
 from flray.tasks.scores import SUCCESS_RATE, Score
 
@@ -27,6 +27,7 @@ def table_lines(board: Board) -> Iterator[str]:
     widths = {column: max(len(column), *(len(row[column]) for row in rows)) for column in rows[0]}
     for row in ({column: column for column in widths}, *rows):
         yield "  ".join(text.ljust(widths[column]) for column, text in row.items()).rstrip()
+    yield METHOD
 
 
 def rank_lines(board: Board) -> Iterator[str]:
@@ -48,9 +49,7 @@ def rank_lines(board: Board) -> Iterator[str]:
     best = next((each for each in table if each is not own and each.is_comparable), None)
     if best and (test := own.beside(best)):
         score, found = facet.headline, test.difference
-        limits = OF_A_DIFFERENCE_OF_SHARES if score.is_share else UNLIMITED
-        margins = found.margins(limits, score.factor, score.digits)
-        difference = f"{score.factor * found.mean:+{score.digits}} {margins}".strip()
+        difference = "+" * (found.mean > 0) + found.text(score, is_difference=True)
         p = "no test" if test.adjusted_p is None else f"corrected p = {test.adjusted_p:.3f}"
         yield (
             f"Beside the best rival, {best.defense}, its worst case is {difference}"

@@ -7,7 +7,7 @@ from math import isfinite
 from flray.errors import InputError, suggestion
 from flray.report import readings
 from flray.report.layout import Facet, Group
-from flray.report.maps import SUCCESS, Quantity, headline_quantities
+from flray.report.quantities import SUCCESS, Quantity, headline_quantities
 from flray.report.significance import PairedTest, corrected, paired_test
 
 OPTION = "--compare"
@@ -38,7 +38,7 @@ class Comparison:
     def title(self) -> str:
         unit = " (points)" * self.quantity.is_share
         start = f"{self.quantity.name} less that of {self.reference}{unit}"
-        return ", ".join(filter(None, (start, self.facet.title)))
+        return self.facet.titled(start)
 
 
 def compare(facets: list[Facet], wanted: str) -> list[Comparison]:

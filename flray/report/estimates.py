@@ -7,7 +7,13 @@ from statistics import fmean
 
 from scipy.special import stdtrit
 
+from flray.tasks.scores import Score
+
 SEEDS_FOR_AN_INTERVAL = 3
+STATISTIC = f"mean over seeds ± 95% confidence interval (from {SEEDS_FOR_AN_INTERVAL} seeds up)"
+RUNS_SCORE = "A run's score is the mean of its last evaluations."
+METHOD = f"{STATISTIC.capitalize()}. {RUNS_SCORE}"
+"""Every table of scores says this."""
 
 Limits = tuple[float, float]
 """The least and the greatest value that a quantity can take."""
@@ -32,8 +38,31 @@ class Estimate:
         """The interval as it is written after the mean: `± 2.5`, or `+1.0/-2.5` if it is cut."""
         if not (ends := self.interval(limits)):
             return ""
-        below, above = (f"{factor * abs(end - self.mean):{digits}}" for end in ends)
+        below, above = (rounded(factor * abs(end - self.mean), digits) for end in ends)
         return f"± {above}" if above == below else f"+{above}/-{below}"
+
+    def text(self, score: Score, is_difference: bool = False) -> str:
+        """The mean and its interval in the score's unit, such as `47.1 ± 2.5`."""
+        of_share = OF_A_DIFFERENCE_OF_SHARES if is_difference else OF_A_SHARE
+        margins = self.margins(
+            of_share if score.is_share else UNLIMITED, score.factor, score.digits
+        )
+        return f"{number(self.mean, score)} {margins}".strip()
+
+
+def number(value: float, score: Score) -> str:
+    """A stored value as every table writes it: a share in per cent."""
+    return rounded(score.factor * value, score.digits)
+
+
+def rounded(value: float, digits: str) -> str:
+    """A large value loses its decimals, and a huge one gets an exponent."""
+    size = abs(value)
+    return f"{value:{digits if size < 9999.5 else ',.0f' if size < 1e9 else '.2g'}}"
+
+
+def with_unit(name: str, score: Score) -> str:
+    return name + " (%)" * score.is_share
 
 
 def estimate(by_seed: Mapping[int, float]) -> Estimate | None:

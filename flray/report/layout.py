@@ -1,13 +1,21 @@
 """Sorts a grid's runs into facets, rows and columns. Only seeds are ever averaged."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from flray.errors import InputError
 from flray.report.records import CellRecord, History
 from flray.tasks.scores import Score
 
+Item = TypeVar("Item")
+
 NO_ATTACK = "none"
 TASK_AXES = ("task", "task.name")
+DEFENDERS_KEYS = (
+    *("defense", "case", "algorithm", "server", "privacy", "encryption"),
+    *("protocol", "selection", "compression"),
+)
 
 
 @dataclass(eq=False)
@@ -22,6 +30,12 @@ class Group:
     @property
     def headline(self) -> Score:
         return self.runs[0].scorecard.headline
+
+    @property
+    def axes(self) -> dict[str, str]:
+        """Its labels on the grid's own axes. Unless those name it, its defence comes first."""
+        own = {axis: label for axis, label in self.runs[0].labels.items() if axis != "seed"}
+        return own if any(map(is_a_choice, own)) else {"defense": self.labels["defense"]} | own
 
     @property
     def is_attacked(self) -> bool:
@@ -58,6 +72,22 @@ class Facet:
     def groups(self) -> list[Group]:
         return [group for row in self.rows.values() for group in row.values()]
 
+    @property
+    def is_attacked(self) -> bool:
+        return any(group.is_attacked for group in self.groups)
+
+    @property
+    def has_rivals(self) -> bool:
+        """Whether its columns are several defences, or other choices of the defender."""
+        return len(self.columns) > 1 and is_a_choice(self.column_axis)
+
+    def titled(self, start: str) -> str:
+        return ", ".join(filter(None, (start, self.title)))
+
+    def keyed(self, start: str) -> str:
+        """The key of one of its tables among all of the report's."""
+        return start + f"-{self.number}" * bool(self.title)
+
 
 def arrange(history: History) -> list[Facet]:
     has_several_scores = len({run.scorecard.headline for run in history.runs}) > 1
@@ -81,6 +111,17 @@ def arrange(history: History) -> list[Facet]:
     for facet in facets.values():
         _find_baselines(facet)
     return list(facets.values())
+
+
+def blocks(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
+    """Split the items into as few blocks as possible, of nearly equal size."""
+    count = -(-len(items) // most)
+    return [items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count)]
+
+
+def is_a_choice(axis: str) -> bool:
+    """Whether the defender picks the value, so that the best counts, and not the worst."""
+    return axis.partition(".")[0] in DEFENDERS_KEYS
 
 
 def _roles(axes: list[str]) -> tuple[str, str, list[str]]:

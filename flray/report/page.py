@@ -1,63 +1,95 @@
 """Renders the report's HTML page, which loads nothing and runs no script."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from importlib.resources import files
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import flray
-from flray.report import curves
+from flray.report import curves, svg
+from flray.report.answer import answer, gaps
 from flray.report.comparison import Comparison
-from flray.report.layout import Facet, Group
-from flray.report.maps import HeatMap, quantities
-from flray.report.ranking import Ranking
+from flray.report.conditions import conditions, knowledge
+from flray.report.estimates import METHOD
+from flray.report.layout import Facet, Group, blocks
+from flray.report.line_plots import LinePlot
+from flray.report.maps import CLEAN_MODEL, HeatMap
+from flray.report.pairing_tables import OF_DETECTION
+from flray.report.quantities import quantities
+from flray.report.ranking import ENCRYPTABLE
 from flray.report.readings import headline, troubles_of
 from flray.report.records import CellRecord, History
-from flray.report.tables import table_of
+from flray.report.standings import Order
+from flray.report.tables import Table, of_comparison
 from flray.report.tuned import tuned_table
+
+# In pixels, as page.css.j2 prints them on A4 upright.
+PAPER, LETTER, NARROWEST_COLUMN, WIDEST_LABEL, AROUND_A_LABEL = 690, 6, 62, 140, 10
+CHARTS_IN_A_ROW = 7
 
 
 def as_html(
     history: History,
-    facets: list[Facet],
+    orders: list[Order],
     maps: list[HeatMap],
-    rankings: list[Ranking],
+    rankings: Mapping[Facet, Table | None],
     comparisons: Sequence[Comparison],
+    plots: Mapping[str, list[LinePlot]],
 ) -> str:
     jinja = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=PackageLoader("flray.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    template = jinja.from_string((files("flray.report") / "page.html.j2").read_text("utf-8"))
+    jinja.globals |= {"svg": svg, "on_paper": _on_paper}
+    facets = [order.facet for order in orders]
     groups = [group for facet in facets for group in facet.groups]
-    constant = [
-        role for role in ("attack", "defense") if len({g.labels[role] for g in groups}) == 1
-    ]
     sections = {quantity.section for quantity in quantities(facets)}
-    return template.render(
+    shown = [each for each in maps if each.is_worth_showing]
+    return jinja.get_template("page.html.j2").render(
         history=history,
         version=flray.__version__,
         started=datetime.fromtimestamp(history.started, UTC).strftime("%Y-%m-%d %H:%M UTC"),
         statuses=Counter(run.status.replace("_", " ") for run in history.runs),
-        seeds=len({run.seed for run in history.runs}),
-        constants={role: groups[0].labels[role] for role in constant},
+        answer=answer(orders),
+        answers={order.facet: answer([order]) for order in orders if len(orders) > 1},
+        gaps=gaps(history),
+        conditions=conditions(history),
+        knowledge=knowledge(history),
+        texts={"method": METHOD, "detection": OF_DETECTION, "encryptable": ENCRYPTABLE},
         facets=facets,
         scores=list(dict.fromkeys(facet.headline for facet in facets)),
-        maps={name: [each for each in maps if each.quantity.section == name] for name in sections},
+        maps={name: [each for each in shown if each.quantity.section == name] for name in sections},
         rankings=rankings,
-        comparisons=list(map(table_of, comparisons)),
-        planned=sorted({len(group.runs) for group in groups}),
+        comparisons=list(map(of_comparison, comparisons)),
+        plots=plots,
         charts=curves.charts(facets),
+        charts_in_a_row=CHARTS_IN_A_ROW,
         size=curves.SIZE,
         last_round=curves.last_round,
         score_range=curves.score_range,
         headline=headline,
         troubles=_troubles(history),
         tuned=tuned_table(facets),
-        knowledge=_knowledge(history),
         findings=_findings(groups),
     )
+
+
+def _on_paper(facet: Facet, most: int = 0) -> list[Sequence[int]]:
+    """The places of the columns, in blocks that each fit the width of the paper."""
+    widths = [max(_width(column), NARROWEST_COLUMN) for column in facet.columns]
+    room = PAPER - max(_width(name + CLEAN_MODEL) for name in (*facet.rows, facet.row_axis))
+    splits = (blocks(range(len(widths)), size) for size in range(most or len(widths), 0, -1))
+    return next(s for s in splits if all(sum(widths[n] for n in block) <= room for block in s))
+
+
+def _width(label: str) -> int:
+    """A label is wrapped at spaces and brackets, and within a word only if that is very long."""
+    return min(LETTER * max(map(len, re.split(r"[ (]", label))), WIDEST_LABEL) + AROUND_A_LABEL
 
 
 def _findings(groups: list[Group]) -> list[tuple[str, list[CellRecord]]]:
@@ -76,16 +108,3 @@ def _troubles(history: History) -> dict[tuple[str, str], list[str]]:
                 label or f"{run.shown('attack')} vs {run.shown('defense')}"
             )
     return found
-
-
-def _knowledge(history: History) -> list[tuple[str, str]]:
-    """Each attack as the tables name it, with what it was allowed to know."""
-    found: dict[tuple[str, str], None] = {}
-    for run in history.runs:
-        own = {axis: value for axis, value in run.labels.items() if axis.startswith("attack.")}
-        name = [
-            run.labels.get("attack", run.shown("attack")),
-            *(f"{a}={v}" for a, v in own.items()),
-        ]
-        found[" ".join(name), run.knowledge] = None
-    return [(name, sentence) for name, sentence in found if sentence]

@@ -7,27 +7,21 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise, product
 from math import isfinite
-from statistics import fmean
 from string import ascii_lowercase
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.backends.backend_pdf import FigureCanvasPdf, PdfPages
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.ticker import MaxNLocator
 
 from flray.escaping import one_line
 from flray.report.comparison import Comparison, Contrast
-from flray.report.curves import ceiling
 from flray.report.font import families
-from flray.report.layout import Group
-from flray.report.lifespan import window
-from flray.report.maps import CLEAN_MODEL, HeatMap, Quantity, Tile
-from flray.tasks.scores import LARGEST
-
-Item = TypeVar("Item")
+from flray.report.layout import blocks
+from flray.report.line_plots import STROKES, LinePlot
+from flray.report.maps import CLEAN_MODEL, HeatMap, Tile
 
 WIDTH = 3.25  # inches: the narrowest of the usual two-column styles
 POINTS = 72  # an inch
@@ -44,15 +38,6 @@ STYLE: Any = {
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
 }
-# Dashes and markers tell the lines apart; the colours only help.
-LINES = (
-    {"color": "#000000", "linestyle": "-", "marker": "o"},
-    {"color": "#d55e00", "linestyle": "--", "marker": "s"},
-    {"color": "#0072b2", "linestyle": ":", "marker": "^"},
-    {"color": "#009e73", "linestyle": "-.", "marker": "D"},
-    {"color": "#aa4499", "linestyle": (0, (7, 1.5)), "marker": "v"},
-    {"color": "#777777", "linestyle": (0, (4, 1, 1, 1, 1, 1)), "marker": "X"},
-)
 
 
 class Pdf(NamedTuple):
@@ -61,14 +46,14 @@ class Pdf(NamedTuple):
 
 
 def heat_map_pdf(heat_map: HeatMap) -> Pdf:
-    columns = _blocks(range(len(heat_map.facet.columns)), MOST_COLUMNS)
+    columns = blocks(range(len(heat_map.facet.columns)), MOST_COLUMNS)
     return _pdf(
-        _tiles(heat_map, *each) for each in product(columns, _blocks(heat_map.rows, MOST_ROWS))
+        _tiles(heat_map, *each) for each in product(columns, blocks(heat_map.rows, MOST_ROWS))
     )
 
 
-def curves_pdf(title: str, quantity: Quantity, groups: dict[str, Group]) -> Pdf:
-    return _pdf(_curves(title, quantity, each) for each in _blocks([*groups.items()], len(LINES)))
+def plots_pdf(plots: Iterable[LinePlot]) -> Pdf:
+    return _pdf(map(_line_plot, plots))
 
 
 def comparison_pdf(comparison: Comparison) -> Pdf:
@@ -77,7 +62,7 @@ def comparison_pdf(comparison: Comparison) -> Pdf:
         for contrast in comparison.contrasts
         if contrast.test and isfinite(contrast.test.difference.mean)
     ]
-    return _pdf(_forest(comparison, each) for each in _blocks(tested, MOST_CONTRASTS))
+    return _pdf(_forest(comparison, each) for each in blocks(tested, MOST_CONTRASTS))
 
 
 def _pdf(figures: Iterable[Figure]) -> Pdf:
@@ -91,12 +76,6 @@ def _pdf(figures: Iterable[Figure]) -> Pdf:
                 pdf.savefig(figure)
             pages = pdf.get_pagecount()
     return Pdf(buffer.getvalue(), pages)
-
-
-def _blocks(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
-    """Split the items into as few blocks as possible, of nearly equal size."""
-    count = -(-len(items) // most)
-    return [items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count)]
 
 
 def _figure(title: str, height: float) -> tuple[Figure, Any]:
@@ -145,35 +124,37 @@ def _tiles(
     return figure
 
 
-def _curves(title: str, quantity: Quantity, groups: Sequence[tuple[str, Group]]) -> Figure:
-    """The mean over the finished seeds, and a band from the lowest to the highest."""
-    labels = [_wrapped(name, 22) for name, _ in groups]
-    legend = LINE * (0.5 + max(map(_lines, labels))) * ((len(groups) + 1) // 2)
-    figure, axes = _figure(title, 1.9 + legend)
-    for place, ((_, group), label) in enumerate(zip(groups, labels, strict=True)):
-        curves = [run.curves.get(quantity.key, {}) for run in group.finished]
-        rounds = sorted(set.intersection(*({r for r in c if abs(c[r]) < LARGEST} for c in curves)))
-        values = [[quantity.factor * curve[round] for curve in curves] for round in rounds]
-        every = max(len(rounds) // 6, 1)
-        marked = (place * every // len(groups), every)
-        style: Any = LINES[place] | {"markersize": 3.5, "markerfacecolor": "white"}
+def _line_plot(plot: LinePlot) -> Figure:
+    labels = [_wrapped(line.label, 22) for line in plot.lines]
+    legend = LINE * (0.5 + max(map(_lines, labels))) * ((len(labels) + 1) // 2)
+    footer = _wrapped(plot.caption, 66, 12)
+    figure, axes = _figure(plot.title, 1.9 + legend + LINE * _lines(footer))
+    for place, (line, label) in enumerate(zip(plot.lines, labels, strict=True)):
+        colour, dashes, marker = STROKES[place]
+        xs, means, lows, highs = zip(*line.points, strict=True) if line.points else [()] * 4
+        every = 1 if plot.marks_every_point else max(len(xs) // 6, 1)
         axes.plot(
-            rounds, list(map(fmean, values)), label=f" {label}", markevery=marked, lw=1, **style
+            *(xs, means),
+            label=f" {label}",  # matplotlib hides a label that starts with an underscore
+            markevery=(place * every // len(labels), every),
+            **{"color": colour, "linestyle": (0, dashes) if dashes else "-", "linewidth": 1},
+            **{"marker": marker, "markersize": 3.5, "markerfacecolor": "white"},
         )
-        band = (list(map(min, values)), list(map(max, values)))
-        axes.fill_between(rounds, *band, color=style["color"], alpha=0.12, linewidth=0)
-    if len(windows := {window(group.runs[0]) for _, group in groups}) == 1:
-        for edge in filter(None, windows.pop() or ()):
-            axes.axvline(edge, color="black", linewidth=0.5)
-    axes.set(xlabel="round", ylabel=quantity.title, xlim=(0, None))
-    runs = [run for _, group in groups for run in group.finished]
-    if runs and quantity.key == (score := runs[0].scorecard.headline).name:
-        top = ceiling(score, [run.curves.get(score.name, {}) for run in runs]) * quantity.factor
-        if top < axes.get_ylim()[1]:
-            axes.set_ylim(0, top)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.fill_between(xs, lows, highs, color=colour, alpha=0.12, linewidth=0)
+    for edge in plot.rules:
+        axes.axvline(edge, color="black", linewidth=0.5)
+    x, y = plot.x, plot.y
+    axes.set_xscale("log" if x.is_log else "linear")
+    axes.minorticks_off()
+    axes.set_xticks(list(x.ticks), list(x.ticks.values()))
+    axes.set_yticks(list(y.ticks), list(y.ticks.values()))
+    axes.set(xlabel=_wrapped(x.title, 50), xlim=(x.low, x.high))
+    axes.set(ylabel=_wrapped(y.title, 30), ylim=(y.low, y.high))
     axes.grid(color="#e4e4e4", linewidth=0.5)
-    figure.legend(loc="outside lower center", ncols=2, frameon=False, handlelength=3.5)
+    figure.legend(
+        loc="outside lower center",
+        **{"title": footer, "title_fontsize": 6, "ncols": 2, "frameon": False, "handlelength": 3.5},
+    )
     return figure
 
 

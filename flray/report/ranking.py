@@ -1,68 +1,77 @@
 """The table of each defence's worst case, with the most robust defence first."""
 
-from dataclasses import dataclass
-
 from flray.report import readings
-from flray.report.estimates import SEEDS_FOR_AN_INTERVAL
-from flray.report.layout import Facet, Group
-from flray.report.maps import SUCCESS, HeatMap, Quantity, Tile, harm_quantity, headline_quantity
-from flray.report.standings import Standing, standings
-from flray.tasks.scores import SUCCESS_RATE
+from flray.report.estimates import METHOD, SEEDS_FOR_AN_INTERVAL, with_unit
+from flray.report.layout import Group
+from flray.report.maps import HeatMap, Tile
+from flray.report.quantities import SUCCESS, Quantity, harm_quantity, headline_quantity
+from flray.report.standings import Order, Standing
+from flray.report.tables import Table, with_best_of_each_column
 
-
-@dataclass(frozen=True)
-class Ranking:
-    facet: Facet
-    title: str
-    corner: str
-    columns: list[str]
-    rows: list[tuple[str, list[Tile | str]]]
+ENCRYPTABLE = "could run encrypted"
+SHARED = (
+    "A rank is shared until a paired test over the seeds puts a defence below one of that rank."
+)
+UNTESTED = (
+    f"Brackets give the order of the means, since a test takes {SEEDS_FOR_AN_INTERVAL} seeds."
+)
+LACKING = "A defence that lacks results has no rank."
 
 
 def worst_client(group: Group) -> readings.Measurement | None:
     return readings.score(group.runs[0].scorecard.worst_client, group)
 
 
-def ranking(facet: Facet, maps: list[HeatMap]) -> Ranking | None:
-    """The table in the colours of the facet's `maps`, or None unless its rows are attacks."""
-    if facet.row_axis != "attack" or not any(group.is_attacked for group in facet.groups):
+def ranking(order: Order, maps: list[HeatMap]) -> Table | None:
+    """The table in the colours of the facet's `maps`, or None if there is nothing to rank."""
+    facet, table = order.facet, order.by_headline
+    if not facet.is_attacked or not (facet.row_axis == "attack" or facet.has_rivals):
         return None
     drawn = {each.quantity: each for each in maps if each.facet is facet}
-    backdoors = {each.defense: each for each in standings(facet, SUCCESS_RATE)}
-    lines = {e.defense: _line(e, backdoors[e.defense], facet, drawn) for e in standings(facet)}
-    rows = [(column, list(line.values())) for column, line in lines.items()]
-    title = ", ".join(filter(None, ("Worst case", facet.title)))
-    return Ranking(facet, title, facet.column_axis, list(lines[rows[0][0]]), rows)
+    backdoors = {each.defense: each for each in order.by_backdoor}
+    lines = [_line(order, each, backdoors[each.defense], drawn) for each in table]
+    notes = [SHARED if any(each.rank for each in table) else UNTESTED]
+    notes += [LACKING] * any(not each.is_comparable for each in table)
+    rows = with_best_of_each_column([list(line.values()) for line in lines])
+    title, method = facet.titled("Worst case"), " ".join([METHOD, *notes])
+    return Table(title, list(lines[0]), rows, facet.keyed("worst"), method, name_column=1)
 
 
 def _line(
-    standing: Standing, backdoor: Standing, facet: Facet, drawn: dict[Quantity, HeatMap]
+    order: Order, standing: Standing, backdoor: Standing, drawn: dict[Quantity, HeatMap]
 ) -> dict[str, Tile | str]:
-    column, worst = standing.defense, standing.worst
+    facet, column, worst = order.facet, standing.defense, standing.worst
     groups = [row[column] for row in facet.rows.values() if column in row]
-    line: dict[str, Tile | str] = {}
-    score = facet.headline
-    unit, is_higher_better = " (%)" * score.is_share, score.sign > 0
+    score, is_higher_better = facet.headline, facet.headline.sign > 0
     scale, harm = drawn[headline_quantity(score)], drawn.get(harm_quantity(score))
+    extreme = f"{'lowest' if is_higher_better else 'highest'} {score.in_a_sentence}"
+    line: dict[str, Tile | str] = {
+        "rank": _rank(standing, order.by_headline),
+        facet.column_axis: column,
+        with_unit(extreme, score): scale.tile(worst.reading),
+        f"under {facet.row_axis}": worst.row,
+    }
     if harm:
         clean = next((readings.headline(g) for g in groups if not g.is_attacked), None)
-        line[f"no attack{unit}"] = scale.tile(clean)
-    extreme = "lowest" if is_higher_better else "highest"
-    line[f"{extreme} {score.in_a_sentence}{unit}"] = scale.tile(worst.reading)
-    if harm:
+        line[with_unit("no attack", score)] = scale.tile(clean)
         heading = "points " * score.is_share + ("lost" if is_higher_better else "added")
         line[heading] = harm.tile(readings.harm(worst.group) if worst.group else worst.reading)
-    line["under attack"] = worst.row
     if SUCCESS in drawn:
+        line["backdoor rank"] = _rank(backdoor, order.by_backdoor)
         line["highest success (%)"] = drawn[SUCCESS].tile(backdoor.worst.reading)
-        line["of attack"] = backdoor.worst.row
+        line[f"of {facet.row_axis}"] = backdoor.worst.row
     if any(map(worst_client, facet.groups)):
         worst = readings.worst_case(facet, column, worst_client, score.sign)
-        line[f"worst honest client{unit}"] = scale.tile(worst.reading)
+        line[with_unit("worst honest client", score)] = scale.tile(worst.reading)
     if any(group.runs[0].private for group in facet.groups):
-        line["in private"] = groups[0].runs[0].private
-    if all(len(group.runs) >= SEEDS_FOR_AN_INTERVAL for group in facet.groups):
-        line["rank"] = str(standing.rank or "")
-        if SUCCESS in drawn:
-            line["backdoor rank"] = str(backdoor.rank or "")
+        kind = groups[0].runs[0].private
+        line[ENCRYPTABLE] = kind if kind in ("no", "") else f"with {kind}"
     return line
+
+
+def _rank(standing: Standing, table: list[Standing]) -> str:
+    if standing.rank:
+        return str(standing.rank)
+    if not standing.is_comparable:
+        return "–"
+    return f"({1 + sum(each.is_comparable and each.merit > standing.merit for each in table)})"

@@ -9,6 +9,9 @@ from flray.report import lifespan as backdoors
 from flray.report.estimates import Estimate, estimate, paired_difference
 from flray.report.layout import Facet, Group
 from flray.report.records import CellRecord
+from flray.tasks.scores import Score
+
+DETECTION_AUC, REJECTED = "detection_auc", ("attackers_rejected", "honest_rejected")
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,11 @@ class Measurement:
     estimate: Estimate | None
     notes: tuple[str, ...] = ()
     """Without an estimate, they say why there is none."""
+
+    def text(self, score: Score) -> str:
+        """Such as `47.1 ± 2.5 (1 diverged)`."""
+        notes = ", ".join(self.notes)
+        return self.estimate.text(score) + f" ({notes})" * bool(notes) if self.estimate else notes
 
 
 Measure = Callable[[Group], Measurement | None]
@@ -97,12 +105,41 @@ def attackers_rejected(group: Group) -> Measurement | None:
     return _mean(group, "attackers_rejected") if group.is_attacked else None
 
 
+def detection_precision(group: Group) -> Measurement | None:
+    """It is undefined for a run in which no update was rejected."""
+    rejected = (run.summary.get(key) for run in group.finished for key in REJECTED)
+    is_judged = any(DETECTION_AUC in run.summary for run in group.finished)
+    if is_judged and not any(rejected):
+        return Measurement(None, ("none rejected", *troubles(group)))
+    return _mean(group, "detection_precision") if group.is_attacked else None
+
+
+def detection_auc(group: Group) -> Measurement | None:
+    return _mean(group, DETECTION_AUC) if group.is_attacked else None
+
+
+def rounds_until_caught(group: Group) -> Measurement | None:
+    if not group.is_attacked:
+        return None
+    reading, free = _mean(group, "rounds_until_caught"), _mean(group, "never_caught").estimate
+    if not (free and free.mean):
+        return reading
+    if free.mean == 1:
+        return Measurement(None, ("never", *reading.notes))
+    note = f"at least: {100 * free.mean:.3g}% never caught"
+    return replace(reading, notes=(note, *reading.notes))
+
+
 def honest_rejected(group: Group) -> Measurement:
     return _mean(group, "honest_rejected")
 
 
 def seconds_a_round(group: Group) -> Measurement:
     return _mean(group, "seconds", per=group.runs[0].rounds)
+
+
+def defense_seconds_a_round(group: Group) -> Measurement:
+    return _mean(group, "seconds_defense", per=group.runs[0].rounds)
 
 
 def bytes_a_round(group: Group) -> Measurement:

@@ -21,6 +21,8 @@ class CellRecord:
     """The spec of the targeted attack that each success metric measures."""
     knowledge: str = ""
     """What the attack was allowed to know, in a sentence."""
+    scored: str = ""
+    """Whose models its scores are of, in a few words."""
     tuned: tuple[dict[str, Any], ...] = ()
     """Each tuned parameter's `key`, `value`, `low` and `high`, and whether it is at an `edge`."""
     private: str = ""

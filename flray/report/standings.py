@@ -1,5 +1,6 @@
 """Ranks the defences of one facet by their worst cases. Those that cannot be told apart tie."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
@@ -7,7 +8,7 @@ from math import inf
 
 from flray.report import readings
 from flray.report.estimates import SEEDS_FOR_AN_INTERVAL
-from flray.report.layout import Facet
+from flray.report.layout import Facet, Group
 from flray.report.readings import WorstCase
 from flray.report.significance import PairedTest, benjamini_hochberg, corrected, paired_test
 from flray.tasks.scores import SUCCESS_RATE, Score
@@ -71,7 +72,7 @@ def standings(facet: Facet, score: Score | None = None) -> list[Standing]:
     rivals = [each for each in ordered if each.is_comparable]
     if not all(map(_has_enough_seeds, rivals)):
         return ordered
-    _test_all_pairs(rivals)
+    _test(combinations(rivals, 2))
     level: list[Standing] = []
     for place, each in enumerate(rivals, 1):
         if any(above.beats(each) for above in level):
@@ -81,10 +82,37 @@ def standings(facet: Facet, score: Score | None = None) -> list[Standing]:
     return ordered
 
 
-def _test_all_pairs(rivals: list[Standing]) -> None:
+def best_first(facet: Facet, groups: Mapping[str, Group], score: Score) -> list[Standing]:
+    """Orders single groups by their own scores. They may be many, so only the first is tested."""
+    found = []
+    for name, group in groups.items():
+        reading = readings.score(score.name, group)
+        if reading and reading.estimate:
+            found.append(Standing(name, WorstCase(name, group, reading), score, facet.looks))
+    found.sort(key=lambda each: -each.merit)
+    _test((found[0], each) for each in found[1:])
+    return found
+
+
+@dataclass(frozen=True)
+class Order:
+    """A facet's standings, computed once for all parts of a report."""
+
+    facet: Facet
+
+    @cached_property
+    def by_headline(self) -> list[Standing]:
+        return standings(self.facet)
+
+    @cached_property
+    def by_backdoor(self) -> list[Standing]:
+        return standings(self.facet, SUCCESS_RATE)
+
+
+def _test(pairs: Iterable[tuple[Standing, Standing]]) -> None:
     """The correction bounds the share of false differences. Holm's, which bounds the chance of
     any, could not tell 61% from 92% among 19 defences with 3 seeds."""
-    tested = [(a, b, test) for a, b in combinations(rivals, 2) if (test := a.beside(b))]
+    tested = [(a, b, test) for a, b in pairs if (test := a.beside(b))]
     family = corrected([test for _, _, test in tested], benjamini_hochberg)
     for (first, second, _), test in zip(tested, family, strict=True):
         first.adjusted_p[second.defense] = second.adjusted_p[first.defense] = test.adjusted_p

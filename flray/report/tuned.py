@@ -19,5 +19,4 @@ def tuned_table(facets: list[Facet]) -> Table | None:
             within = f"{each['low']} to {each['high']}"
             rows[whose, each["key"], within, str(each["value"]), AT_THE_EDGE * each["edge"]] = None
     head = ["for", "parameter", "range", "chosen", "warning"]
-    lines = [(whose, rest) for whose, *rest in rows]
-    return Table("Tuned values", head, lines, "tuned", METHOD) if rows else None
+    return Table("Tuned values", head, list(rows), "tuned", METHOD) if rows else None

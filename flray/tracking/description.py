@@ -150,6 +150,7 @@ def _entry(cell: Cell) -> dict[str, Any]:
         "cell": cell.coordinates,
         "attack": config.attack.title,
         "knowledge": what_it_knows(config.attack),
+        "scored": _whose_models(config),
         "defense": config.defense.title,
         "names": {
             role: name
@@ -164,3 +165,9 @@ def _entry(cell: Cell) -> dict[str, Any]:
         # A targeted attack's own rate and the clean model's are matched by the attack's spec.
         "goals": {metric: attack.spec() for metric, attack in goals(config).items()},
     }
+
+
+def _whose_models(config: config_schema.Config) -> str:
+    if config.gossip:
+        return "the mean over the honest nodes' own models"
+    return "each honest client's own model" if config.algorithm.is_personal else "the global model"

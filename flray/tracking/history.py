@@ -15,17 +15,17 @@ from typing import Any
 from flray import migrations
 from flray.errors import InputError, StorageError
 from flray.labels import value_label
-from flray.report import lifespan
 from flray.report.merging import merge
 from flray.report.records import CellRecord, History
-from flray.tasks.scores import SUCCESS_RATE, Scorecard
+from flray.report.series import series_of, uploads_matter
+from flray.tasks.scores import Scorecard
 from flray.tracking import schema, settings
 from flray.tracking.addresses import without_password
 from flray.tracking.findings import doubts_in
 from flray.tracking.grids import Contents, StoredGrid, belongs_to, contents_of
-from flray.tracking.schema import REPORT, SUMMARY
+from flray.tracking.schema import REPORT
 from flray.tracking.store import Store
-from flray.tracking.summary import late_mean
+from flray.tracking.summary import late_mean, totals_in
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def read_experiments(
             grids = [_by_itself(store, experiments[0], experiments[0].grid(grid))]
         history = merge(settings.comparable(grids)) if len(grids) > 1 else grids[0]
         if not with_series:
-            return history
+            return _with_totals(store, history)
         history = _with_series(store, history)
         return history if len(grids) > 1 else _with_recorded(store, history)
 
@@ -183,7 +183,7 @@ def _entry_of_orphan(run: Any) -> dict[str, Any]:
         "seed": seed,
         "rounds": int(params["rounds"]),
         "scores": migrations.stored_scores(run.data.tags.get(schema.SCORES)),
-        **{"names": {}, "knowledge": "", "tuned": [], "private": ""},
+        **{"names": {}, "knowledge": "", "scored": "", "tuned": [], "private": ""},
         "goals": {"success_rate": {"name": params["attack"], **window}} if is_targeted else {},
     }
 
@@ -239,6 +239,7 @@ def _run(experiment: str, entry: dict[str, Any], stored: Any) -> CellRecord:
         **{k: entry[k] for k in ("id", "cell", "attack", "defense", "seed", "rounds", "goals")},
         scorecard=Scorecard.from_text(entry["scores"]),
         knowledge=entry["knowledge"],
+        scored=entry["scored"],
         tuned=tuple(entry["tuned"]),
         private=entry["private"],
     )
@@ -260,24 +261,28 @@ def _run(experiment: str, entry: dict[str, Any], stored: Any) -> CellRecord:
         labels={axis: value_label(value) for axis, value in cell.items()},
         model_sha256=tags.get(schema.MODEL_SHA256),
         metrics={name: value for name, value in metrics.items() if name in planned.scorecard},
-        summary={k.removeprefix(SUMMARY): v for k, v in metrics.items() if k.startswith(SUMMARY)},
+        summary=totals_in(metrics),
         settings=settings.of_run(stored),
     )
 
 
-def _curves(run: CellRecord) -> list[str]:
-    names = [s.name for s in (run.scorecard.headline, SUCCESS_RATE) if s.name in run.metrics]
-    return names + ([lifespan.ATTACKERS] if names and lifespan.window(run) else [])
-
-
-def _with_series(store: Store, history: History) -> History:
+def _with_totals(store: Store, history: History) -> History:
     runs = []
-    found = store.many_series((str(r.run_id), name) for r in history.runs for name in _curves(r))
     for run in history.runs:
-        curves = {name: found[str(run.run_id), name] for name in _curves(run)}
         series = partial(store.series, str(run.run_id))
         total_of = partial(late_mean, run.scorecard, run.rounds)
         summary = migrations.upgraded_totals(run.summary, run.metrics, series, total_of)
-        runs.append(replace(run, curves=curves, summary=summary))
+        runs.append(replace(run, summary=summary))
+    return replace(history, runs=runs)
+
+
+def _with_series(store: Store, history: History) -> History:
+    history, with_uploads = _with_totals(store, history), uploads_matter(history.runs)
+    wanted = [(run, series_of(run, with_uploads)) for run in history.runs]
+    found = store.many_series((str(run.run_id), name) for run, names in wanted for name in names)
+    runs = [
+        replace(run, curves={name: found[str(run.run_id), name] for name in names})
+        for run, names in wanted
+    ]
     notes = history.notes + migrations.note_on([run.settings for run in runs])
     return replace(history, runs=runs, notes=notes)

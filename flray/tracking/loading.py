@@ -77,6 +77,7 @@ def _result(
         status=cast(Status, run.status),
         cell=run.cell,
         metrics=run.metrics if is_finished else {},
+        summary=run.summary if is_finished else {},
         scorecard=run.scorecard,
         model_sha256=run.model_sha256,
         round_seconds=list(seconds.get((str(run.run_id), schema.ROUND_SECONDS), {}).values()),

@@ -12,6 +12,7 @@ from flray.tracking import schema
 from flray.tracking.findings import doubts_in, stored_finding
 from flray.tracking.locks import Locks
 from flray.tracking.store import Store
+from flray.tracking.summary import totals_in
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +77,7 @@ def result_of(store: Store, run: Any, cell: Cell, seconds: dict[int, float]) -> 
         status=tags[schema.STATUS],
         cell=cell.coordinates,
         metrics={name: value for name, value in run.data.metrics.items() if name in scorecard},
+        summary=totals_in(run.data.metrics),
         scorecard=scorecard,
         model_sha256=tags.get(schema.MODEL_SHA256),
         round_seconds=list(seconds.values()),

@@ -9,13 +9,13 @@ from typing import Any
 from flray.attacks.finding import FINDING, Finding
 from flray.results import Result
 from flray.tasks.scores import Score, Scorecard
-from flray.tracking.schema import ROUND_SECONDS
+from flray.tracking.detection import Detector
+from flray.tracking.schema import ROUND_SECONDS, SUMMARY
 
 LAST_EVALUATIONS = 5
 LAST_SHARE = 0.2  # of the rounds: earlier evaluations are of a model that is still learning
 MOST_ROUNDING = 0.5  # of a step's length
 STEEP = 0.025  # gained in the last quarter of the rounds: in a share, or else relative
-SIDES = ("attackers", "honest")
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Summary:
         return replace(
             result,
             metrics=self.scores,
+            summary={name: float(value) for name, value in self.totals.items()},
             model_sha256=self.final["model_sha256"],
             round_seconds=self.round_seconds,
             flags=self.flags,
@@ -46,6 +47,7 @@ def summarize(
     records: Iterable[dict[str, Any]], scorecard: Scorecard, is_attacked: bool = False
 ) -> Summary:
     sums: Any = Counter()
+    detector = Detector()
     seconds: list[float] = []
     headline, curve = scorecard.headline, {}
     latest: dict[str, deque[tuple[int, float]]] = defaultdict(lambda: deque([], LAST_EVALUATIONS))
@@ -59,7 +61,7 @@ def summarize(
             row["malicious"] and "norm" in row for row in record["clients"]
         )
         seconds.append(metrics[ROUND_SECONDS])
-        sums.update(_detection_counts(metrics))
+        detector.add(record)
         for name in (name for name in metrics if name in scorecard):
             latest[name].append((record["round"], metrics[name]))
         if headline.name in metrics:
@@ -68,6 +70,7 @@ def summarize(
     totals = {name: late_mean(scorecard, rounds, name, dict(p)) for name, p in latest.items()}
     totals |= {
         "seconds": sum(seconds),
+        "seconds_defense": sums["seconds/aggregate"],
         "bytes_up": sums["bytes/up"],
         "skipped_rounds": sums["skipped"],
         "discarded_rounds": sums["skipped_because/discarded"],
@@ -77,7 +80,7 @@ def summarize(
         totals["share_outnumbered"] = sums["attackers/outnumber_f"] / rounds
     if sums["attackers/share"]:
         totals["attacker_share"] = sums["attackers/share"] / rounds
-    totals |= _rejected_shares(sums)
+    totals |= detector.totals()
     raised = {
         "diverged": record["final"]["diverged"],
         "clipped": sums["clipped_values"],
@@ -97,6 +100,11 @@ def summarize(
     return Summary(scores, totals, seconds, flags, record["final"], record["time"], scorecard)
 
 
+def totals_in(metrics: Mapping[str, float]) -> dict[str, float]:
+    """The totals among a stored run's metrics."""
+    return {k.removeprefix(SUMMARY): v for k, v in metrics.items() if k.startswith(SUMMARY)}
+
+
 def is_still_improving(score: Score, curve: Mapping[int, float]) -> bool:
     """Whether it ends well beyond its best of the first three quarters, at that pace or faster."""
     last = max(curve)
@@ -114,22 +122,3 @@ def late_mean(
     last = sorted(by_round)[-(LAST_EVALUATIONS if scorecard.is_evaluated(score) else 1) :]
     late = [round for round in last if round > (1 - LAST_SHARE) * rounds]
     return fmean(by_round[round] for round in late or last[-1:])
-
-
-def _detection_counts(metrics: Mapping[str, float]) -> dict[str, float]:
-    """How many updates the defence judged and accepted. A skipped round counts for neither."""
-    return {
-        f"{side}/{verdict}": metrics[f"{side}/{source}"]
-        for side in SIDES
-        for verdict, source in (("judged", "present"), ("passed", "accepted"))
-        if f"{side}/accepted" in metrics and not metrics["skipped"]
-    }
-
-
-def _rejected_shares(sums: Mapping[str, float]) -> dict[str, float]:
-    """The share of each side's updates that was rejected, from the counts of all rounds."""
-    return {
-        f"{side}_rejected": 1 - sums[f"{side}/passed"] / judged
-        for side in SIDES
-        if (judged := sums.get(f"{side}/judged"))
-    }

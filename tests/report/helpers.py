@@ -4,9 +4,9 @@ import csv
 import io
 from itertools import product
 
+from flray.report.csv_tables import as_csv
 from flray.report.layout import arrange
 from flray.report.records import CellRecord, History
-from flray.report.tables import as_csv
 from flray.tasks.scores import CLASSIFICATION
 
 HOSTILE = '=1+1 <script>document.title="x"</script> \\input{x} $\\oops{$ | "a\' & 5% [_b_] ../é'
@@ -63,4 +63,43 @@ def leaderboard():
         if defense == defenses[-1]:
             fields |= {"status": "not_applicable", "reason": "too few updates", "curves": {}}
         runs.append(run_of(attack, defense, seed, accuracy, **fields))
+    return history_of(runs)
+
+
+DEFENSES = """
+    geometric_median centered_clipping trimmed_mean multi_krum norm_clip fltrust fedavg median krum
+    bulyan signguard alignins fldetector deepsight foolsgold robust_lr flame lasa ppbrfl dnc
+""".split()  # noqa: SIM905
+SETTINGS = {
+    **{"data": "mnist", "partition": "dirichlet", "partition.alpha": "0.3", "model": "mlp"},
+    **{"clients.count": "20", "clients.per_round": "all", "clients.malicious": "0.2"},
+    **{"clients.attackers": "none", "encryption": "none", "protocol": "rounds"},
+}
+
+
+def study(defenses, seeds=3, axes=None):
+    """So many defences, each 2 points below the last under `ipm`, with every kind of number."""
+    runs, named = [], enumerate(DEFENSES[:defenses])
+    for attack, (n, defense), seed in product(("none", "ipm", "badnets"), named, range(seeds)):
+        score = 0.95 - (0.05 + n / 50) * (attack == "ipm") + (seed * (n + 2) % 7) / 2000
+        summary = {
+            "seconds": 3,
+            "seconds_defense": n / 100,
+            "bytes_up": 8e5,
+            "honest_rejected": 0.1,
+        }
+        summary |= {"client_accuracy/worst": score - 0.1, "probe/badnets": 0.01}
+        fields = {
+            "goals": {"probe/badnets": "badnets"},
+            "settings": SETTINGS,
+            "private": "two servers",
+        }
+        if attack != "none":
+            summary |= {"attackers_rejected": 0.5, "detection_precision": 0.6, "detection_auc": 0.7}
+            summary |= {"rounds_until_caught": 1.5, "never_caught": 0.25 * (n % 2)}
+            fields["knowledge"] = f"{attack} was allowed to know the global model."
+        if attack == "badnets":
+            summary["success_rate"] = 0.9 - n / 25 + (seed * (n + 2) % 5) / 100
+            fields["goals"] = {"success_rate": "badnets"}
+        runs.append(run_of(attack, defense, seed, score, axes, summary=summary, **fields))
     return history_of(runs)

@@ -16,8 +16,9 @@ from flray.report import latex_text
 from flray.report.comparison import compare
 from flray.report.files import folder_for, write_report
 from flray.report.layout import arrange
-from flray.report.maps import headline_quantity, heat_maps, quantities
+from flray.report.maps import heat_maps
 from flray.report.paper_figures import heat_map_pdf
+from flray.report.quantities import headline_quantity, quantities
 from flray.report.tables import Table, as_latex
 from flray.tasks.scores import CLASSIFICATION
 from tests.browser import chromium, needs_chromium
@@ -28,6 +29,7 @@ from tests.report.helpers import (
     leaderboard,
     run_of,
     seeds_of,
+    study,
 )
 
 UNUSUAL = [*latex_text.MATH, *map(chr, [*range(0xA0, 0x500), *range(0x1E00, 0x2300)]), "日", "🙂"]
@@ -83,7 +85,7 @@ def test_text_stays_text_in_markdown(hostile):
     inline = [child for token in tokens for child in token.children or ()]
     assert {child.type for child in inline} == {"text"}
     first_table = [HOSTILE, "none", "90.0", "90.0", HOSTILE, "90.0", "90.0", "*", "failed"]
-    assert [child.content for child in inline][5:14] == first_table
+    assert "\n".join(first_table) in "\n".join(child.content for child in inline)
 
 
 def test_latex_is_escaped():
@@ -130,7 +132,7 @@ def test_latex_compiles(hostile, tmp_path):
     (tmp_path / "paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
         + f"\n{(hostile / 'table.tex').read_text()}"
-        + as_latex("α ≤ 日", [Table("β", ["", "≥"], [(c, [c]) for c in UNUSUAL[:40]])])
+        + as_latex("α ≤ 日", [Table("β", ["", "≥"], [(c, c) for c in UNUSUAL[:40]])])
         + " ".join(map(latex_text.latex, UNUSUAL))
         + r"\end{document}"
     )
@@ -178,7 +180,7 @@ def test_latex_has_the_best_in_bold_and_a_label_for_each_table(tmp_path):
     assert r"none & {$90.0$} & {$90.0$} & $50.0$ \\" in text
     assert r"ipm & $80.0$ & $10.0$ & {$0.0$} \\" in text
     assert re.findall(r"\\label\{(.*)\}", text) == [
-        f"tab:my-study:{key}" for key in ("accuracy", "accuracy-loss", "worst")
+        f"tab:my-study:{key}" for key in ("worst", "accuracy", "accuracy-loss")
     ]
 
 
@@ -218,3 +220,18 @@ def test_the_page_has_what_a_search_found_and_its_doubts(tmp_path):
     runs = [run_of(), run_of("auto", finding="One <far> out.", doubts=("It was improving.",))]
     page = write_report(history_of(runs), tmp_path).read_text()
     assert "<b>auto, fedavg</b>: One &lt;far&gt; out." in page and "It was improving." in page
+
+
+def test_latex_has_the_ranks_detection_the_defences_time_and_backdoors_beside_accuracy(tmp_path):
+    write_report(study(2, seeds=1), tmp_path)
+    text = (tmp_path / "table.tex").read_text().replace(r"\textbf{\boldmath", "{")
+    floats = {re.search(r"tab:study:(.*)\}", each)[1]: each for each in text.split(r"\caption")[1:]}
+    assert "rank & defense & " in floats["worst"] and "(2) & centered" in floats["worst"]
+    assert r"badnets & centered\_clipping & {$95.0$} & {$86.0$} & $1.0$ \\" in floats["backdoor"]
+    assert r"$60.0$ & $50.0$ & $70.0$ & $1.5$ (at least: 25\% never caught)" in floats["detection"]
+    assert r"ipm & $0.00$ & $5.00$ \\" in floats["seconds-defense-a-round"]
+
+
+def test_a_latex_table_that_is_higher_than_a_page_goes_on_in_another():
+    text = as_latex("x", [Table("Long", ["n"], [[f"row{n}"] for n in range(50)], "long")])
+    assert re.findall(r"tab:x:(.*)\}", text) == ["long", "long-part-2"] and text.count("row") == 50

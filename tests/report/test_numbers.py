@@ -6,9 +6,10 @@ from flray.errors import InputError
 from flray.report import curves
 from flray.report.estimates import Estimate, estimate
 from flray.report.layout import arrange
-from flray.report.maps import headline_quantity, heat_maps, quantities
+from flray.report.maps import heat_maps
+from flray.report.quantities import DETECTION, headline_quantity, quantities
 from flray.report.ranking import ranking
-from flray.report.standings import standings
+from flray.report.standings import Order, standings
 from flray.tasks.scores import CLASSIFICATION, Score, Scorecard
 from tests.report.helpers import history_of, lines_of, run_of, seeds_of
 
@@ -23,8 +24,9 @@ def near(*values):
 
 def ranked(runs):
     facets = arrange(history_of(runs))
-    found = ranking(facets[0], [each for q in quantities(facets) for each in heat_maps(q, facets)])
-    return {name: dict(zip(found.columns, row, strict=True)) for name, row in found.rows}
+    maps = [each for q in quantities(facets) for each in heat_maps(q, facets)]
+    found = ranking(Order(facets[0]), maps)
+    return {row[1]: dict(zip(found.head, row, strict=True)) for row in found.rows}
 
 
 def test_the_interval_is_students():
@@ -108,6 +110,16 @@ def test_detection_and_cost():
     assert [float(line[key]) for key in keys] == [0.75, 0.25, 1.5, 400]
 
 
+def test_a_defence_that_rejects_nobody_has_no_precision_and_catches_nobody():
+    summary = {"attackers_rejected": 0, "honest_rejected": 0, "detection_auc": 0.5}
+    summary |= {"rounds_until_caught": 2, "never_caught": 1}
+    (facet,) = arrange(history_of([run_of("ipm", summary=summary)]))
+    found = [quantity.measure(facet.groups[0]) for quantity in DETECTION]
+    assert [each.text(CLASSIFICATION.headline) for each in found] == [
+        *("none rejected", "0.0", "50.0", "never", "0.0")
+    ]
+
+
 def test_defences_are_ranked_by_their_worst_attack():
     results = {"fedavg": (0.9, 0.1, 0.8), "krum": (0.5, 0.7, 0.6)}
     table = ranked(
@@ -139,7 +151,7 @@ def test_a_defence_gets_no_rank_for_dodging_an_attack(statuses):
     runs += seeds_of("mpaf", [0.7, 0.72, 0.71], "krum")
     runs += [run_of("mpaf", seed=seed, status=status) for seed, status in enumerate(statuses)]
     table = ranked(runs)
-    assert [(name, row["rank"]) for name, row in table.items()] == [("krum", "1"), ("fedavg", "")]
+    assert [(name, row["rank"]) for name, row in table.items()] == [("krum", "1"), ("fedavg", "–")]
     assert "1 of 2 attacks complete" in table["fedavg"]["lowest accuracy (%)"].notes
 
 

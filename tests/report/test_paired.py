@@ -7,7 +7,7 @@ from math import sqrt
 import pytest
 
 from flray.errors import InputError
-from flray.report import tables
+from flray.report import csv_tables
 from flray.report.comparison import compare
 from flray.report.layout import arrange
 from flray.report.significance import holm, paired_test
@@ -15,7 +15,7 @@ from tests.report.helpers import history_of, lines_of, run_of, seeds_of
 
 
 def compared(runs, reference):
-    text = tables.comparisons_as_csv(compare(arrange(history_of(runs)), reference))
+    text = csv_tables.comparisons_as_csv(compare(arrange(history_of(runs)), reference))
     return list(csv.DictReader(io.StringIO(text)))
 
 

@@ -93,7 +93,7 @@ def test_the_terminal_ranks_each_headline_score_apart_and_in_its_direction(capsy
         cell = {"attack": f"a{number}", "task": card.headline.name}
         metrics = {card.headline.name: number / 100}
         return flray.Result(
-            run_id=None, status="finished", cell=cell, metrics=metrics, scorecard=card
+            run_id=None, status="finished", cell=cell, summary=metrics, scorecard=card
         )
 
     print_results(flray.Results(result(*p) for p in product(range(20), (CLASSIFICATION, ERROR))))

@@ -83,6 +83,8 @@ def test_the_summary_worked_by_hand():
                 "skipped": round == 1,
                 "attackers/present": 2,
                 "attackers/accepted": round % 2,
+                "honest/present": 0,
+                "honest/accepted": 0,
                 "attackers/outnumber_f": round <= 3,
             },
         }
