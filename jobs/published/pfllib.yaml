@@ -9,9 +9,9 @@ tracking: {save_model: false}
 grid:
   case:
     - as: pairs
-      partition: ../../benchmarks/replication/pfllib_partitions.py:Pairs
+      partition: pfllib_partitions.py:Pairs
       rounds: 8
     - as: dirichlet
-      partition: ../../benchmarks/replication/pfllib_partitions.py:CappedDirichlet
+      partition: pfllib_partitions.py:CappedDirichlet
       rounds: 30
   algorithm: [fedper, ditto]
