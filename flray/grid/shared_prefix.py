@@ -46,9 +46,9 @@ class SharedPrefix:
         return record | {"metrics": metrics}
 
     def checkpoint_for(self, cell: Cell, content: bytes) -> bytes:
-        state, attack = checkpoint.loads(content), cell.config.attack
+        state, attack = checkpoint.loads_main(content), cell.config.attack
         memories = dict(zip(self._observers, state["attack"].values(), strict=True))
-        return checkpoint.dumps(state | {"attack": memories.get(_key(attack), attack.state)})
+        return checkpoint.amended(content, {"attack": memories.get(_key(attack), attack.state)})
 
     @cached_property
     def _probes(self) -> dict[str, str]:

@@ -16,8 +16,8 @@ from flray.simulation.federation import Federation
 from flray.simulation.peers import Peers
 from flray.simulation.record import UPDATES
 from flray.simulation.scores import CellScores
-from flray.state import checkpoint
-from flray.state.base import State
+from flray.state.base import STORED_AS, State
+from flray.state.checkpoint import CheckpointWriter
 from flray.state.memory import next_memory
 from flray.workers import Pools
 
@@ -32,6 +32,7 @@ class Progress(NamedTuple):
     record: dict[str, Any]
     """The round's `metrics` and its `clients`; the last has `final` too."""
     checkpoint: bytes | None
+    """It may need parts that came with earlier ones, as `state/checkpoint.py` says."""
 
 
 class Simulation:
@@ -46,8 +47,9 @@ class Simulation:
     def run(self, resume_from: bytes | None = None, until: int | None = None) -> Iterator[Progress]:
         """With `until` it pauses after that round, with a checkpoint."""
         end, watch = until or self.setup.config.rounds, self.federation.watch
+        writer = CheckpointWriter(STORED_AS.values())
         if resume_from:
-            self.state = State.from_tree(checkpoint.loads(resume_from))
+            self.state = State.from_tree(writer.resume(resume_from))
         watch.lap()
         checkpoint_due = 0.0
         while self.state.round < end:
@@ -57,7 +59,7 @@ class Simulation:
             due = start >= checkpoint_due or self.state.round == end or UPDATES in entry
             self._memories.check(at_any_cost=due)
             with watch.phase("record"):
-                yield Progress(entry, checkpoint.dumps(self.state.as_tree()) if due else None)
+                yield Progress(entry, writer.dumps(self.state.as_tree()) if due else None)
             if due:
                 now = time.monotonic()
                 checkpoint_due = now + max(CHECKPOINT_SECONDS, (now - start) / CHECKPOINT_SHARE)

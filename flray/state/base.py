@@ -10,7 +10,7 @@ from flray.component import Memory
 
 NO_MODEL = np.zeros(0, np.float32)
 STORED_AS = {"clients": "client_algorithm", "attackers": "clients"}
-"""The fields that have another name in a checkpoint."""
+"""The fields with a memory for each client, and their names in a checkpoint."""
 
 
 @dataclass(frozen=True)

@@ -1,113 +1,136 @@
-"""A cell's state as bytes: safetensors with a checksum. Nothing in it is ever unpickled."""
+"""A cell's state as bytes, of which a run writes again only what has changed.
 
-import hashlib
-import json
-from collections.abc import Hashable
-from typing import Any
+A checkpoint is a main file. Once the clients remember much, their memories go into parts: files
+named by their checksum, of which the main one lists those that it needs. The bytes that travel are
+the main file followed by some parts: from a running cell the new one, and to resume it all of them.
+"""
 
-import numpy as np
-import safetensors.numpy
-import torch
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
 
-from flray.errors import CellError
-from flray.state.overlap import refuse_overlap, sameness
+from flray.component import Memory
+from flray.state import tree_file
+from flray.state.memory import bytes_in
+from flray.state.tree_file import DamagedCheckpoint
 
-FORMAT = 1
-ARRAYS = (torch.Tensor, np.ndarray)
+FORMAT = 2
+NEEDS = "parts"
+NAME_BYTES = 32
+WORTH_PARTS = 1 << 20  # bytes of the clients' memories
+ENTRY_BYTES = 200  # what a client's memory takes besides its arrays
+LEAST_IN_USE = 0.25  # of a part. Below that its rest moves on, so old parts cannot fill the disk.
 
-Met = dict[Hashable, tuple[int, Any]]
-"""The objects that can be written to, each with its number in the order of completion."""
+Tree = dict[str, Any]
+Whose = tuple[str, int]
+"""A field of the state, and a client in it."""
 
-
-class DamagedCheckpoint(Exception):
-    """The bytes are not the ones that were written."""
-
-
-def dumps(state: dict[str, Any]) -> bytes:
-    arrays: dict[str, np.ndarray] = {}
-    met: Met = {}
-    tree = json.dumps({"format": FORMAT, "state": _encode(state, arrays, met)})
-    refuse_overlap([each for _, each in met.values() if isinstance(each, ARRAYS)])
-    arrays["tree"] = np.frombuffer(tree.encode(), np.uint8)
-    return safetensors.numpy.save(arrays | {"sha256": _checksum(arrays)})
+_FORGOTTEN: Memory = {}
 
 
-def loads(content: bytes) -> dict[str, Any]:
-    try:
-        arrays = safetensors.numpy.load(content)
-        intact = np.array_equal(arrays.pop("sha256"), _checksum(arrays))
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise DamagedCheckpoint(str(error)) from None
-    if not intact:
-        raise DamagedCheckpoint("wrong checksum")
-    tree = json.loads(arrays["tree"].tobytes())
-    if tree["format"] > FORMAT:
-        raise CellError(
-            f"its checkpoint has format {tree['format']}. Upgrade flray, or use --fresh."
-        )
-    return _decode(tree["state"], arrays, [])
+class Files(NamedTuple):
+    main: memoryview
+    needs: list[str]
+    """The names of its parts. A client's memory is that in the last one that has it."""
+    parts: dict[str, memoryview]
+    """Those that came with it."""
 
 
-def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
-    digest = hashlib.sha256()
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype} {array.shape}".encode())
-        digest.update(array.reshape(-1).data)
-    return np.frombuffer(digest.digest(), np.uint8)
+def split(content: bytes) -> Files:
+    main, listed = tree_file.first_of(memoryview(content), NEEDS)
+    rest, parts = memoryview(content)[len(main) :], {}
+    while rest:
+        part, name = tree_file.first_of(rest, tree_file.CHECKSUM)
+        rest, parts[name.hex()] = rest[len(part) :], part
+    needs = [listed[at : at + NAME_BYTES].hex() for at in range(0, len(listed), NAME_BYTES)]
+    return Files(main, needs, parts)
 
 
-def _encode(value: Any, arrays: dict[str, np.ndarray], met: Met) -> Any:
-    """One object that is held in two places is written once, and so stays one."""
-    if (place := sameness(value)) in met:
-        return {"again": met[place][0]}
-    node = _node(value, arrays, met)
-    if isinstance(value, (*ARRAYS, dict, list, set)):
-        met[place] = len(met), value
-    return node
+def dumps(state: Tree, needs: Sequence[str] = ()) -> bytes:
+    labels = {NEEDS: bytes.fromhex("".join(needs))} if needs else {}
+    return tree_file.dumps(state, FORMAT, labels)
 
 
-def _node(value: Any, arrays: dict[str, np.ndarray], met: Met) -> Any:
-    """JSON in which every container says what it is, so that all comes back as it went in."""
-    if isinstance(value, torch.Tensor) and (value.is_sparse or value.dtype == torch.bfloat16):
-        raise CellError("a checkpoint cannot keep a sparse or bfloat16 tensor. Make it float32.")
-    if isinstance(value, torch.Tensor | np.ndarray | np.number | np.bool_):
-        kind = "tensor" if isinstance(value, torch.Tensor) else "array"
-        kind = "scalar" if isinstance(value, np.generic) else kind
-        array = value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else value
-        name = str(len(arrays))
-        arrays[name] = np.asarray(array, order="C")
-        return {kind: name}
-    if type(value) is dict:
-        return {"dict": [[_encode(each, arrays, met) for each in item] for item in value.items()]}
-    if type(value) in (list, tuple, set):
-        return {type(value).__name__: [_encode(item, arrays, met) for item in value]}
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    raise CellError(
-        f"a checkpoint cannot keep the {type(value).__name__} in a plugin's state. Use tensors, "
-        "arrays, numbers, text, and plain lists, tuples, sets and dicts of them."
-    )
+def loads(content: bytes) -> Tree:
+    """The whole state, of a checkpoint that comes with all its parts."""
+    return CheckpointWriter(()).resume(content)
 
 
-def _decode(node: Any, arrays: dict[str, np.ndarray], met: list[Any]) -> Any:
-    if not isinstance(node, dict):
-        return node
-    ((kind, content),) = node.items()
-    value: Any
-    match kind:
-        case "again":
-            return met[content]
-        case "scalar":
-            return arrays[content][()]
-        case "tuple":
-            return tuple(_decode(item, arrays, met) for item in content)
-        case "tensor":
-            value = torch.tensor(arrays[content])
-        case "array":
-            value = arrays[content].copy()
-        case "dict":
-            value = dict([_decode(each, arrays, met) for each in item] for item in content)
-        case _:
-            value = {"list": list, "set": set}[kind](_decode(i, arrays, met) for i in content)
-    met.append(value)
-    return value
+def loads_main(content: bytes) -> Tree:
+    """The state without what lies in parts."""
+    return _loaded(split(content).main)
+
+
+def amended(content: bytes, changes: Tree) -> bytes:
+    """The checkpoint with other values for some fields that are not the clients' memories."""
+    main, needs, parts = split(content)
+    return b"".join([dumps(_loaded(main) | changes, needs), *parts.values()])
+
+
+class CheckpointWriter:
+    """Writes one run's checkpoints in turn. Whoever stores them must get every one.
+
+    A memory is unchanged if it is the same object, since nothing in a state is ever written to.
+    """
+
+    def __init__(self, fields: Collection[str]) -> None:
+        """`fields` are those of the state that map clients to their memories."""
+        self._fields = fields
+        self._written: dict[Whose, tuple[Memory, str]] = {}
+        self._sizes: dict[str, int] = {}  # the entries of each part, the oldest part first
+
+    def resume(self, content: bytes) -> Tree:
+        """The state in a checkpoint that comes with all its parts. Those are not written again."""
+        main, needs, parts = split(content)
+        state, self._written, self._sizes = _loaded(main), {}, {}
+        for name in needs:
+            if name not in parts:
+                raise DamagedCheckpoint(f"its part {name} is missing")
+            part = _loaded(parts[name])
+            self._note(name, dict(_entries(part, part)))
+        for (field, client), (memory, _) in sorted(self._written.items()):
+            if memory:
+                state[field][client] = memory
+        return state
+
+    def dumps(self, state: Tree) -> bytes:
+        """The main file, and one part with the memories that no earlier part has."""
+        now = dict(_entries(state, self._fields))
+        sizes = accumulate(ENTRY_BYTES + bytes_in(memory) for memory in now.values())
+        if not (self._sizes or any(size >= WORTH_PARTS for size in sizes)):
+            return dumps(state)
+        now = dict.fromkeys(self._written, _FORGOTTEN) | now
+        self._drop_outdated(now)
+        new = {entry: now[entry] for entry in sorted(now.keys() - self._written.keys())}
+        part = self._part_with(new) if new else b""
+        return dumps(state | {field: {} for field in self._fields}, list(self._sizes)) + part
+
+    def _drop_outdated(self, now: dict[Whose, Memory]) -> None:
+        same = {entry: own for entry, own in self._written.items() if own[0] is now[entry]}
+        in_use = Counter(name for _, name in same.values())
+        self._sizes = {
+            n: size for n, size in self._sizes.items() if in_use[n] >= LEAST_IN_USE * size
+        }
+        self._written = {entry: own for entry, own in same.items() if own[1] in self._sizes}
+
+    def _part_with(self, memories: dict[Whose, Memory]) -> bytes:
+        tree: Tree = {}
+        for (field, client), memory in memories.items():
+            tree.setdefault(field, {})[client] = memory
+        part = dumps(tree)
+        self._note(tree_file.first_of(memoryview(part), tree_file.CHECKSUM)[1].hex(), memories)
+        return part
+
+    def _note(self, name: str, memories: dict[Whose, Memory]) -> None:
+        self._written |= {entry: (own or _FORGOTTEN, name) for entry, own in memories.items()}
+        self._sizes[name] = len(memories)
+
+
+def _entries(state: Tree, fields: Iterable[str]) -> Iterator[tuple[Whose, Memory]]:
+    return (((field, c), memory) for field in fields for c, memory in state[field].items())
+
+
+def _loaded(file: memoryview) -> Tree:
+    is_whole = isinstance(file.obj, bytes) and len(file.obj) == len(file)  # which saves a copy
+    return tree_file.loads(bytes(file.obj if is_whole else file), FORMAT)

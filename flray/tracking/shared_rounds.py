@@ -81,9 +81,9 @@ class SharedRounds:
                 self._spool.commit(records, state)
                 if record["round"] == until:
                     with writing(self._spool.folder):
-                        write_atomically(self._fork(until), state)
+                        write_atomically(self._fork(until), self._spool.with_parts(state))
                 self._round, records = record["round"], []
-                self._hand_over(upload, self._round, state)
+                self._hand_over(upload, self._round, self._spool.with_parts(state, upload.spool))
 
     def _hand_over(self, upload: Upload, round: int, state: bytes) -> None:
         cell, done = upload.cell, upload.spool.round

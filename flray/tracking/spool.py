@@ -6,11 +6,10 @@ import secrets
 import shutil
 import threading
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 from pydantic_core import from_json, to_json
 
 from flray.errors import StorageError
@@ -18,11 +17,14 @@ from flray.grid.lineage import RoundEntry
 from flray.privacy.secret import KEY_BYTES
 from flray.simulation.record import UPDATES
 from flray.state import checkpoint
+from flray.state.base import State
 from flray.tracking import schema
 
 log = logging.getLogger(__name__)
 
 KEPT_CHECKPOINTS = 2
+PARTS = "parts"
+PACKED_CHECKPOINT = "checkpoint.safetensors"
 
 
 @contextmanager
@@ -36,7 +38,7 @@ def writing(place: Path) -> Iterator[None]:
         ) from None
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
     partial = path.with_suffix(".partial")
     try:
         with partial.open("wb") as file:
@@ -53,6 +55,11 @@ def updates_name(round: int) -> str:
     return f"{schema.UPDATES}/round-{round}.safetensors"
 
 
+def part_name(part: str) -> str:
+    """The path of a checkpoint's part, both in a spool and in a packed one."""
+    return f"{PARTS}/{part}.safetensors"
+
+
 class Spool:
     """A cell's local folder. Readers see a round only once a checkpoint covers it."""
 
@@ -61,17 +68,19 @@ class Spool:
         self.round = 0
         self._journal = folder / "rounds.jsonl"
         self._ends = [0]  # where each committed round ends in the journal
+        self._needs: dict[int, list[str]] = {}  # the parts of the checkpoints that are kept
+        self._keeps_parts = False
         self._lock = threading.Lock()
 
     def rewind(self) -> bytes | None:
-        """Go back to the newest intact checkpoint, and return it."""
+        """Go back to the newest intact checkpoint, and return it with all its parts."""
         with self._lock, writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             self._journal.touch()
             ends, content, self.round = self._intact_ends(), None, 0
             for path in self._checkpoints():
                 try:
-                    candidate = path.read_bytes()
+                    candidate = self.with_parts(path.read_bytes())
                     if (round := checkpoint.loads(candidate)["round"]) < len(ends):
                         content, self.round = candidate, round
                         break
@@ -80,6 +89,7 @@ class Spool:
                 log.warning("The checkpoint %s is damaged; going back to the one before.", path)
                 path.unlink()
             self._ends = ends[: self.round + 1]
+            self._needs = {self.round: checkpoint.split(content).needs} if content else {}
             os.truncate(self._journal, self._ends[-1])
             return content
 
@@ -95,13 +105,29 @@ class Spool:
                 journal.writelines(lines)
                 journal.flush()
                 os.fsync(journal.fileno())
-            write_atomically(self._checkpoint_path(round), state)
+            needs = self._write(round, state)
             with self._lock:
                 for line in lines:
                     self._ends.append(self._ends[-1] + len(line))
-                self.round = round
-                for old in self._checkpoints()[KEPT_CHECKPOINTS:]:
-                    old.unlink()
+                self.round, self._needs[round] = round, needs
+                self._remove_outdated()
+
+    def with_parts(self, state: bytes, but_for: "Spool | None" = None) -> bytes:
+        """This checkpoint with every part that it needs, but for those that another spool has."""
+        main, needs, _ = checkpoint.split(state)
+        theirs = set(but_for._needs.get(but_for.round, ())) if but_for else set()
+        paths = (self.folder / part_name(part) for part in needs if part not in theirs)
+        parts = [path.read_bytes() for path in paths if path.exists()]
+        return b"".join([main, *parts]) if needs else state
+
+    @contextmanager
+    def keeping_parts(self) -> Iterator[None]:
+        """No part is deleted meanwhile, so that another thread can read those that `pack` names."""
+        self._keeps_parts = True
+        try:
+            yield
+        finally:
+            self._keeps_parts = False
 
     def keep_updates(self, round: int, content: bytes) -> Path:
         path = self.folder / updates_name(round)
@@ -136,34 +162,72 @@ class Spool:
                     journal.seek(start)
                     yield from_json(journal.readline())
 
-    def model(self) -> np.ndarray:
-        return checkpoint.loads(self._checkpoint_path(self.round).read_bytes())["model"]
+    def models(self, are_personal: bool) -> State:
+        """What it takes of the newest state to save the global model, and any personal ones."""
+        content = self._checkpoint_path(self.round).read_bytes()
+        if not are_personal:
+            return State(self.round, checkpoint.loads_main(content)["model"])
+        state = State.from_tree(checkpoint.loads(self.with_parts(content)))
+        return State(state.round, state.model, algorithm=state.algorithm, clients=state.clients)
 
-    def pack(self, target: Path) -> None:
-        """The journal and the newest checkpoint in one file, from which `unpack` resumes."""
+    def pack(self, target: Path, with_parts: bool = True) -> list[Path]:
+        """The journal and the newest checkpoint in one file, from which `unpack` resumes.
+
+        Returns the files of that checkpoint's parts.
+        """
         with self._lock:
             state, end = self._checkpoint_path(self.round).open("rb"), self._ends[-1]
+            names = list(map(part_name, self._needs[self.round]))
         with state, self._journal.open("rb") as journal, zipfile.ZipFile(target, "w") as archive:
-            archive.writestr("checkpoint.safetensors", state.read())
+            archive.writestr(PACKED_CHECKPOINT, state.read())
             archive.writestr(self._journal.name, journal.read(end), zipfile.ZIP_DEFLATED, 1)
+            for name in names if with_parts else ():
+                archive.write(self.folder / name, name)
+        return [self.folder / name for name in names]
 
-    def unpack(self, packed: Path) -> None:
-        """Take over a packed spool, if it is intact and further on than this one."""
+    def unpack(self, packed: Path, fetch: Callable[[str], bytes] = lambda _: b"") -> None:
+        """Take over a packed spool, if it is intact and further on than this one.
+
+        `fetch` gives a part that was not packed, or no bytes if that is lost.
+        """
         try:
             with zipfile.ZipFile(packed) as archive:
-                state = archive.read("checkpoint.safetensors")
-                journal = archive.read(self._journal.name)
-            round = checkpoint.loads(state)["round"]
+                main, journal = archive.read(PACKED_CHECKPOINT), archive.read(self._journal.name)
+                round, inside = checkpoint.loads_main(main)["round"], set(archive.namelist())
+                self.rewind()
+                if round <= self.round:
+                    return
+                parts = (
+                    archive.read(part_name(part)) if part_name(part) in inside else fetch(part)
+                    for part in checkpoint.split(main).needs
+                )
+                checkpoint.loads(state := b"".join([main, *parts]))
         except (zipfile.BadZipFile, checkpoint.DamagedCheckpoint):
             return
-        self.rewind()
-        if round > self.round:
-            with writing(self.folder):
-                write_atomically(self._journal, journal)
-                write_atomically(self._checkpoint_path(round), state)
+        with writing(self.folder):
+            write_atomically(self._journal, journal)
+            self._write(round, state)
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _write(self, round: int, state: bytes) -> list[str]:
+        """The parts first, so that no checkpoint lacks one. Returns those that it needs."""
+        main, needs, parts = checkpoint.split(state)
+        for part, content in parts.items():
+            (self.folder / PARTS).mkdir(exist_ok=True)
+            write_atomically(self.folder / part_name(part), content)
+        write_atomically(self._checkpoint_path(round), main)
+        return needs
+
+    def _remove_outdated(self) -> None:
+        for old in self._checkpoints()[KEPT_CHECKPOINTS:]:
+            old.unlink()
+        self._needs = dict(sorted(self._needs.items())[-KEPT_CHECKPOINTS:])
+        needed = set().union(*self._needs.values())
+        for path in () if self._keeps_parts else list(self.folder.glob(part_name("*"))):
+            if path.stem not in needed:
+                path.unlink()
 
     def _checkpoint_path(self, round: int) -> Path:
         return self.folder / f"checkpoint-{round:07}.safetensors"

@@ -22,11 +22,12 @@ from flray.tracking.lines import lines_of
 from flray.tracking.loading import with_curves
 from flray.tracking.locks import Locks
 from flray.tracking.members import Members
+from flray.tracking.mirror import restore_mirror
 from flray.tracking.parents import open_parent
 from flray.tracking.reuse import Reuse
 from flray.tracking.spool import Spool, updates_name, writing
 from flray.tracking.store import Store
-from flray.tracking.upload import TOO_LARGE, Destination, Upload, restore_mirror
+from flray.tracking.upload import TOO_LARGE, Destination, Upload
 from flray.tracking.uploader import Uploader
 
 log = logging.getLogger(__name__)

@@ -3,11 +3,9 @@
 import logging
 import shutil
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from math import inf
 from pathlib import Path
 
 from flray.environment import HOME_LOCK
@@ -20,6 +18,7 @@ from flray.tracking.artifacts import write_artifacts
 from flray.tracking.faults import Fault, fault_of, is_outage
 from flray.tracking.inputs import inputs_text
 from flray.tracking.members import Members
+from flray.tracking.mirror import Mirror
 from flray.tracking.model_files import NOT_EXPORTED, history_of
 from flray.tracking.model_template import ML_MODEL
 from flray.tracking.points import log_batch, may_have_run, points_of, send_rounds
@@ -31,8 +30,6 @@ log = logging.getLogger(__name__)
 
 TOO_LARGE = "too_large"
 """The folder under FLRAY_HOME for artifacts that MLflow refused as too large."""
-MIRROR_SECONDS = 10
-MIRROR_SHARE = 0.05  # of the time, at most, for a large checkpoint
 RUN_STATUS = {"finished": "FINISHED", "not_applicable": "FINISHED", "failed": "FAILED"}
 
 
@@ -70,8 +67,8 @@ class Upload:
         self.run_id: str | None = None
         self._opened: str | None = None  # the same, from before it has its params
         self._updates_sent: set[int] = set()
-        self._sent = self._mirrored = self._mirrors = 0
-        self._mirror_due = 0.0
+        self._sent = 0
+        self._mirror = Mirror(self._to.store, self.spool, self.cell.label)
         self._is_closed = False
 
     def commit(self, records: list[RoundEntry], checkpoint: bytes) -> None:
@@ -135,7 +132,7 @@ class Upload:
             return None
         self._send_updates(self.run_id)
         if not (self._is_closed and self.ending):
-            self._mirror(self.run_id)
+            self._mirror.update(self.run_id)
             return None
         ending = self.ending
         if ending.summary:
@@ -275,39 +272,3 @@ class Upload:
                     "its server or proxy. The file is kept as %s",
                     *(self.cell.label, name, kept.stat().st_size / 1e6, kept),
                 )
-
-    def _mirror(self, run_id: str) -> None:
-        round, start = self.spool.round, time.monotonic()
-        if (
-            not self._to.store.shares_artifacts
-            or round <= self._mirrored
-            or start < self._mirror_due
-        ):
-            return
-        with tempfile.TemporaryDirectory(dir=self.spool.folder) as scratch:
-            # Two names in turn: an upload that breaks off leaves the other intact.
-            packed = Path(scratch, f"{'ab'[self._mirrors % 2]}.zip")
-            with writing(self.spool.folder):
-                self.spool.pack(packed)
-            try:
-                self._to.store.files(run_id).log_artifact(str(packed), schema.MIRROR)
-            except Exception as error:
-                if fault_of(error, self._to.store) is not Fault.TOO_LARGE:
-                    raise
-                log.warning(
-                    "%s: MLflow refuses the checkpoint (%.1f MB) as too large, so the cell can "
-                    "resume on this machine only.",
-                    *(self.cell.label, packed.stat().st_size / 1e6),
-                )
-                self._mirror_due = inf
-                return
-        self._mirrored, self._mirrors, now = round, self._mirrors + 1, time.monotonic()
-        self._mirror_due = now + max(MIRROR_SECONDS, (now - start) / MIRROR_SHARE)
-
-
-def restore_mirror(store: Store, run_id: str, spool: Spool) -> None:
-    """Resume from MLflow's copy of the spool, where that is further on than this machine's."""
-    files = store.files(run_id)
-    with tempfile.TemporaryDirectory() as scratch:
-        for mirror in files.list_artifacts(schema.MIRROR):
-            spool.unpack(Path(files.download_artifacts(mirror.path, scratch)))
