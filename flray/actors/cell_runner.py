@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
 import ray
 import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -36,6 +35,7 @@ from flray.grid.plan import ActorSize, Allocation
 from flray.models.network import CPU
 from flray.simulation.loop import Progress, Simulation
 from flray.simulation.worker import ClientWorker
+from flray.state.base import State
 from flray.tracking import model_files
 from flray.workers import Pools
 
@@ -106,10 +106,10 @@ class CellRunner:
                 self._clients.close()  # any may have met it too; the next cell starts new ones
                 raise
 
-    def export(self, config: Config, data: SharedValue, weights: np.ndarray) -> dict[str, bytes]:
+    def export(self, config: Config, data: SharedValue, state: State) -> dict[str, bytes]:
         """Between cells, since tracing a model patches torch for its whole process."""
         with blame("saving the model"):
-            return model_files.export(config, data.value, weights)
+            return model_files.export_all(config, data.value, state)
 
     def _run(
         self, config: Config, data: SharedValue, checkpoint: bytes | None, until: int
@@ -210,8 +210,8 @@ class CellRunnerActor:
             shared = SharedValue(ray.get(data[0]), data[0])
         yield from in_batches(self._runner.run(config, shared, checkpoint, until))
 
-    def export(self, config: Config, dataset: Dataset, weights: np.ndarray) -> dict[str, bytes]:
-        return self._runner.export(config, SharedValue(dataset), weights)
+    def export(self, config: Config, dataset: Dataset, state: State) -> dict[str, bytes]:
+        return self._runner.export(config, SharedValue(dataset), state)
 
 
 def in_batches(rounds: Iterator[Progress]) -> Iterator[list[Progress]]:
@@ -256,9 +256,9 @@ class RemoteCellRunner:
             for batch in self._actor.run.remote(config, [data.reference], checkpoint, until):
                 yield from ray.get(batch)
 
-    def export(self, config: Config, data: SharedValue, weights: np.ndarray) -> dict[str, bytes]:
+    def export(self, config: Config, data: SharedValue, state: State) -> dict[str, bytes]:
         with translated_errors():
-            return ray.get(self._actor.export.remote(config, data.reference, weights))
+            return ray.get(self._actor.export.remote(config, data.reference, state))
 
     def close(self) -> None:
         ray.kill(self._actor)

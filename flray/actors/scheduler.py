@@ -320,7 +320,9 @@ class Scheduler:
                 upload.commit(records, state)
                 records = []
             self._count(cell, record)
-        return runner.export(config, data, spool.model()) if config.tracking.save_model else None
+        if not config.tracking.save_model:
+            return None
+        return runner.export(config, data, spool.models(config.algorithm.is_personal))
 
     def _begin(self, upload: Upload, how: str) -> None:
         cell, done = upload.cell, upload.spool.round

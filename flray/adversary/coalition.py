@@ -13,6 +13,7 @@ from torch import Tensor
 from flray.adversary.knowledge import AttackerView, own_view
 from flray.adversary.own_data import OwnData
 from flray.adversary.simulated_server import Claims, SimulatedServer
+from flray.algorithms.personal import kept_by
 from flray.arithmetic import kernels
 from flray.attacks.base import Attack, CraftContext
 from flray.attacks.line import Line, simulated_line
@@ -62,7 +63,7 @@ def state_for_crafting(state: State, attack: Attack, attackers: list[int]) -> St
     """What of the run's state must travel to the worker that crafts."""
     needed = state.for_coalition(knows_server=reads_honest(attack))
     if not any(role.reads_own for role in roles_of(attack)):
-        return needed
+        return replace(needed, clients=kept_by(attackers, state.clients))
     theirs = state.for_clients(attackers, ())
     return replace(needed, algorithm=theirs.algorithm, clients=theirs.clients)
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flray.algorithms.personal import KEPT
+from flray.algorithms.personal import KEPT, kept_by
 from flray.clients.honest import HonestClients
 from flray.clients.step import Assignment
 from flray.component import Memory
@@ -84,7 +84,7 @@ class OwnData:
         if not self._network.kept:
             return None
         state, rng, device = self._state, self._drawn(FITTING), self._network.device
-        theirs = [state.clients[c][KEPT] for c in self._clients if KEPT in state.clients.get(c, {})]
+        theirs = [own[KEPT] for own in kept_by(self._clients, state.clients).values()]
         start = torch.stack(theirs).mean(dim=0) if theirs else None
         rows = self._chosen(FITTING_SAMPLES, rng)
         assignment = Assignment(state.round, self._clients[0], self._honest.data, rows, rng)

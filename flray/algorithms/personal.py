@@ -1,6 +1,8 @@
 """Puts into a network what an algorithm says of personal models: which layers stay, and which
 model a client uses."""
 
+from collections.abc import Iterable, Mapping
+
 from torch import Tensor
 
 from flray.algorithms.base import ClientAlgorithm
@@ -46,6 +48,11 @@ def with_kept_layers(
 
 def without_kept(memory: Memory) -> Memory:
     return {key: value for key, value in memory.items() if key != KEPT}
+
+
+def kept_by(clients: Iterable[int], memories: Mapping[int, Memory]) -> dict[int, Memory]:
+    """Of these clients' memories only the layers that stay, for those that have any."""
+    return {c: {KEPT: memories[c][KEPT]} for c in clients if KEPT in memories.get(c, {})}
 
 
 def load_own_model(

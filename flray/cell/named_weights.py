@@ -54,6 +54,11 @@ def as_file(network: Network, meaning: Mapping[str, str]) -> bytes:
     return safetensors.torch.save(tensors, {FROZEN: _digest(frozen), **meaning})
 
 
+def trained_tensors(network: Network) -> dict[str, Tensor]:
+    """The parameters and buffers that change, by name, as views of the network's own."""
+    return _parts(network)[0]
+
+
 def load(network: Network, path: Path, meaning: Mapping[str, str]) -> None:
     """Fills the network's vector, or says why the file does not fit."""
     try:

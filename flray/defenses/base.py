@@ -44,6 +44,8 @@ class Defense(Component):
 
     is_fedavg: ClassVar[bool] = promise(False)
     """Apart from its steps, it is the mean weighted by sample count. It is not inherited."""
+    reads_output_layer: ClassVar[bool] = False
+    """It inspects the updates of the model's last layer, so that cannot stay with the clients."""
 
     @property
     def all_steps(self) -> tuple[Step, ...]:

@@ -38,6 +38,7 @@ class DeepSight(Rule):
     source = "Rieger et al. 2022"
     needs_classes = True
     needs_holdout = True
+    reads_output_layer = True
 
     tolerance: float = Field(1 / 3, gt=0, le=1)
     """The paper's tau."""

@@ -36,6 +36,7 @@ from flray.grid.fitting import ModelProfile, fit
 from flray.grid.footprint import Footprint, demand_of, measure_client_state
 from flray.grid.from_data import unsuited, with_clients, with_suited_probes, with_targets
 from flray.grid.identity import cell_id, family_id, lineage_id, setting_id, short_hash
+from flray.grid.kept_layers import KeptLayers, kept_layers
 from flray.grid.starting import KEY, check_start, sources_of
 from flray.grid.stored_split import check_same_split
 from flray.grid.warnings import warnings_for
@@ -135,6 +136,7 @@ class Inspector:
         self._distinct_weights: dict[bytes, bytes] = {}
         self._datasets: dict[tuple[str, LabelKind | None], Dataset] = {}
         self._fits: dict[str, ModelProfile] = {}
+        self._kept: dict[str, KeptLayers] = {}
         self._client_states: dict[str, int] = {}
         self._splits: set[str] = set()
         self._scored: set[str] = set()
@@ -221,6 +223,7 @@ class Inspector:
         incompatibility = other_data or (
             config.incompatibility()
             or _cut_off_nodes(config)
+            or self._kept_layers(config, dataset).conflict(config)
             or _missing_holdout(config, dataset)
             or _no_images(config, dataset)
             or _nobody_in_time(config, dataset)
@@ -261,6 +264,14 @@ class Inspector:
             with _user_code("task"):
                 try_scores(config, dataset)
             self._scored.add(key)
+
+    def _kept_layers(self, config: Config, dataset: Dataset) -> KeptLayers:
+        if (
+            key := _key(config.data, config.model, config.task, config.algorithm)
+        ) not in self._kept:
+            with _user_code("algorithm"):
+                self._kept[key] = kept_layers(config, dataset)
+        return self._kept[key]
 
     def _footprint(self, config: Config) -> Footprint:
         found, key = self._fit(config), _key(config.data, config.model, config.algorithm)

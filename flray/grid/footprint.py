@@ -10,6 +10,7 @@ import torch
 
 from flray.arithmetic.stripes import stripes_of
 from flray.cell.cohort import attackers_of
+from flray.cell.first_network import first_network
 from flray.clients.step import Assignment, ClientStep
 from flray.component import Component, Need, Sizes
 from flray.config.privacy import most_in_a_round
@@ -18,7 +19,7 @@ from flray.data.dataset import Dataset
 from flray.grid.demand import GB, Demand, MemoryUse
 from flray.grid.fitting import ModelProfile
 from flray.grid.work import work_of
-from flray.models.network import CPU, build_network
+from flray.models.network import CPU
 from flray.randomness import stream
 from flray.state.memory import bytes_in
 from flray.training.trainer import Trainer
@@ -42,8 +43,8 @@ def measure_client_state(config: Config, dataset: Dataset) -> int:
     """Measures in bytes what the algorithm keeps for a client, by training one for a step."""
     if not config.algorithm.has_client_half:
         return 0
-    config = deepcopy(config)
-    network = build_network(config.model, config.task, dataset, stream(0, "weights"))
+    config = deepcopy(config.model_copy(update={"init": None}))
+    network = first_network(config, dataset)
     training = config.training.model_copy(update={"steps": 1, "epochs": None})
     step = ClientStep(config, Trainer(network, training, config.task))
     assignment = Assignment(1, 0, dataset.train(CPU), np.arange(2), stream(0, "training"))

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
-from flray.errors import InputError
+from flray.data.dataset import Unsuited
 from flray.models.network import Network
 
 
@@ -22,7 +22,11 @@ class SharedPart(Network):
         sent = {name: weights for name, weights in named.items() if weights not in kept}
         staying = {name: weights for name, weights in named.items() if weights in kept}
         if not sent:
-            raise InputError("keeps every trainable layer, so clients would have nothing to send.")
+            raise Unsuited(
+                "every trainable layer would stay with the clients, who would have nothing to "
+                "send. Keep fewer layers, or use a model with more.",
+                "algorithm",
+            )
         buffers = [buffer for buffer in whole.buffers if buffer not in kept]
         others = [buffer for buffer in whole.buffers if buffer in kept]
         whole.lay_out(staying | sent if buffers else sent | staying, buffers + others)

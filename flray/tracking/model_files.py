@@ -13,14 +13,16 @@ from torch import nn
 
 from flray import plugins
 from flray.cell import named_weights
+from flray.cell.first_network import first_network
 from flray.config.schema import Config
 from flray.data.dataset import Dataset, as_tensor
 from flray.data.targets import Units
-from flray.models.network import CPU, build_network
+from flray.models.network import CPU
 from flray.models.scaling import Narrow, ToUnits
-from flray.randomness import stream
+from flray.state.base import State
 from flray.tracking import schema
 from flray.tracking.model_template import ModelTemplate
+from flray.tracking.personal_files import personal_files
 from flray.tracking.store import quiet_mlflow
 
 NOT_EXPORTED = "model/not_exported.txt"
@@ -29,12 +31,22 @@ _templates: dict[tuple[type, str, str], ModelTemplate | None] = {}
 """By model and data. A user's own module may differ from seed to seed, and so gets none."""
 
 
+def export_all(config: Config, dataset: Dataset, state: State) -> dict[str, bytes]:
+    """The files of the global model and of the personal ones."""
+    files = export(config, dataset, state.model)
+    if config.algorithm.is_personal:
+        files |= personal_files(config, first_network(config, dataset), state)
+    return files
+
+
 def export(config: Config, dataset: Dataset, weights: np.ndarray) -> dict[str, bytes]:
     """The files by their paths. A model that torch cannot export is kept as its state dict."""
-    network = build_network(config.model, config.task, dataset, stream(config.seed, "weights"))
+    network = first_network(config, dataset)
     network.load(as_tensor(weights))
     meaning = named_weights.meaning_of(config.model, dataset)
     files = {schema.WEIGHTS: named_weights.as_file(network, meaning)}
+    if network.kept:  # with those layers untrained, it is no model to predict with
+        return files | (_units_file(dataset.units) if dataset.units else {})
     if config.model.saves_own_files:
         files |= _folded(network.own, dataset.units) if dataset.units else {}
         saved = config.model.saved_files(network.own, dataset)
