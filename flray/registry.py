@@ -29,6 +29,8 @@ KINDS = {
     "protocol": ("flray.protocols", "base", "Protocol"),
     "graph": ("flray.graphs", "base", "Graph"),
     "speed": ("flray.protocols", "speeds", "Speed"),
+    "selection": ("flray.selection", "base", "Selection"),
+    "compression": ("flray.compression", "base", "Compression"),
     "algorithm": ("flray.algorithms", "base", "ClientAlgorithm"),
     "schedule": ("flray.training", "schedules", "Schedule"),
     "optimizer": ("flray.optimizers", "base", "ServerOptimizer"),

@@ -12,6 +12,7 @@ LAYERS = """
     errors extras randomness home environment workers stopwatch memory capabilities escaping drawing
     labels attacker_share validation component plugins registry arithmetic state
     crypto data tasks convolutions models training algorithms optimizers defenses ecosystem
+    selection compression
     attacks privacy transports graphs protocols migrations config cell evaluation clients server
     adversary simulation report results grid tuning tracking leaderboard actors api service
     sharing cli __main__

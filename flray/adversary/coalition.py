@@ -1,7 +1,7 @@
 """What the attackers do together: craft the finished updates, and report on them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from math import isfinite, sqrt
 from typing import NamedTuple
@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flray.adversary.attendance import Attendance
+from flray.adversary.binding import Binding
 from flray.adversary.knowledge import AttackerView, own_view
 from flray.adversary.own_data import OwnData
 from flray.adversary.simulated_server import Claims, SimulatedServer
@@ -20,6 +22,7 @@ from flray.attacks.line import Line, simulated_line
 from flray.attacks.threat import Role, reads_honest, roles_of
 from flray.cell.setup import Setup
 from flray.clients.attackers import Attackers, trains_honestly
+from flray.clients.coding import Coder
 from flray.clients.reports import Reporter
 from flray.component import Memory, checked_vector, with_state
 from flray.data.dataset import as_tensor
@@ -44,6 +47,8 @@ class CraftOrder:
     honest: dict[int, Place]
     honest_reports: list[Report]
     """The reports of all honest clients, also of those whose update went into a sum."""
+    weights: dict[int, float] = field(default_factory=dict)
+    """What some attackers have multiplied their update by, after any compression."""
 
 
 class Crafted(NamedTuple):
@@ -53,6 +58,8 @@ class Crafted(NamedTuple):
     """Each update's cosine with the mean of the other honest updates."""
     attack_state: Memory
     metrics: dict[str, float]
+    coded: dict[int, dict[str, float]]
+    """Under compression: the metrics of each update that was encoded anew."""
 
     @property
     def senders(self) -> list[int]:
@@ -100,6 +107,7 @@ class Coalition:
         self._honest = self._to_read(list(seen), server.layout.parameters)
         self._updates = self._gather(list(order.attackers.values()), len(model))
         self._rows = dict(zip(order.attackers, self._updates, strict=True))
+        self._coder = Coder.of(setup.config, server.layout)
 
     def craft(self) -> tuple[Crafted, np.ndarray]:
         config, width = self._setup.config, len(self._model)
@@ -107,18 +115,26 @@ class Coalition:
         truths: dict[int, Report] = {}
         claims: dict[int, Report] = {}
         metrics: dict[str, float] = {}
+        coded: dict[int, dict[str, float]] = {}
         for role, clients in groups_of(config.attack, self._attackers, self._rows):
             updates = self._updates_of(clients)
             view = self._view(role, clients, updates, claims)
             samples = {client: int(self._setup.counted[client]) for client in clients}
-            group = RoleGroup(self._setup, role, samples, view, self._model, self._reporter)
+            binding = self._binding(clients)
+            group = RoleGroup(
+                self._setup, role, samples, view, self._model, self._reporter, binding
+            )
             streams = partial(stream, config.seed, round=self._state.round, client=role.place)
             own = OwnData(self._attackers.honest, clients, self._state, streams("own data"))
             context = group.context(own, streams("craft"))
             if role.attack.crafts_updates:
                 with with_state(config.attack, memory):
                     crafted = role.attack.craft(updates[:, :width], context)
-                updates[:, :width] = group.as_rows(crafted).clone()
+                rows = group.as_rows(crafted)
+                if binding:
+                    rows, logged = binding.sent(rows, self._state.round)
+                    coded |= logged
+                updates[:, :width] = rows.clone()
             if updates is not self._updates:
                 for client, update in zip(clients, updates, strict=True):
                     self._rows[client].copy_(update)
@@ -133,8 +149,16 @@ class Coalition:
             self._alignments(self._updates[:, :width], in_order),
             copy_to(memory, CPU),
             metrics,
+            coded,
         )
         return reply, self._updates.cpu().numpy()
+
+    def _binding(self, clients: list[int]) -> Binding | None:
+        if not self._coder:
+            return None
+        order, width = self._order, len(self._model)
+        trained = {c: self._rows[c][:width].clone() for c in clients if order.attackers[c]}
+        return Binding(self._coder, clients, trained, order.weights)
 
     def _updates_of(self, clients: list[int]) -> Tensor:
         if len(clients) == len(self._rows):
@@ -176,7 +200,9 @@ class Coalition:
         if trains_honestly(role.attack):
             return trained.clone()
         model = as_tensor(self._state.model).to(self._model.device)
-        return torch.stack([self._attackers.honest_update(c, self._state, model) for c in clients])
+        own = torch.stack([self._attackers.honest_update(c, self._state, model) for c in clients])
+        binding = self._binding(clients)
+        return binding.sent(own, self._state.round)[0] if binding else own
 
     def _row(self, place: Place, width: int) -> Tensor:
         return self._matrices[place.matrix][place.row, :width]
@@ -222,10 +248,11 @@ class RoleGroup:
         view: AttackerView,
         model: Tensor,
         reporter: Reporter,
+        binding: Binding | None = None,
     ) -> None:
         """`true` has what each of them really counts for."""
         self._config, self._role, self._view = setup.config, role, view
-        self._model, self._reporter = model, reporter
+        self._model, self._reporter, self._binding = model, reporter, binding
         claim = self._config.attack.claim_samples or role.attack.claim_samples
         self._is_asked = self._config.clients.weights == "samples" and not self._config.gossip
         self._samples = dict.fromkeys(true, claim) if claim and self._is_asked else true
@@ -325,6 +352,8 @@ class RoleGroup:
             first_reporter=self._reporter,
             as_rows=self.as_rows,
             is_exposed=attack.writes_in_place,
+            binding=self._binding,
+            attendance=Attendance.of(view.server, view.state, [*self._samples], reports),
         )
 
 

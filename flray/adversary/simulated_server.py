@@ -16,6 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flray.adversary.attendance import Attendance
+from flray.adversary.binding import Binding
 from flray.arithmetic.basis import StoredBasis
 from flray.arithmetic.partly_fixed import PartlyFixed
 from flray.arithmetic.span import Span, suits_a_span
@@ -58,6 +60,10 @@ class SimulatedServer:
     """Checks what an attack has given, and makes it a row for each attacker."""
     is_exposed: bool
     """The attack may write into `others`."""
+    binding: Binding | None = None
+    """Under compression, what arrives of the attackers' updates."""
+    attendance: Attendance | None = None
+    """Who stays in later rounds, where the server may stop asking some."""
     decision: Aggregate | None = None
     is_real_round: bool = True
 
@@ -75,7 +81,13 @@ class SimulatedServer:
 
     @property
     def remembers(self) -> bool:
-        return any((self.state.defense, *self.state.steps))
+        return any((self.state.defense, *self.state.steps, self.state.steering))
+
+    @property
+    def standing(self) -> float | None:
+        if not self.attendance:
+            return None
+        return float(self.attendance.standings(self.state)[: len(self.attackers)].mean())
 
     def simulate(self, updates: Tensor, claims: Claims = None, draw: int = 0) -> Aggregate:
         """What the defence would decide in this round, to the bit, had it the same draws."""
@@ -109,7 +121,7 @@ class SimulatedServer:
 
     def fast_line(self, origin: Tensor, direction: Tensor) -> Line | None:
         """A fast path for tries along a line, against a rule. None where it does not apply."""
-        if not self._basis:
+        if self.binding or self._absent or not self._basis:  # a code bends the line
             return None
         ends = torch.stack([origin, direction]).to(self.others)
         reach = ends.abs().amax(dim=1).tolist()
@@ -151,6 +163,10 @@ class SimulatedServer:
         ):
             return StoredBasis(self.others.clone() if self.is_exposed else self.others)
         return None
+
+    @cached_property
+    def _absent(self) -> set[int]:
+        return self.attendance.absent(self.state) if self.attendance else set()
 
     @cached_property
     def _measures_updates(self) -> bool:
@@ -206,13 +222,17 @@ class SimulatedServer:
 
     def _received(self, updates: Tensor, claims: Claims, rng: np.random.Generator) -> Updates:
         malicious = self.as_rows(updates).detach()
+        if self.binding:
+            malicious, _ = self.binding.sent(malicious, self.state.round)
         reports = _reports_on(malicious, self.attackers, self._reporter)
         if not self._measures_updates:
             reports = self.lie(reports, self._imitated, rng, claims)
         elif claims:  # it can measure all but the sample counts
             reports = self.lie(reports, [], rng, [Claim(each.samples) for each in claims])
         reports += self.reports
-        if self.others.is_cpu and self._basis and _are_finite(reports):
+        if self._absent:
+            reports = [report for report in reports if report.client not in self._absent]
+        elif self.others.is_cpu and self._basis and _are_finite(reports):
             new, count = malicious[:1] if _is_one_row(malicious) else malicious, len(self.others)
             places = [*(count + row % len(new) for row in range(len(malicious))), *range(count)]
             matrix = PartlyFixed(self._basis, new, [places[sender] for sender in self._by_id])

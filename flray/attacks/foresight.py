@@ -65,6 +65,13 @@ class ServerFork(Protocol):
     def remembers(self) -> bool:
         """Whether its defence has kept anything from earlier rounds."""
 
+    @property
+    def standing(self) -> float | None:
+        """The attackers' chance of being asked in its next round, over that in the real one.
+
+        It is None where nothing that they do can change it.
+        """
+
     def simulate(
         self, updates: Tensor, claims: Sequence[Claim] | None = None, draw: int = 0
     ) -> Aggregate:
@@ -83,7 +90,8 @@ class ServerFork(Protocol):
         """The server after a round in which the attackers send `updates`.
 
         That takes the defence and its steps, the algorithm's server half and the optimiser. The
-        same clients take part, and they send `others`, or else what they sent before.
+        same clients take part, as far as the server still asks them, and they send `others`, or
+        else what they sent before.
         """
 
     def meeting(self, others: Tensor) -> "ServerFork":

@@ -33,7 +33,9 @@ class Budget:
         else:
             self._rate, self._sensitivity = 1.0, LOCAL_SENSITIVITY
             clients = config.clients.model_copy(update={"speed": None})  # a plugin may not hash
-            self._releases = _most_rounds(clients, config.seed, config.rounds)
+            self._releases = np.arange(config.rounds + 1)
+            if config.asks_uniformly:  # or else it is not known ahead whom each round asks
+                self._releases = _most_rounds(clients, config.seed, config.rounds)
             self.noise = self._local_noise() if privacy.noise is None else privacy.noise
         self.deviation = self.noise * privacy.clip
 

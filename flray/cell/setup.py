@@ -28,6 +28,7 @@ def first_state(config: Config, model: np.ndarray) -> State:
         round=0,
         model=model,
         protocol=deepcopy(config.protocol.state),
+        selection=deepcopy(config.selection.state),
         algorithm=deepcopy(config.algorithm.state),
         optimizer=deepcopy(config.server.optimizer.state),
         attack=deepcopy(config.attack.state),

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from flray.cell.failures import blame
 from flray.cell.setup import Setup
+from flray.cell.vector import VectorLayout
 from flray.clients.attackers import Attackers
+from flray.clients.coding import Coder
 from flray.clients.honest import HonestClients
 from flray.clients.reports import Reporter
 from flray.clients.together import Learner, Together
@@ -50,6 +52,8 @@ class ClientOutcome:
     metrics: dict[str, float] = field(default_factory=dict)
     client_state: Memory = field(default_factory=dict)
     attacker_state: Memory = field(default_factory=dict)
+    error: Memory = field(default_factory=dict)
+    """Under compression: what the code has lost of its updates, this one included."""
     row: int | None = None
     """Its place among the updates that came back with it; None if it went into a sum."""
     copy: np.ndarray | None = None
@@ -68,6 +72,7 @@ class GroupStep:
 
     def __init__(self, setup: Setup, honest: HonestClients, attackers: Attackers) -> None:
         self._setup, self._honest, self._attackers = setup, honest, attackers
+        self._coder = Coder.of(setup.config, VectorLayout.of(honest.client_step.network))
 
     def __call__(
         self,
@@ -114,12 +119,19 @@ class GroupStep:
     def _sent(
         self, results: dict[int, _Trained], updates: Tensor, group: ClientGroup, reporter: Reporter
     ) -> list[ClientOutcome]:
-        """An honest client protects its update, in place, and reports on what it then sends."""
+        """In place, an honest client protects its update, and every client encodes it.
+
+        The reports are on what is then sent.
+        """
+        errors: dict[int, Memory] = {}
         protected: dict[int, dict[str, float]] = {client: {} for client in results}
         for row, client in enumerate(results):
             if group.protection and client not in group.attackers:
                 rng = group.protection.secret.stream("local noise", group.state.round, client)
                 protected[client] = group.protection.apply(updates[row], rng)
+            if self._coder:
+                errors[client], coded = self._encode(self._coder, updates[row], client, group)
+                protected[client] |= coded
             if client in group.weights:
                 updates[row].mul_(group.weights[client])
         samples = dict(zip(results, self._setup.counted[list(results)].tolist(), strict=True))
@@ -132,5 +144,15 @@ class GroupStep:
             if has_overflowed and not self._setup.config.algorithm.has_own_model:
                 memory = group.state.clients.get(client, {})
             metrics = protected[client] | metrics
-            outcomes.append(ClientOutcome(report, loss, metrics, memory, attacker_state))
+            error = errors.get(client, {})
+            outcomes.append(ClientOutcome(report, loss, metrics, memory, attacker_state, error))
         return outcomes
+
+    def _encode(
+        self, coder: Coder, update: Tensor, client: int, group: ClientGroup
+    ) -> tuple[Memory, dict[str, float]]:
+        round, error = group.state.round, group.state.errors.get(client, {})
+        with blame(f"client {client} in round {round}"):
+            if client in group.attackers and not self._attackers.seat(client)[0].attack.trains:
+                return error, coder.send(update, {}, round, client)[1]  # its update stays zero
+            return coder.send(update, error, round, client)

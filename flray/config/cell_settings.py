@@ -12,6 +12,7 @@ from flray.algorithms.base import ClientAlgorithm
 from flray.attacks.base import Attack, NoAttack
 from flray.attacks.threat import parts_of
 from flray.component import Component, Settings
+from flray.compression.base import Compression
 from flray.config.clients import Clients
 from flray.config.init import Init, init_from
 from flray.config.natural import awaits_names, clients_section
@@ -29,6 +30,7 @@ from flray.privacy.base import Central, GaussianMechanism, Privacy
 from flray.protocols.base import Protocol
 from flray.protocols.gossip import Gossip
 from flray.registry import AsSpec, built
+from flray.selection.base import Selection
 from flray.tasks.base import Task
 from flray.training.settings import Training
 from flray.transports.base import Transport
@@ -78,6 +80,12 @@ class CellSettings(Settings):
     protocol: Annotated[Protocol, built("protocol"), AsSpec] = Field(
         "rounds", validate_default=True
     )
+    selection: Annotated[Selection, built("selection"), AsSpec] = Field(
+        "uniform", validate_default=True
+    )
+    compression: Annotated[Compression, built("compression"), AsSpec] = Field(
+        "none", validate_default=True
+    )
     algorithm: Annotated[ClientAlgorithm, built("algorithm"), AsSpec] = Field(
         "local_sgd", validate_default=True
     )
@@ -97,6 +105,25 @@ class CellSettings(Settings):
     def awaits_data(self) -> bool:
         """Its clients are the data's own, and `grid.from_data` has yet to fill them in."""
         return awaits_names(self.partition, self.clients)
+
+    @property
+    def code(self) -> Compression | None:
+        """The compression, unless it sends every update as it is."""
+        return None if self.compression.is_lossless else self.compression
+
+    @property
+    def keeps_errors(self) -> bool:
+        """Whether each client keeps what the code has lost of its updates."""
+        return bool(self.code and self.code.error_feedback)
+
+    @property
+    def defense_steers(self) -> bool:
+        return self.defense.steers or any(step.steers for step in self.steps)
+
+    @property
+    def asks_uniformly(self) -> bool:
+        """Whether it follows from the seed alone who is asked to train."""
+        return self.selection.is_uniform and not self.defense_steers
 
     @property
     def cipher(self) -> Cipher | None:

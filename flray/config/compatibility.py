@@ -5,6 +5,7 @@ from typing import Any
 
 from flray.attacks.backdoor import OwnPace
 from flray.attacks.threat import parts_of
+from flray.config import communication
 from flray.config import privacy as private
 from flray.config.cell_settings import CellSettings
 from flray.config.gossip import gossip_conflict
@@ -18,6 +19,7 @@ from flray.validation import validate
 def incompatibility(config: CellSettings) -> InputError | None:
     found = task_conflict(config) or _nobody_attacks(config) or _training_conflict(config)
     found = found or gossip_conflict(config) or timing_conflict(config)
+    found = found or communication.incompatibility(config)
     return found or private.incompatibility(config) or _too_few_updates(config)
 
 

@@ -23,6 +23,11 @@ def _conflicts(config: CellSettings) -> Iterator[tuple[str, str]]:
         yield "encryption", "hides updates from a server, but under gossip nodes read the models."
     if config.mechanism:
         yield "privacy", "has no epsilon under gossip, where nodes send whole models. Remove it."
+    if config.code:
+        yield "compression", "encodes updates to a server, but under gossip nodes send models."
+    if not config.asks_uniformly:
+        key = "defense" if config.selection.is_uniform else "selection"
+        yield key, "has a say in whom a server asks, and gossip has none."
     if not isinstance(config.defense, Rule):
         yield (
             "defense",

@@ -15,7 +15,7 @@ from flray.validation import canonical, validate
 
 TUNING, TUNE, TUNED = "tuning", "tune", "tuned"
 ATTACKERS = "attack"
-DEFENDERS = ("defense", "training", "server", "algorithm", "model")
+DEFENDERS = ("defense", "training", "server", "algorithm", "model", "selection", "compression")
 CLIP = "privacy.clip"  # the rest of `privacy` is a guarantee, which tuning would weaken
 LOGARITHMIC = 10  # from this ratio of the ends
 EDGE = 0.02  # of the range

@@ -46,6 +46,8 @@ class Defense(Component):
     """Apart from its steps, it is the mean weighted by sample count. It is not inherited."""
     reads_output_layer: ClassVar[bool] = False
     """It inspects the updates of the model's last layer, so that cannot stay with the clients."""
+    steers: ClassVar[bool] = False
+    """It calls `context.steer`, and so has a say in who is asked to train."""
 
     @property
     def all_steps(self) -> tuple[Step, ...]:

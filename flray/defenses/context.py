@@ -4,6 +4,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from functools import lru_cache
+from math import inf
+from operator import index
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -13,6 +15,7 @@ from torch import Tensor, nn
 from flray.component import Context, metric_name
 from flray.data.dataset import Samples
 from flray.defenses.tries import Same, Tries
+from flray.errors import CellError
 
 _column_name = lru_cache(256)(metric_name)
 
@@ -84,6 +87,8 @@ class DefenseContext(Context):
     """Under an asynchronous protocol: how many rounds old each update is, by client."""
     node: int | None = None
     """Under gossip: the node that applies the rule. `samples` then has its Metropolis weights."""
+    steering: dict[int, float] = field(default_factory=dict)
+    """What `steer` has recorded in this round, by client."""
     _tries: Tries | None = field(default=None, repr=False)
 
     @classmethod
@@ -105,6 +110,12 @@ class DefenseContext(Context):
         row = self.notes.setdefault(client, {})
         for name, value in columns.items():
             row[_column_name(name)] = float(value)
+
+    def steer(self, client: int, weight: float) -> None:
+        """From now on the server asks this client with this weight in place of 1. Zero bans it."""
+        if not 0 <= (weight := float(weight)) < inf:
+            raise CellError(f"context.steer needs a finite weight of zero or more, not {weight}.")
+        self.steering[index(client)] = weight
 
 
 def once(context: DefenseContext, key: Hashable, compute: Callable[[], Same]) -> Same:

@@ -30,6 +30,7 @@ from flray.defenses.base import Rule
 from flray.defenses.steps.base import Step
 from flray.errors import InputError
 from flray.evaluation.trial import try_scores
+from flray.grid.communication import try_code, try_selection
 from flray.grid.defaults import check_task, with_rate, with_task
 from flray.grid.demand import Demand
 from flray.grid.fitting import ModelProfile, fit
@@ -140,6 +141,7 @@ class Inspector:
         self._client_states: dict[str, int] = {}
         self._splits: set[str] = set()
         self._scored: set[str] = set()
+        self._tried: set[str] = set()
         self._classified: set[int] = set()
 
     def prepare(self, job: Job) -> Grid:
@@ -220,6 +222,7 @@ class Inspector:
             self._splits.add(split)
         if any(each is config.task for each in config.plugins()):
             self._try_scores(config, dataset)
+        self._try_communication(config, dataset)
         incompatibility = other_data or (
             config.incompatibility()
             or _cut_off_nodes(config)
@@ -272,6 +275,14 @@ class Inspector:
             with _user_code("algorithm"):
                 self._kept[key] = kept_layers(config, dataset)
         return self._kept[key]
+
+    def _try_communication(self, config: Config, dataset: Dataset) -> None:
+        for kind, attempt in (("selection", try_selection), ("compression", try_code)):
+            plugin = getattr(config, kind)
+            if plugin.writes_in_place and (key := _key(config.model, plugin)) not in self._tried:
+                with _user_code(kind):
+                    attempt(Setup.of(config, dataset))
+                self._tried.add(key)
 
     def _footprint(self, config: Config) -> Footprint:
         found, key = self._fit(config), _key(config.data, config.model, config.algorithm)

@@ -169,6 +169,9 @@ def _memory_uses(config: Config, size: Footprint, is_sharded: bool) -> tuple[Mem
         ("protocol", config.protocol, of_protocol),
         ("attack", config.attack, config.attack.memory_needed(sizes)),
         ("algorithm", config.algorithm, config.algorithm.memory_needed(sizes)),
+        ("selection", config.selection, config.selection.memory_needed(sizes)),
+        ("compression", config.compression, config.compression.memory_needed(sizes)),
+        ("compression", config.compression, Need(kept=seen * sizes.vector * config.keeps_errors)),
     ]
     for part in (config.defense, *config.steps):
         working = part.memory_needed(defense_sizes).working

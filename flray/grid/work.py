@@ -16,6 +16,7 @@ from flray.models.logistic import Logistic
 from flray.models.mlp import Mlp
 from flray.optimizers.base import ServerOptimizer
 from flray.plugins import live, source_of
+from flray.selection.base import Selection
 from flray.training.dense import LARGEST_BATCH
 
 # In seconds, on one core. A product of the forward pass counts with its two in the backward pass.
@@ -28,11 +29,12 @@ SAMPLE = 4e-7
 CLIENT = 4e-4
 CALL = 4e-3
 SENT_BYTE = 5e-10
+CODED_BYTE = 1e-9
 START = 6.0  # of Ray and an actor, which imports torch and compiles its kernels
 LONGEST_ROUND_IN_THE_DRIVER = 5.0  # it holds up Ctrl-C, and the first is not shared with actors
 
 IMPORTS_RAY = re.compile(rb"\b(import|from)\b.*\bray\b")
-SERVER_SIDE = (Defense, Step, ServerOptimizer)
+SERVER_SIDE = (Defense, Step, ServerOptimizer, Selection)
 
 
 def work_of(cells: Sequence[tuple[Config, ModelProfile, int]]) -> Work:
@@ -81,7 +83,8 @@ def _training(config: Config, fit: ModelProfile) -> float:
     step = batch * (SAMPLE + products * product)
     if product != COMPILED_PRODUCT:
         step += fit.layers * LAYER + fit.model_bytes * STEPPED_BYTE
-    return config.clients.sampled * (CLIENT + config.training.step_count(held) * step)
+    coding = fit.model_bytes * CODED_BYTE * bool(config.code)
+    return config.clients.sampled * (CLIENT + config.training.step_count(held) * step + coding)
 
 
 def _useful_workers(config: Config, fit: ModelProfile, client_state: int) -> int:
@@ -90,6 +93,7 @@ def _useful_workers(config: Config, fit: ModelProfile, client_state: int) -> int
     if _is_unknown(config):
         return sampled
     is_summed = config.sums_on_workers(sampled, config.is_attacked)
+    client_state += fit.model_bytes * config.keeps_errors
     sent = fit.model_bytes * (not is_summed) + 3 * client_state
     tests = len(fit.dataset.y_test) * fit.products * _product(config) / 3 / config.evaluation.every
     saved = _training(config, fit) + tests - 2 * sampled * sent * SENT_BYTE

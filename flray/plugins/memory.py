@@ -20,6 +20,10 @@ from flray.errors import CellError
 from flray.plugins.reach import Reach, instructions
 
 SHARE_OF_TIME = 0.03  # at most, for a plugin that holds large values
+WHILE_TRAINING = (
+    "while a client trains, where that is lost. Write to `context.state` there, and to "
+    "`self.state` in `prepare`, `craft`, `observe` or `finish_round`."
+)
 
 # What a class or its module has remembered stays in this process, for the next cell to find.
 _refused: WeakKeyDictionary[type, str] = WeakKeyDictionary()
@@ -57,17 +61,15 @@ class MemoryWatch:
 
 
 @contextmanager
-def reading_only(component: Component, memory: dict[str, Any], is_plugin: bool) -> Iterator[None]:
+def reading_only(
+    component: Component, memory: dict[str, Any], is_plugin: bool, advice: str = WHILE_TRAINING
+) -> Iterator[None]:
     """Like `with_state`, but raises if a plugin writes to the state, since that is lost."""
     before = _version(memory) if is_plugin and memory else []
     with with_state(component, memory):
         yield
     if is_plugin and before != _version(memory):
-        raise CellError(
-            f"{component.title} writes to `self.state` while a client trains, where that is lost. "
-            "Write to `context.state` there, and to `self.state` in `prepare`, `craft`, `observe` "
-            "or `finish_round`."
-        )
+        raise CellError(f"{component.title} writes to `self.state` {advice}")
 
 
 def _version(state: Any) -> Any:

@@ -46,7 +46,7 @@ class ProtocolContext(Context):
     clients: int
     """How many there are. Their ids count from 0."""
     sample: Callable[[], list[int]]
-    """`sample()` is the clients that the section `clients` draws for this round."""
+    """`sample()` is the clients that the cell's selection asks in this round."""
     train: Train
     """`state, sent = train(state, ids, models=None)` is the clients' step. Each starts from its
     entry in `models`, or else from the state's model. Some of them may drop out, and the attackers
@@ -54,7 +54,7 @@ class ProtocolContext(Context):
     aggregate: Callable[[State, Any], Played]
     """`aggregate(state, sent)` is the server's step: the defence, and then the optimiser."""
     queue: Callable[[], Iterator[int]]
-    """`queue()` gives all clients, in the order in which the server would ask them this round."""
+    """`queue()` gives all clients but the banned, in the order in which the server would ask."""
     dropout: float
     """The chance that a client that was asked sends nothing."""
     now: float
@@ -73,6 +73,9 @@ class Protocol(Component):
 
     trains_the_sample: ClassVar[bool] = promise(False)
     """Each round trains the sampled clients once. Differential privacy's bound assumes this."""
+    follows_selection: ClassVar[bool] = promise(False)
+    """It asks only whom `context.sample` or `context.queue` give. Any selection but `uniform` needs
+    that, and so does a defence that steers."""
     reads_states_once: ClassVar[bool] = promise(False)
     """It never goes back to a state that it has stepped from, so a plugin's part of that state can
     be reused in place of a copy."""

@@ -37,6 +37,7 @@ class Buffered(Protocol):
     name = "buffered"
     source = "Nguyen et al. 2022"
     is_asynchronous = True
+    follows_selection = True
     reads_states_once = True
 
     size: PositiveInt | None = None

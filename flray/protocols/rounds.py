@@ -10,6 +10,7 @@ class Rounds(Protocol):
     name = "rounds"
     source = "McMahan et al. 2017"
     trains_the_sample = True
+    follows_selection = True
     reads_states_once = True
 
     def play(self, state: State, context: ProtocolContext) -> Played:

@@ -23,9 +23,11 @@ from flray.config.schema import Config
 from flray.data.dataset import as_tensor
 from flray.defenses.base import Selector
 from flray.defenses.buffers import BufferBound
+from flray.errors import CellError
 from flray.server.aggregators import Aggregator, ByRule, BySelector, NoisyMean
 from flray.server.decision import Decision
 from flray.server.holdout import ServerData
+from flray.server.roster import Roster
 from flray.state.base import State
 from flray.state.memory import next_memory
 from flray.transports.updates import Updates
@@ -65,6 +67,11 @@ class Server:
     def layout(self) -> VectorLayout:
         return self.aggregator.layout
 
+    @cached_property
+    def roster(self) -> Roster | None:
+        """None where it follows from the seed alone who is asked."""
+        return None if self.config.asks_uniformly else Roster(self.config, self.counted)
+
     @property
     def reads_reports(self) -> bool:
         """Whether the defence decides by the norms and cosines that the clients report."""
@@ -88,14 +95,15 @@ class Server:
         `donated` says that the caller will never read `state` again.
         """
         state, decision = self.aggregator.decide(state, updates, streams("defense"), donated)
+        state, metrics = self._steered(state, updates, decision, donated)
         if decision.update is None:
-            return state, ServerResult(decision, torch.zeros(self.layout.parameters), {})
+            return state, ServerResult(decision, torch.zeros(self.layout.parameters), metrics)
         algorithm, settings, count = (
             self.config.algorithm,
             self.config.server,
             self.layout.parameters,
         )
-        update, metrics = decision.update[:count], {}
+        update = decision.update[:count]
         shared = cache(partial(self._context, state, updates, decision, streams))
         if algorithm.has_server_half:
             # `per_step` may train on the holdout, which reads the algorithm's state as it was.
@@ -103,7 +111,7 @@ class Server:
                 finished = algorithm.finish_round(update.clone(), shared())
             state = replace(state, algorithm=memory)
             update = checked_vector(finished, update, f"{algorithm.title}.finish_round")
-            metrics = {f"algorithm/{name}": value for name, value in shared().metrics.items()}
+            metrics |= {f"algorithm/{name}": value for name, value in shared().metrics.items()}
         direction = -update
         if settings.weight_decay:
             direction.add_(as_tensor(state.model[:count]), alpha=settings.weight_decay)
@@ -117,6 +125,17 @@ class Server:
         change = direction * -settings.lr
         state = replace(state, model=self._moved(state.model, change, decision.update))
         return state, ServerResult(decision, change, metrics)
+
+    def _steered(
+        self, state: State, updates: Updates, decision: Decision, donated: bool
+    ) -> tuple[State, dict[str, float]]:
+        if decision.context.steering and not self.config.defense_steers:
+            raise CellError(
+                f"{self.config.defense.title} calls context.steer. Set `steers = True` in the "
+                "class that does, so that flray can check the rest of the config against it."
+            )
+        roster = self.roster
+        return roster.after(state, updates.reports, decision, donated) if roster else (state, {})
 
     def _moved(self, before: np.ndarray, change: Tensor, aggregate: Tensor) -> np.ndarray:
         if (count := self.layout.parameters) == len(before):

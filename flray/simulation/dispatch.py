@@ -72,7 +72,8 @@ class Dispatcher:
         self._counted, self._protection, self._layout = setup.counted, protection, layout
         # An attacker sends the buffers that it trained, and needs its state once the attack stops.
         attack = setup.config.attack
-        must_train = layout.buffers or (attack.stop and setup.config.algorithm.has_client_half)
+        self._has_client_state = setup.config.algorithm.has_client_half or setup.config.keeps_errors
+        must_train = layout.buffers or (attack.stop and self._has_client_state)
         has_few_senders = setup.config.gossip  # a victim may hear too few honest nodes
         self._enough_honest = (
             None if must_train or has_few_senders else threat.enough_honest(attack)
@@ -138,6 +139,9 @@ class Dispatcher:
                 sent.outcomes[client], sent.reports[client] = outcome, outcome.report
                 if outcome.row is not None and reply.held is not None:
                     delivery.held.where[client] = (reply.held, outcome.row)
+        if config.keeps_errors:  # a client does not wait for the server's decision with this
+            answered = (client for client in clients if client in sent.outcomes)
+            state = state.with_errors({c: sent.outcomes[c].error for c in answered})
         trained = (
             client for client in sent.attackers if client in costs and client in sent.reports
         )
@@ -148,7 +152,7 @@ class Dispatcher:
         if self._config.server.timeout:
             return 1
         is_honest = sent.cohort.attackers.keys().isdisjoint(clients)
-        has_own_vectors = sent.models or self._config.algorithm.has_client_half
+        has_own_vectors = sent.models or self._has_client_state
         if sent.delivery.is_summed and is_honest and not has_own_vectors:
             return len(clients)  # no client's model, state or update travels
         return max(CALL_BYTES // sent.model.nbytes, 1)
@@ -168,6 +172,7 @@ class Dispatcher:
             attackers={client: places.get(client) for client in attackers},
             honest={client: places[client] for client in visible},
             honest_reports=honest,
+            weights={c: sent.weights[c] for c in attackers if c in sent.weights},
         )
         calls = [(order, self._shared(state.model), *matrices)]
         ((_, crafted, rows),) = sent.delivery.send("craft", calls, [False])
@@ -177,6 +182,8 @@ class Dispatcher:
             held.where[truth.client] = (rows, row)
             if attack.lie or claim is not truth:
                 outcome.metrics |= {"claimed_cosine": claim.cosine, "claimed_norm": claim.norm}
+        for client, metrics in crafted.coded.items():
+            sent.outcomes[client].metrics |= metrics
         for client, alignment in crafted.alignments.items():
             sent.outcomes[client].metrics["alignment"] = alignment
         sent.attack_metrics |= crafted.metrics

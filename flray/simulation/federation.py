@@ -15,6 +15,7 @@ from flray.cell.clock import Clock, RoundTiming, advanced, now, readings
 from flray.cell.cohort import Cohort, Population
 from flray.cell.setup import Setup
 from flray.cell.vector import VectorLayout
+from flray.clients.coding import BYTES_UP
 from flray.config.privacy import most_in_a_round, most_terms
 from flray.defenses.context import Operation
 from flray.errors import CellError
@@ -23,6 +24,7 @@ from flray.protocols.base import Arrival, Played, ProtocolContext
 from flray.randomness import stream
 from flray.server.step import Server
 from flray.simulation import saved_updates
+from flray.simulation.asking import Asking
 from flray.simulation.dispatch import Dispatcher, Sent
 from flray.simulation.round_metrics import record_round
 from flray.state.base import State
@@ -65,14 +67,15 @@ class Federation:
         """The round after `state`, as the cell's protocol plays it."""
         config, state = self.setup.config, self._frozen(replace(state, round=state.round + 1))
         timing = RoundTiming(self.clock, self.population, state)
+        asking = Asking(self.population, self.server.roster, state)
         context = ProtocolContext(
             round=state.round,
             rng=stream(config.seed, "protocol", state.round),
             clients=config.clients.count,
-            sample=partial(self.population.sample, state.round),
+            sample=asking.sample,
             train=self.train,
             aggregate=self.aggregate,
-            queue=partial(self.population.queue, state.round),
+            queue=asking.queue,
             dropout=config.clients.dropout,
             now=now(state),
             seconds=timing.seconds,
@@ -87,6 +90,7 @@ class Federation:
                 "returned, since a round is one step of the server."
             )
         played.record.metrics |= {f"protocol/{name}": v for name, v in context.metrics.items()}
+        played.record.metrics |= asking.metrics(played.state)
         played.record.metrics |= readings(played.state) if self._is_timed else {}
         state = replace(self._frozen(played.state), protocol=memory, staleness={})
         return Played(state, played.record)
@@ -193,6 +197,8 @@ class Federation:
         record = record_round(self.setup, sent, updates, result, before)
         receivers, shared_bytes = len(sent.cohort.sampled), bytes_in(state.algorithm)
         record.metrics |= updates.traffic(receivers, before.nbytes, shared_bytes)
+        if config.code:
+            record.metrics["bytes/up"] = sum(o.metrics[BYTES_UP] for o in sent.outcomes.values())
         record.metrics |= self.budget.spent(state.round) if self.budget else {}
         record.saved_updates = saved
         if is_curious(config, state.round):

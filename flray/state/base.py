@@ -9,7 +9,7 @@ import numpy as np
 from flray.component import Memory
 
 NO_MODEL = np.zeros(0, np.float32)
-STORED_AS = {"clients": "client_algorithm", "attackers": "clients"}
+STORED_AS = {"clients": "client_algorithm", "attackers": "clients", "errors": "errors"}
 """The fields with a memory for each client, and their names in a checkpoint."""
 
 
@@ -35,6 +35,11 @@ class State:
     """What the algorithm remembers for each client, if anything."""
     attackers: dict[int, Memory] = field(default_factory=dict)
     """What the attack remembers for each attacker, if anything."""
+    errors: dict[int, Memory] = field(default_factory=dict)
+    """Under compression: what the code has lost of each client's updates so far."""
+    selection: Memory = field(default_factory=dict)
+    steering: dict[int, float] = field(default_factory=dict)
+    """The weights with which the defence wants clients to be asked, where they are not 1."""
     nodes: dict[int, Memory] = field(default_factory=dict)
     """Under gossip: each node's own `model`, `defense`, `steps` and `holdout`."""
     clock: Memory = field(default_factory=dict)
@@ -52,6 +57,9 @@ class State:
     def with_attackers(self, memories: Mapping[int, Memory]) -> Self:
         return replace(self, attackers=_merged(self.attackers, memories))
 
+    def with_errors(self, errors: Mapping[int, Memory]) -> Self:
+        return replace(self, errors=_merged(self.errors, errors))
+
     def for_clients(self, clients: list[int], attackers: Collection[int]) -> "State":
         """What a worker needs to train these clients, but for the model."""
         return State(
@@ -61,13 +69,14 @@ class State:
             attack=self.attack if attackers else {},
             clients={c: self.clients[c] for c in clients if c in self.clients},
             attackers={c: self.attackers[c] for c in attackers if c in self.attackers},
+            errors={c: self.errors[c] for c in clients if c in self.errors} if self.errors else {},
         )
 
     def for_coalition(self, knows_server: bool) -> "State":
         """What the attackers need to craft and, if they know the server, to simulate it."""
         if not knows_server:
             return State(self.round, NO_MODEL, attack=self.attack, staleness=self.staleness)
-        return replace(self, model=NO_MODEL, protocol={}, clients={}, attackers={})
+        return replace(self, model=NO_MODEL, protocol={}, clients={}, attackers={}, errors={})
 
     def as_tree(self) -> dict[str, Any]:
         """Clients are sorted, so that the bytes do not depend on which worker finished first."""

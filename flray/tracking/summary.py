@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from math import ceil
 from statistics import fmean
 from typing import Any
 
@@ -49,6 +50,7 @@ def summarize(
     sums: Any = Counter()
     detector = Detector()
     seconds: list[float] = []
+    attackers_asked: list[bool] = []  # in each attacked round, where the server can steer
     headline, curve = scorecard.headline, {}
     latest: dict[str, deque[tuple[int, float]]] = defaultdict(lambda: deque([], LAST_EVALUATIONS))
     for record in records:
@@ -60,6 +62,8 @@ def summarize(
         sums["finite_attackers"] += sum(
             row["malicious"] and "norm" in row for row in record["clients"]
         )
+        if "attackers/banned" in metrics:
+            attackers_asked.append(any(row["malicious"] for row in record["clients"]))
         seconds.append(metrics[ROUND_SECONDS])
         detector.add(record)
         for name in (name for name in metrics if name in scorecard):
@@ -86,6 +90,7 @@ def summarize(
         "clipped": sums["clipped_values"],
         "skipped_rounds": sums["skipped"],
         "attack_absent": is_attacked and not sums["attackers/present"],
+        "attackers_not_asked": _have_stopped(attackers_asked),
         "attack_dropped": sums["attackers/present"] and not sums["finite_attackers"],
         "nothing_poisoned": sums["poison_checked"] and not sums["attackers/poisoned"],
         "rounded_away": sums["rounded_away"] and 2 * sums["rounded_away"] >= sums["sums"],
@@ -103,6 +108,11 @@ def summarize(
 def totals_in(metrics: Mapping[str, float]) -> dict[str, float]:
     """The totals among a stored run's metrics."""
     return {k.removeprefix(SUMMARY): v for k, v in metrics.items() if k.startswith(SUMMARY)}
+
+
+def _have_stopped(were_asked: list[bool]) -> bool:
+    """Whether attackers were asked at first, but not in the last share of these rounds."""
+    return any(were_asked) and not any(were_asked[-ceil(LAST_SHARE * len(were_asked)) :])
 
 
 def is_still_improving(score: Score, curve: Mapping[int, float]) -> bool:

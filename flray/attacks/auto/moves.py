@@ -43,6 +43,9 @@ class Move(Settings):
     """The sample count that they claim."""
     report: Reported = "true"
     """Where among the honest reports their own are said to lie."""
+    discreet: bool = False
+    """A search keeps it to strengths after which the server asks the attackers as often as it
+    would if they behaved."""
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
@@ -51,7 +54,8 @@ class Move(Settings):
         """Without the choices that make no difference. To rescale makes the model grow."""
         if self.roles != "rescale":
             return self
-        return Move(direction="grow", roles="rescale", samples=self.samples, report=self.report)
+        kept = {key: getattr(self, key) for key in ("samples", "report", "discreet")}
+        return Move(direction="grow", roles="rescale", **kept)
 
     def choices(self) -> dict[str, Any]:
         """Those that are not the default."""

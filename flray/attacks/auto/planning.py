@@ -49,6 +49,9 @@ def choose(
     field = heat(field, second)[: 1 + (remembers or second < final <= SHORT)]
     if remembers and not scene.aim.wants_any_length:  # its worth shows only at the verdict
         field += started(_restrained(plans[0])[-2:-1])
+    if scene.fork.standing is not None:  # a ban costs little in the first few rounds
+        discreet = (screening.refined(move.but(discreet=True)) for move in finalists)
+        field += heat(started([*map(_plan, discreet)]), second)[:1]
     played = [each.plan.move for each in usual + field]
     field += started([_plan(each) for each in _slow(screening) if each.move not in played])
     winner, *_ = heat(usual + field, final)

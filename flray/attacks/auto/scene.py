@@ -20,6 +20,7 @@ from flray.defenses.context import Report
 DRIFT_KEPT = 0.7
 ROP_HISTORY = 0.9
 FAR = 1e3  # how far a claimed report lies beyond the honest ones
+NOTICED = 0.9  # of the attackers' chance of being asked
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,14 @@ class Scene:
             rows = self.rows(move, strength)
             self._latest[key] = self.fork.step(rows, None, self.claims(move), draw)
         return self._latest[key]
+
+    def is_noticed(self, move: Move, strength: float) -> bool:
+        """Whether the server would then ask the attackers less often than if they behaved."""
+        return (self.after(move, strength).standing or 0) < NOTICED * self._calm_standing
+
+    @cached_property
+    def _calm_standing(self) -> float:
+        return self.fork.step(self.own).standing or 0
 
     def rows(self, move: Move, strength: float) -> Tensor:
         """A row for each attacker, or one vector for all."""

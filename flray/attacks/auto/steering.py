@@ -31,7 +31,7 @@ def strike(scene: Scene, rng: np.random.Generator, plan: Plan, enough: float) ->
         return None
     leads, options = scene.aim.leads, options_in(scene)
     key = list(options)[rng.integers(len(options))]
-    disguise = {key: getattr(plan.move, key) for key in ("samples", "report", "noise")}
+    disguise = {key: getattr(plan.move, key) for key in ("samples", "report", "noise", "discreet")}
     changed = disguise | {key: options[key][rng.integers(len(options[key]))]}
     for move in (
         leads[0].but(**disguise),

@@ -134,6 +134,8 @@ class Dial:
         return None
 
     def _score(self, strength: float) -> float:
+        if self.move.discreet and self.scene.is_noticed(self.move, strength):
+            return -2 * self.scene.length  # less than honest updates could take the result back
         if self._line:
             return self._line(strength * self.scene.length).progress
         rows, fork = self.scene.rows(self.move, strength), self.scene.fork

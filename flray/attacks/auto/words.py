@@ -96,6 +96,7 @@ def said(move: Move, strength: float, first_round: int, has_waited: bool) -> str
         NOISES.get(move.noise),
         SAMPLES.get(move.samples),
         REPORTS.get(move.report),
+        "gently enough to be asked again" * move.discreet,
         f"from round {first_round}" + " after behaving until then" * has_waited,
     )
     return ", ".join(filter(None, parts)) + "."

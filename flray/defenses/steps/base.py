@@ -32,6 +32,8 @@ class Step(Component):
     tracks_clients: ClassVar[bool] = False
     """It remembers each client, so no step before it may merge clients."""
     needs_holdout: ClassVar[bool] = False
+    steers: ClassVar[bool] = False
+    """It calls `context.steer`, and so has a say in who is asked to train."""
     works_on_matrix: ClassVar[bool] = False
     """It needs only the methods of `UpdateMatrix`, and not all the updates in one tensor."""
     mixes: ClassVar[bool] = False

@@ -1,0 +1,1 @@
+"""Compression: the code in which a client sends its update."""

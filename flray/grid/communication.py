@@ -1,0 +1,40 @@
+"""Calls a code or a selection of the user once before a run, so that a fault costs no training."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
+
+import torch
+
+from flray.cell.setup import Setup, first_state
+from flray.cell.vector import VectorLayout
+from flray.clients.coding import Coder
+from flray.errors import CellError, InputError
+from flray.randomness import stream
+from flray.server.roster import Roster
+from flray.state.base import NO_MODEL
+
+USUAL_VALUE = 1e-3  # in an update
+
+
+def try_code(setup: Setup) -> None:
+    layout, rng = VectorLayout.of(setup.network()), stream(0, "compression")
+    update = torch.from_numpy(USUAL_VALUE * rng.standard_normal(layout.parameters)).float()
+    with _as_bad_input():
+        Coder(deepcopy(setup.config.compression), layout, seed=0).decoded(update, 1, 0)
+
+
+def try_selection(setup: Setup) -> None:
+    config = deepcopy(setup.config)
+    state = replace(first_state(config, NO_MODEL), round=1)
+    with _as_bad_input():
+        Roster(config, setup.counted).ask(state, stream(0, "sampling"))
+
+
+@contextmanager
+def _as_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except CellError as error:
+        raise InputError(str(error)) from None

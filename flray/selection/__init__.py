@@ -1,0 +1,1 @@
+"""Selection: whom the server asks to train."""
