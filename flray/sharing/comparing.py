@@ -74,9 +74,10 @@ class SeedSpread:
     runs: Sequence[CellEnd]
     scorecard: Scorecard
 
-    def of_headline(self) -> float:
+    def __str__(self) -> str:
         number = Number(self.scorecard.headline.name, "metrics")
-        return self._widths(self._values()).get(number, 0)
+        width = self._text(number, self._widths(self._values()).get(number, 0))
+        return f"{len(self.runs)} seeds span {width}" if len(self.runs) > 1 else "hardly apart"
 
     def misses(self, expected: CellEnd, rerun: CellEnd) -> Iterator[str]:
         """For a cell that only rounding sets apart from its `rerun`, which has the same seed."""
@@ -103,18 +104,23 @@ class SeedSpread:
         finite = list(filter(_is_finite, found))
         if not (_is_finite(value) and finite):
             if not any(_is_equal(value, each) for each in found):
-                here = f"{found[0]:.4g}" if found else "missing"
-                yield f"{number} is {value:.4g} in the file, and {here} here"
+                here = self._text(number, found[0]) if found else "missing"
+                yield f"{number} is {self._text(number, value)} in the file, and {here} here"
             return
         centre = own if own is not None and _is_finite(own) else fmean(finite)
         score = self.scorecard.scores.get(number.name)
         least = LEAST_OF_A_SHARE if score and score.is_share else LEAST_RELATIVE * abs(centre)
         is_main = number.part != "curves" and number.name in _main(self.scorecard)
         if abs(value - centre) > (limit := max(least, width * (1 if is_main else FOR_THE_REST))):
+            given, here, most = (self._text(number, each) for each in (value, centre, limit))
             yield (
-                f"{number} is {value:.4g} in the file and {centre:.4g} here, where "
-                f"{len(found)} seeds allow {limit:.2g} between them"
+                f"{number} is {given} in the file and {here} here, where {len(found)} seeds allow "
+                f"{most} between them"
             )
+
+    def _text(self, number: Number, value: float) -> str:
+        score = self.scorecard.scores.get(number.name)
+        return f"{100 * value:.1f}%" if score and score.is_share else f"{value:.4g}"
 
     def _values(self) -> dict[Number, list[float]]:
         found: dict[Number, list[float]] = {}

@@ -18,10 +18,11 @@ from flray.tracking.login import ray_token
 from flray.tracking.sealing import named_uri
 
 SHORTEST_SECRET = 8  # a shorter one would be found in honest text
+BINARY_WITHIN = 8000  # bytes, as git decides it
 SECRET_NAME = re.compile(r"PASS(WORD|WD)|SECRET|CREDENTIAL|(TOKEN|KEY|PIN)(_ID)?$", re.IGNORECASE)
 SECRET_FILE = re.compile(r"\.(git|ssh|aws|netrc|pgpass|env(\..*)?)|id_(rsa|ed25519)|.*\.pem")
 LIKE_A_SECRET = re.compile(
-    rb"-----BEGIN [A-Z ]*PRIVATE KEY|://[^/\s:@{]{1,99}:[^/\s@{]{1,99}@"
+    rb"-----BEGIN [A-Z ]*PRIVATE KEY|\w://[\w.%-]{1,99}:[^/\s@{]{1,99}@"
     rb"|\b(hf_|gh[pos]_|AKIA)[A-Za-z0-9]{16}"
     rb"""|(?i:passw(or)?d["']?\s*[:=]\s*["'][^"'\s{]{4,99}["'])"""
     rb"""|(?i:(secret|token|(api|access|secret)_?key)["']?\s*[:=]\s*["'][\w+/=.-]{8,999}["'])"""
@@ -29,6 +30,11 @@ LIKE_A_SECRET = re.compile(
 QUOTED_PATH = re.compile(rb"""(?<=["'])(/[^"'\n\0/]{1,255}){2,40}(?=/?["'])""")
 PATH_IN_PROSE = re.compile(r"""(?<![\w.:/~])~?(/[^\s/'"]+)+/""")
 SMALL_NUMBER = re.compile(r"[-+]?\d{0,5}\.?\d(\d{0,9}e[-+]?\d+)?|[-+]?\d{0,5}\.\d{1,17}")
+FOR_DATA = "Remove that. Data can also be left out, with --no-data."
+FOR_CODE = (
+    "Name a file by a parameter or from the plugin's own folder, read a secret from a variable in "
+    "`depends_on`, and run the job again."
+)
 
 
 class Confidential:
@@ -68,15 +74,10 @@ class Confidential:
 
     def check(self, path: Path, shown: str, is_data: bool = False) -> None:
         """Data is searched only for this machine's own secrets and folders: it may be any text."""
-        advice = "Remove that, or leave the data out with --no-data." if is_data else None
         if problem := next(self._findings(path, is_data), None):
+            advice = FOR_DATA if is_data else FOR_CODE
             raise InputError(
-                f"{shown} {problem}, and an exported file is for other people. "
-                + (
-                    advice
-                    or "Name a file by a parameter or from the plugin's own folder, read a secret "
-                    "from a variable in `depends_on`, and run the job again."
-                )
+                f"{shown} {problem}, and an exported file is for other people. {advice}"
             )
 
     def _findings(self, path: Path, is_data: bool) -> Iterator[str]:
@@ -88,7 +89,7 @@ class Confidential:
             is_named = any(content.find(folder.encode()) >= 0 for folder in self._folders)
             if found := is_named and _first(self._folder, content):
                 yield f"holds the path {found}"
-            if is_data:
+            if is_data or b"\0" in content[:BINARY_WITHIN]:
                 return
             if _first(LIKE_A_SECRET, content):
                 yield "seems to hold a password, token or key"

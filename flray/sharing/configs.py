@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ from flray import plugins, registry
 from flray.config import schema
 from flray.config.expansion import Variant
 from flray.config.job import Job
-from flray.config.keys import value_at
 from flray.config.reader import read_file
 from flray.config.schema import Config
 from flray.config.tuning import Range
@@ -63,18 +63,22 @@ def _variant_in(
     check_name(entry.config)
     path = folder / entry.config
     try:
-        variant = variant_of(entry, values := read_file(path).values, path.parent)
+        variant = variant_of(entry, read_file(path).values, path.parent)
         trust.check_confined(variant.config, folder / FILES)
         if not is_trusted:
             trust.check_harmless(variant.config)
     except InputError as error:
         raise InputError(str(error), entry.config) from None
-    if isinstance(data := variant.config.data, Published) and not value_at(values, "data.root"):
-        copies = (data.model_copy(update={"root": place}) for place in places)
-        data = next((each for each in copies if not each.needs_download()), data)
-        config = variant.config.model_copy(update={"data": data})
-        return Variant(variant.coordinates, config, variant.names, variant.values, variant.tuned)
-    return variant
+    return with_public_data_in(variant, places)
+
+
+def with_public_data_in(variant: Variant, places: Sequence[Path]) -> Variant:
+    """A public data set without a `root` gets the first of these that has its files."""
+    if not isinstance(data := variant.config.data, Published) or data.root:
+        return variant
+    copies = (data.model_copy(update={"root": place}) for place in places)
+    data = next((each for each in copies if not each.needs_download()), data)
+    return replace(variant, config=variant.config.model_copy(update={"data": data}))
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from flray.clients.numerics import as_in_a_worker
 from flray.errors import InputError
 from flray.grid.cells import Grid, prepare
 from flray.grid.identity import contents
+from flray.home import flray_home
 from flray.plugins import opened
 from flray.plugins.files import resolved
 from flray.plugins.inputs import variables_of, why_unknown
@@ -19,9 +20,10 @@ from flray.report.records import CellRecord, History
 from flray.service.job_files import paths_of
 from flray.sharing import archive, confidential, reporting, stored
 from flray.sharing.confidential import Confidential
-from flray.sharing.configs import job_of, unpacked_job, variant_of
+from flray.sharing.configs import job_of, unpacked_job, variant_of, with_public_data_in
 from flray.sharing.gathering import StudyFiles, check_within
-from flray.sharing.study import FILES, STUDY, Study, StudyCell, TunedValue
+from flray.sharing.labelling import check_labels
+from flray.sharing.study import FILES, STUDY, Altered, Study, StudyCell, TunedValue
 from flray.tracking.history import reading
 from flray.tracking.inputs import further_files
 from flray.tracking.store import Store
@@ -69,6 +71,8 @@ def export(
             with tempfile.TemporaryDirectory(dir=out.parent) as beside:
                 archive.pack(folder, [*names, *texts, STUDY], whole := Path(beside, out.name))
                 whole.replace(out)
+    except Altered as error:
+        raise InputError(f"the file would not pass `flray verify`: {error}") from None
     except OSError as error:
         raise InputError(f"cannot export {error.filename or out}: {error.strerror}.") from None
     return study, [name for name in names if name not in {each.config for each in study.cells}]
@@ -109,6 +113,9 @@ def _built_again(
     plugins.begin_run()
     try:
         variants = [variant_of(*each, folder) for each in zip(entries, configs, strict=True)]
+        variants = [
+            with_public_data_in(each, [(flray_home() / "data").resolve()]) for each in variants
+        ]
         return prepare(job_of(history.name, history.axes, variants, folder), weights_of_run)
     except InputError as error:
         raise InputError(f"cannot build the cells again: {error} {stored.RESTORE}") from None
@@ -172,7 +179,7 @@ def _write(
             continue
         shown = str(content) if isinstance(content, Path) else place
         confidential.check_file_name(place, shown)
-        hidden.check(target, shown, is_data=content in gathered.data)
+        hidden.check(target, shown, is_data=content in gathered.data or content in gathered.weights)
         names.append(name)
     return study.model_copy(update={"left_out": left_out}), names
 
@@ -185,6 +192,7 @@ def _checked_report(
     with unpacked_job(study, folder, True, list(filter(None, roots))) as job:
         copy = prepare(job)
         check_within(copy, folder)
+        check_labels(study, [cell.config for cell in copy.cells])
         for then, now in zip(sums, _sums(copy), strict=True):
             if lacking := stored.differences(then, now):
                 raise InputError(

@@ -9,13 +9,14 @@ from flray.component import Component
 from flray.config import schema
 from flray.config.expansion import Variant
 from flray.config.init import Init
+from flray.data.base import DataSource
 from flray.data.image_folder import ImageFolder
 from flray.data.parquet import Parquet
 from flray.data.pictures import is_picture
 from flray.data.published import Published
 from flray.errors import InputError
 from flray.grid.cells import Cell, Grid
-from flray.home import flray_home
+from flray.models.base import Model
 from flray.plugins import source_of
 from flray.plugins.files import files_in
 from flray.plugins.inputs import input_paths
@@ -39,14 +40,16 @@ class StudyFiles(JobFiles):
         super().__init__(job := replace(grid.job, variants=variants))
         self.data: set[Path] = set()
         """The user's data, which they may keep back."""
-        sources = {id(each.config.data) for each in variants}
-        wanted = {(path, id(c) in sources, type(c)): (c, key) for c, key, path in paths_of(job)}
-        for (path, is_data, _), (component, key) in wanted.items():
+        self.weights: set[Path] = set()
+        wanted = {(path, type(c)): (c, key) for c, key, path in paths_of(job)}
+        for (path, _), (component, key) in wanted.items():
             if not path.exists():
                 raise InputError(f"{path}, {component.title}'s `{key}`, is not on this machine.")
             for part in self._parts(component, path):
                 self.upload(path, part)
-                self.data |= {*files_in(part)} if is_data else set()
+                if isinstance(component, DataSource) or not source_of(component.reference):
+                    kind = self.weights if isinstance(component, Model | Init) else self.data
+                    kind.update(files_in(part))
         code = {file for file in self.files.values() if str(file).endswith(".py")}
         for file in files_of(each.config.data for each in variants):
             self.data |= {*files_in(file.path)} - code
@@ -84,13 +87,13 @@ def check_within(grid: Grid, folder: Path) -> None:
                 )
 
 
-def _standing_alone(variant: Variant, cell: Cell, with_data: bool) -> Any:
+def _standing_alone(variant: Variant, cell: Cell, with_data: bool) -> schema.Config:
     """The config without what only this machine has, and with what the hub gave it."""
     config, changes = variant.config, dict[str, Any]()
     if config.init and config.init.run:
         changes["init"] = Init(path=weights_of_run(config.init.run))
     if isinstance(data := config.data, Published):
-        root = (data.root or flray_home() / "data") if with_data else None
+        root = data.root if with_data else None
         changes["data"] = data.model_copy(update={"root": root, "mirror": None})
     if (base := cell.dataset.pretrained) and base.commit and "hub_revision" in dict(config.model):
         changes["model"] = config.model.model_copy(update={"hub_revision": base.commit})

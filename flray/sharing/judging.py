@@ -156,8 +156,7 @@ class _Seeds:
             return
         for each, miss in misses.items():
             why = "its noise is secret" if each.is_noisy else "another processor or version"
-            told = f"{spread.of_headline():.2g} over {len(self.runs)} run(s); {why}"
-            each.settle(Agreement.DIFFERS if miss else Agreement.SPREAD, miss or told)
+            each.settle(Agreement.DIFFERS if miss else Agreement.SPREAD, miss or f"{spread}; {why}")
 
 
 def _compare_spreads(cells: list[CheckedCell], run: RunVariants) -> None:

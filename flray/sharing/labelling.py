@@ -18,7 +18,7 @@ def check_labels(study: Study, configs: list[Config]) -> None:
     seeds: dict[tuple[str, ...], dict[int, dict[str, Any]]] = {}
     for entry, config in zip(study.cells, configs, strict=True):
         values = config.model_dump(mode="json")
-        if list(entry.cell) != study.axes:
+        if sorted(entry.cell) != sorted(study.axes):
             raise Altered(f"the cell of {entry.config} has other axes than its study.")
         for key, shown in _labels(entry).items():
             if not _is_true(shown, _value_at(values, key), key in ROLES and key not in entry.names):

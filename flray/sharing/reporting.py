@@ -12,7 +12,6 @@ from typing import Any
 import flray
 from flray.grid.cells import Grid
 from flray.plugins.files import digest
-from flray.report.files import write_report
 from flray.report.records import CellRecord, History
 from flray.sharing.study import FILES, REPORT, Altered, Study, StudyCell
 from flray.tracking.planned import planned_records
@@ -34,10 +33,17 @@ def history_of(study: Study, grid: Grid, folder: Path) -> History:
     )
 
 
+def write(history: History, folder: Path, with_pdfs: bool = False) -> Path:
+    # Importing matplotlib writes a cache, which belongs in the verifier's new folder.
+    from flray.report.files import write_report
+
+    return write_report(history, folder, with_pdfs=with_pdfs)
+
+
 def report_texts(history: History) -> dict[str, bytes]:
     """The report's files by their entries, but for the pictures, which nothing could check."""
     with tempfile.TemporaryDirectory() as scratch:
-        write_report(history, Path(scratch))
+        write(history, Path(scratch))
         paths = (path for path in Path(scratch).iterdir() if path.suffix in TEXTS)
         return {f"{REPORT}/{path.name}": path.read_bytes() for path in paths}
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from flray import migrations
 from flray.config.reader import read_text
+from flray.data.generated import Digits, Synthetic
+from flray.data.published import Published
 from flray.errors import InputError
 from flray.grid.cells import Cell
 from flray.grid.identity import contents
@@ -43,9 +45,13 @@ class StoredCell:
         then = self.inputs.get("contents", {}) | {DATA: self.fingerprint}
         now = contents(cell.config, cell.dataset)
         files = further_files(cell.config)
+        is_earlier = self.origin.versions[migrations.REVISION] == migrations.EARLIER
+        data = cell.config.data
+        is_given = isinstance(data, Digits | Synthetic | Published) and ":" not in data.reference
+        if is_earlier and is_given and not cell.dataset.pretrained:
+            then[DATA] = now[DATA]  # it was summed in another way, but is no user's to change
         changed = differences(then, now) + differences(self.inputs.get("files", files), files)
         is_unrecorded = "files" not in self.inputs and (files or now.keys() - then.keys())
-        is_earlier = self.origin.versions[migrations.REVISION] == migrations.EARLIER
         if is_unrecorded or (changed and is_earlier):
             raise InputError(
                 f"'{cell.label}' ran on an earlier flray, whose records cannot show that "

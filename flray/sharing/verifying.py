@@ -16,7 +16,6 @@ from flray.environment import environment
 from flray.errors import InputError
 from flray.grid.runner import Runner
 from flray.home import flray_home
-from flray.report.files import write_report
 from flray.sharing import archive, reporting
 from flray.sharing.configs import unpacked_job
 from flray.sharing.judging import Agreement, CheckedCell, Rerun, judge
@@ -57,8 +56,8 @@ def verify(
         study = archive.unpack(file, folder)
         archive.fetch_left_out(study, folder, places)
         with (
-            unpacked_job(study, folder, trust, places) as job,
             environment(_confined_to(folder)),
+            unpacked_job(study, folder, trust, places) as job,
             open_runner(None) as runner,
         ):
             grid = runner.prepare(job)
@@ -71,7 +70,7 @@ def verify(
             judge(cells, partial(_run, runner, job, count(1)))
             page = None
             if out and not {Agreement.DIFFERS, Agreement.UNKNOWN} & {c.agreement for c in cells}:
-                page = write_report(history, folder / CHECKED_REPORT, with_pdfs=True)
+                page = reporting.write(history, folder / CHECKED_REPORT, with_pdfs=True)
     return Verification(study, cells, is_confirmed, page)
 
 

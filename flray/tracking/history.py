@@ -165,7 +165,7 @@ def _grids_of_orphans(name: str, orphans: list[Any]) -> Iterator[History]:
     for run in orphans:
         alike[run.data.tags.get(schema.PARENT, ""), run.data.tags.get(schema.CURVE)].append(run)
     for (parent_id, _), seeds in alike.items():
-        runs = [_run(name, _entry_of_orphan(run), run) for run in seeds]
+        runs = [record_of(name, _entry_of_orphan(run), run) for run in seeds]
         started = min(run.info.start_time for run in seeds) / 1000
         yield History(name=name, axes=["seed"], runs=runs, started=started, run_id=parent_id)
 
@@ -218,7 +218,7 @@ def _by_cell(newest_first: list[Any]) -> dict[str, Any]:
 
 
 def _grid(manifest: dict[str, Any], grid: StoredGrid, stored: dict[str, Any]) -> History:
-    runs = [_run(manifest["name"], each, stored.get(each["id"])) for each in manifest["cells"]]
+    runs = [record_of(manifest["name"], each, stored.get(each["id"])) for each in manifest["cells"]]
     return History(
         name=manifest["name"],
         axes=manifest["axes"],
@@ -231,7 +231,7 @@ def _grid(manifest: dict[str, Any], grid: StoredGrid, stored: dict[str, Any]) ->
     )
 
 
-def _run(experiment: str, entry: dict[str, Any], stored: Any) -> CellRecord:
+def record_of(experiment: str, entry: dict[str, Any], stored: Any) -> CellRecord:
     planned = CellRecord(
         labels={axis: value_label(value) for axis, value in entry["cell"].items()},
         names=entry["names"],

@@ -41,6 +41,8 @@ def further_files(config: Config) -> dict[str, str]:
     undeclared = list(filter(why_unknown, own))
     paths = {file.path for file in files_of(undeclared)}
     paths |= {path for plugin in undeclared for path in input_paths(plugin).values()}
+    sources = filter(None, (plugins.source_of(each.reference) for each in undeclared))
+    paths -= {source.root / name for source in sources for name in source.files}
     counted = {id(each) for each in (config.data, config.model, config.init, *own)}
     methods = (each for each in config.components() if id(each) not in counted)
     paths |= {value for each in methods for _, value in each if isinstance(value, Path)}

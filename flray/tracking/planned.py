@@ -7,13 +7,13 @@ from flray.grid.cells import Grid
 from flray.report.records import CellRecord
 from flray.tracking import description, settings
 from flray.tracking.database import Data, Info, StoredRun
-from flray.tracking.history import _run
+from flray.tracking.history import record_of
 
 
 def planned_records(name: str, grid: Grid) -> list[CellRecord]:
     entries = json.loads(description.manifest_text(grid))["cells"]
     runs = (StoredRun(Info("", "", 0), Data({}, description.params(c), {})) for c in grid.cells)
     return [
-        replace(_run(name, entry, None), settings=settings.of_run(run))
+        replace(record_of(name, entry, None), settings=settings.of_run(run))
         for entry, run in zip(entries, runs, strict=True)
     ]

@@ -62,7 +62,8 @@ class Tracker:
             stored_runs.mark_orphans(store, runs, self._locks)
             stored_runs.close_unresumable(store, runs, self._locks, self._folder)
             self._stored = Reuse(store, runs)
-            replaced = grid.cells if fresh else list(filter(self._is_outdated, grid.cells))
+            unsettled = [cell for cell in grid.cells if cell.id not in grid.settled]
+            replaced = unsettled if fresh else list(filter(self._is_outdated, unsettled))
             self._supersede(replaced)
             self._continuation = Continuation(
                 store, [] if fresh else self._stored.current(), grid.cells

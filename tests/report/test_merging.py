@@ -33,7 +33,7 @@ def grid_of(forget=(), score=None, **values):
         metrics = {f"summary/{name}": 0.5 for name in entry["goals"]}
         data = SimpleNamespace(params=params, tags=tags, metrics=metrics)
         stored = SimpleNamespace(data=data, info=SimpleNamespace(run_id=cell.id))
-        runs.append(history._run("x", entry, stored))
+        runs.append(history.record_of("x", entry, stored))
     fields = {"axes": manifest["axes"], "case_keys": manifest["case_keys"]}
     return History(name="x", runs=runs, started=0, run_id="", **fields)
 

@@ -13,9 +13,10 @@ from PIL import Image
 import flray
 from flray.errors import InputError
 from flray.sharing.confidential import Confidential, public_value, with_short_paths
+from flray.tracking.store import open_store
 from tests.local import SMALL
 from tests.sharing.support import QUICK, command, entries_of, write_project, zipped
-from tests.tracking.tracked import released_home
+from tests.tracking.tracked import grid_of, released_home, track, tracker_of
 
 
 @pytest.fixture(autouse=True)
@@ -137,11 +138,14 @@ def test_another_processor_is_within_the_spread(tmp_path):
     job = SMALL | {"name": "s", "model": "cnn", "training": {"optimizer": "adam"}}
     flray.run(job | {"tracking": QUICK, "grid": {"seed": [0, 1]}})
     exported("s")
-    other = os.environ | {"ATEN_CPU_CAPABILITY": "default"}
+    (user := tmp_path / "user").mkdir()
+    other = {name: value for name, value in os.environ.items() if not name.startswith("XDG_")}
+    other |= {"ATEN_CPU_CAPABILITY": "default", "HOME": str(user)}
     words = [sys.executable, "-m", "flray", "verify", "study.zip", "--out", "work"]
     told = subprocess.check_output(words, env=other, text=True)
     assert "within the spread: 2" in told and "NOT confirmed" not in told
     assert (tmp_path / "work" / "verified" / "report.html").is_file()
+    assert not any(user.iterdir())
 
 
 @pytest.mark.slow
@@ -152,12 +156,18 @@ def test_a_grid_of_the_release(tmp_path):
 
 
 @pytest.mark.slow
-def test_what_the_store_cannot_give_is_refused():
+def test_what_the_store_cannot_give_is_refused(tmp_path):
     class Mean(flray.Rule):
         def aggregate(self, updates, context):
             return updates.mean(0)
 
-    flray.run(SMALL | {"name": "live", "defense": Mean, "tracking": QUICK})
+    store = open_store(tmp_path / "home")
+    track(store, grid_of("live", defense=Mean, tracking=QUICK))
+    track(store, grid_of("broken"), fails=lambda _: True)
+    with pytest.raises(InputError, match="no cell of 'broken' has finished"):
+        exported("broken")
+    with tracker_of(store, grid_of("begun")), pytest.raises(InputError, match="have not ended"):
+        exported("begun")
     with pytest.raises(InputError, match="as an object"):
         exported("live")
     with pytest.raises(InputError, match="ends in .zip"):
