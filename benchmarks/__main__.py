@@ -18,6 +18,7 @@ PARTS = [
     "driver",
     "scale",
     "store",
+    "long_cell",
 ]
 
 

@@ -40,8 +40,12 @@ def _differences(grid: StoredGrid, earlier: StoredGrid | None) -> list[str]:
     """The first grid's axes, and for a later one what has changed since the one before it."""
     own = grid.parent.data.params
     before = earlier.parent.data.params if earlier else {}
-    settings = [key for key in own if key != "cells" and f"grid.{key}" not in own]
-    keys = [key for key in settings if earlier or key.startswith("grid.")]
+    comparable = {key.removeprefix("grid.") for key in before} - {"cells"}
+    keys = [
+        key
+        for key in own
+        if key.startswith("grid.") or (key in comparable and f"grid.{key}" not in own)
+    ]
     keys.sort(key=lambda key: (not key.startswith("grid."), key.count("."), key))
     lines = [one_line(f"{key}: {own[key]}") for key in keys if own[key] != before.get(key)]
     lines = [line[:LONGEST_DIFFERENCE] + "…" * (len(line) > LONGEST_DIFFERENCE) for line in lines]

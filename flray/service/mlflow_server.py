@@ -15,14 +15,8 @@ from flray.service.processes import Daemon, answers
 from flray.service.ray_head import ensure_token
 from flray.tracking import login
 from flray.tracking.addresses import is_server
-from flray.tracking.store import (
-    ARTIFACT_ROOT,
-    artifact_root,
-    embedded_uri,
-    open_store,
-    quiet_mlflow,
-    tracking_uri,
-)
+from flray.tracking.connection import ARTIFACT_ROOT, artifact_root, embedded_uri
+from flray.tracking.store import open_store, quiet_mlflow, tracking_uri
 from flray.tracking.views import SERVED_AT
 
 

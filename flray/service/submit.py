@@ -23,9 +23,9 @@ from flray.service.bundle import CONFIG, Bundle
 from flray.service.job_files import paths_of
 from flray.service.record import Service, running_service
 from flray.tracking.addresses import is_file, without_password
+from flray.tracking.connection import ARTIFACT_ROOT
 from flray.tracking.login import with_secret
 from flray.tracking.sealing import sealed
-from flray.tracking.store import ARTIFACT_ROOT
 from flray.tracking.views import WATCH
 
 if TYPE_CHECKING:

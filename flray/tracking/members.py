@@ -5,8 +5,10 @@ the cell puts a tag of its own on that run, by which its charts and its report f
 a child that links to the run. A link has no params and no metrics, so nothing counts a cell twice.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from flray.grid.cells import Cell
@@ -24,8 +26,8 @@ class Members:
     def __init__(
         self, store: Store, experiment_id: str, parent_id: str, lines: dict[str, LegendEntry]
     ) -> None:
-        self.experiment_id = experiment_id
-        self._store, self._parent_id, self._lines = store, parent_id, lines
+        self._store, self._experiment_id = store, experiment_id
+        self._parent_id, self._lines = parent_id, lines
         self._tag = schema.member_tag(parent_id)
         self._is_deleted = cache(store.is_deleted)
 
@@ -40,15 +42,17 @@ class Members:
 
     def gather(self, found: Mapping[Cell, Any], runs: list[Any]) -> None:
         """Makes the runs `found` for its cells the grid's own. `runs` are all the experiment's."""
-        children = (run for run in runs if run.data.tags.get(schema.PARENT) == self._parent_id)
-        links = {
-            run.data.tags[schema.LINK]: run for run in children if schema.LINK in run.data.tags
-        }
+        children = [run for run in runs if run.data.tags.get(schema.PARENT) == self._parent_id]
+        links = defaultdict(list)
+        for link in (run for run in children if schema.LINK in run.data.tags):
+            links[link.data.tags[schema.LINK]].append(link)
         for cell, run in found.items():
             self._set_tags(run, self.tags(cell, run.data.tags))
             if self._has_another_parent(run.data.tags):
-                self._link(cell, run, links.pop(run.info.run_id, None))
-        for link in links.values():  # its run has been deleted, or has become a child
+                known = links[run.info.run_id]
+                self._link(cell, run, known.pop() if known else None)
+        # These lead to a run that is gone or is now a child, or two machines have each made one.
+        for link in chain.from_iterable(links.values()):
             with self._store.unless_deleted(link.info.run_id):
                 self._store.client.delete_run(link.info.run_id)
         ids = {run.info.run_id for run in found.values()}
@@ -62,14 +66,14 @@ class Members:
         return parent_id != self._parent_id and not self._is_deleted(parent_id)
 
     def _link(self, cell: Cell, run: Any, link: Any) -> None:
-        address = views.run_link(self.experiment_id, run.info.run_id, "overview")
+        address = views.run_link(self._experiment_id, run.info.run_id, "overview")
         tags = {
             schema.PARENT: self._parent_id,
             schema.LINK: run.info.run_id,
             schema.RUN_NAME: f"{cell.label[:240]} (shared)",
             schema.NOTE: f"Another grid began this cell. **[Open its run]({address})**.",
         }
-        link = link or self._store.client.create_run(self.experiment_id, tags=tags)
+        link = link or self._store.client.create_run(self._experiment_id, tags=tags)
         self._set_tags(link, {name: v for name, v in tags.items() if link.data.tags.get(name) != v})
         # Nobody would end a link that showed as running.
         status = "SCHEDULED" if run.info.status == "RUNNING" else run.info.status

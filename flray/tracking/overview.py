@@ -5,7 +5,7 @@ from textwrap import shorten
 from flray.escaping import markdown
 from flray.grid.cells import Grid
 from flray.grid.demand import counted
-from flray.tracking import description, schema, views
+from flray.tracking import description, views
 
 LONGEST_AXIS, MOST_AXES = 200, 12  # a tag holds 8,000 characters, escapes included
 
@@ -23,9 +23,7 @@ def params(grid: Grid) -> dict[str, str]:
 
 def note(grid: Grid, experiment_id: str, run_id: str) -> str:
     """The description in Markdown, with links to the report and the charts."""
-    page = views.run_link(experiment_id, run_id, f"artifacts/{schema.REPORT}/report.html")
-    keys = (views.key_of(run_id) + ending for ending in ("", views.SEEDS))
-    means, seeds = (views.link("", experiment_id, key).lstrip("/") for key in keys)
+    means, seeds, page = views.links_of(experiment_id, run_id)
     axes = list(_axes(grid).items())[:MOST_AXES]
     return "\n".join(
         [

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from flray.grid.lineage import RoundEntry
 from flray.tracking import database, schema
-from flray.tracking.store import EMBEDDED, Store, embedded_uri
+from flray.tracking.connection import EMBEDDED
+from flray.tracking.store import Store
 
 POINTS_A_CALL = 900
 POINTS_A_TRANSACTION = 20_000
@@ -41,7 +42,7 @@ def points_of(metrics: dict[str, float], moment: float, step: int) -> list[Point
 
 def send_rounds(store: Store, run_id: str, records: Iterable[RoundEntry]) -> Iterator[int]:
     """Yields the last round that has arrived, as it goes. A round may be sent twice."""
-    most = POINTS_A_TRANSACTION if _is_embedded(store) else POINTS_A_CALL
+    most = POINTS_A_TRANSACTION if store.is_embedded else POINTS_A_CALL
     for batch in _whole_rounds(records, most):
         log_batch(store, run_id, batch)
         yield batch[-1].step
@@ -58,7 +59,7 @@ def log_batch(
     """The points are in the order of their steps. A `status` ends the run."""
     from mlflow.entities import Metric, Param, RunTag
 
-    if _is_embedded(store):
+    if store.is_embedded:
         with database.connect(store.home / EMBEDDED) as tables, tables:
             tables.execute("BEGIN IMMEDIATE")
             active = "SELECT 1 FROM runs WHERE run_uuid = ? AND lifecycle_stage = 'active'"
@@ -78,15 +79,11 @@ def log_batch(
 
 def may_have_run(store: Store, cell_id: str) -> bool:
     """False only if a search for the cell's run would find none."""
-    if not _is_embedded(store):
+    if not store.is_embedded:
         return True
     with database.connect(store.home / EMBEDDED) as tables:
         query = "SELECT 1 FROM tags WHERE key = ? AND value = ? LIMIT 1"
         return bool(tables.execute(query, [schema.CELL_ID, cell_id]).fetchall())
-
-
-def _is_embedded(store: Store) -> bool:
-    return store.uri == embedded_uri(store.home)
 
 
 def _whole_rounds(records: Iterable[RoundEntry], most: int) -> Iterator[list[Point]]:

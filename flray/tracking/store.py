@@ -1,4 +1,4 @@
-"""Opens MLflow: the embedded SQLite store, or the one that MLFLOW_TRACKING_URI names."""
+"""Reads and writes a store: the embedded one, or the one that MLFLOW_TRACKING_URI names."""
 
 import logging
 import os
@@ -6,26 +6,31 @@ import shlex
 import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from flray import migrations
-from flray.environment import HOME_LOCK, environment
-from flray.errors import InputError, StorageError
-from flray.home import is_shared, make_private
-from flray.tracking import blank_store, database, login, long_runs, moving, schema, upgrading
+from flray.environment import environment
+from flray.errors import InputError
+from flray.tracking import database, login, long_runs, moving, schema, upgrading
 from flray.tracking.addresses import (
-    hiding_password,
     is_database_server,
     is_server,
     without_password,
+)
+from flray.tracking.connection import (
+    ARTIFACT_ROOT,
+    EMBEDDED,
+    LOCK,
+    artifact_root,
+    connect,
+    embedded_uri,
+    file_of,
 )
 from flray.tracking.sealing import named_uri
 
@@ -36,10 +41,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-ARTIFACT_ROOT = "MLFLOW_DEFAULT_ARTIFACT_ROOT"
-EXTRAS = {"psycopg": "postgres", "psycopg2": "postgres", "boto3": "s3"}
-EMBEDDED = "mlflow.db"
-LOCK = "mlflow.lock"
 KIND, TRAINING = "mlflow.experimentKind", "custom_model_development"
 
 # flray retries by itself, and never in a round.
@@ -60,10 +61,6 @@ def quiet_mlflow() -> Iterator[None]:
         yield
 
 
-def embedded_uri(home: Path) -> str:
-    return database.uri_of(home / EMBEDDED)
-
-
 def tracking_uri(home: Path) -> str:
     return named_uri() or embedded_uri(home)
 
@@ -71,18 +68,6 @@ def tracking_uri(home: Path) -> str:
 def has_store(home: Path) -> bool:
     """False only if no run can have been stored."""
     return tracking_uri(home) != embedded_uri(home) or (home / EMBEDDED).exists()
-
-
-def with_credentials(uri: str, home: Path) -> AbstractContextManager[object]:
-    """They may lie under HOME, which is another while Ray starts. The embedded store has none."""
-    is_local = uri == embedded_uri(home) and not os.environ.get(ARTIFACT_ROOT)
-    return nullcontext() if is_local else HOME_LOCK
-
-
-def artifact_root(home: Path) -> str:
-    """For a new experiment in a store that has no server to say."""
-    root = os.environ.get(ARTIFACT_ROOT) or str(home / moving.ARTIFACTS)
-    return root if urlsplit(root).scheme else Path(root).expanduser().absolute().as_uri()
 
 
 @dataclass(frozen=True)
@@ -94,13 +79,15 @@ class Store:
 
     @cached_property
     def client(self) -> "MlflowClient":
-        return _connect(self)
+        return connect(self.uri, self.home)
 
     @cached_property
     def file(self) -> Path | None:
-        if self.uri == embedded_uri(self.home):
-            migrations.recover_database(self.home / EMBEDDED)
-        return database.path_of(self.uri)
+        return file_of(self.uri, self.home)
+
+    @property
+    def is_embedded(self) -> bool:
+        return self.uri == embedded_uri(self.home)
 
     @property
     def shares_artifacts(self) -> bool:
@@ -294,51 +281,9 @@ def existing_store(home: Path, uri: str | None = None) -> Store:
     """For reading: asking for results must neither make a store nor change one."""
     store = Store(uri or tracking_uri(home), home)
     if store.file and not store.file.exists():
-        place = home if store.uri == embedded_uri(home) else store.file
+        place = home if store.is_embedded else store.file
         raise InputError(
             f"nothing has run in {place} yet. Start with `flray run`, or point FLRAY_HOME or "
             "MLFLOW_TRACKING_URI at the results."
         )
     return store
-
-
-def _connect(store: Store) -> "MlflowClient":
-    from mlflow import MlflowClient
-
-    logging.getLogger("alembic").setLevel(logging.WARNING)
-    # It prints a traceback of each database error that it raises, and flray explains those.
-    logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
-    uri, home = store.uri, store.home
-    try:
-        make_private(home)
-        with with_credentials(uri, home), FileLock(home / LOCK):
-            file = store.file
-            if uri == embedded_uri(home):
-                blank_store.put_at(home / EMBEDDED)
-            if is_database_server(uri) or uri.startswith("sqlite"):
-                is_own = uri == embedded_uri(home) and not is_shared(home)
-                upgrading.check_tables(uri, without_password(uri), file if is_own else None)
-            if not is_server(uri) and artifact_root(home).startswith("s3:"):
-                import_module("boto3")  # MLflow would miss it only at the first file
-            client = MlflowClient(login.for_client(uri))
-            client.search_experiments(max_results=1)
-            if file:
-                moving.follow(file)
-    except (InputError, StorageError):
-        raise
-    except ModuleNotFoundError as error:
-        package = f"'flray[{EXTRAS[error.name]}]'" if error.name in EXTRAS else error.name
-        raise InputError(f"this store needs {error.name}. Run: pip install {package}") from None
-    except Exception as error:
-        cause = error
-        while deeper := cause.__cause__ or cause.__context__:
-            cause = deeper  # type: ignore[assignment]
-        if uri == embedded_uri(home):
-            raise StorageError(f"cannot open the store in {home}: {cause}") from error
-        said = hiding_password(str(cause), uri)
-        raise InputError(
-            f"cannot reach MLflow at {without_password(uri)} from this machine ({said}). Start "
-            "it, check the credentials, or set MLFLOW_TRACKING_URI to an address that can be "
-            "reached from here."
-        ) from None
-    return client

@@ -40,6 +40,10 @@ def _download(store: Store, run_id: str, scratch: str) -> bytes:
         ) from None
     if schema.GRID_ID in tags:
         raise InputError(f"{run_id} is a whole grid. Name the run of one of its cells.")
+    if schema.LINK in tags:
+        raise InputError(
+            f"{run_id} only links to a shared cell. Name its run, {tags[schema.LINK]}."
+        )
     if tags.get(schema.STATUS) != "finished" or schema.COMPLETE not in tags:
         raise InputError(
             f"{run_id} is not a cell that flray has finished, so it has no final model."

@@ -13,8 +13,6 @@ from flray.tracking.grids import StoredGrid
 from flray.tracking.loading import with_curves
 from flray.tracking.store import Store, tracking_uri
 
-PAGE = f"{schema.REPORT}/report.html"
-
 
 def unchanged_results(home: Path, grid: Grid) -> Results | None:
     """The stored results, or None if a `Tracker` would have anything to run, write or explain."""
@@ -37,7 +35,8 @@ def _results(store: Store, path: Path, grid: Grid) -> Results | None:
     parent_id = parent.info.run_id
     # The manifest holds the cells' labels too, which are no part of the grid's id.
     is_same = store.read(parent_id, schema.MANIFEST).decode() == description.manifest_text(grid)
-    if not (parent.info.status == "FINISHED" and is_same and store.read(parent_id, PAGE)):
+    is_ended = is_same and parent.info.status == "FINISHED"
+    if not (is_ended and store.read(parent_id, schema.REPORT_PAGE)):
         return None
     runs = database.runs(path, experiment.experiment_id, "active", with_params=False)
     newest = {run.data.tags.get(schema.CELL_ID): run for run in reversed(runs)}

@@ -188,6 +188,7 @@ class Upload:
         if every == 1:
             return {}
         path = self.spool.folder / schema.EVERY_ROUND
+        store.artifacts(run_id)  # an outage shows here, before each retry would make the table anew
         with writing(self.spool.folder):
             rest = long_runs.write_table(path, self.spool.records())
         self._send_each(run_id, self.spool.folder, [path])

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from flray.errors import StorageError
 from flray.results import Result
 from flray.tracking.addresses import without_password
+from flray.tracking.connection import with_credentials
 from flray.tracking.faults import explained, is_outage
-from flray.tracking.store import Store, with_credentials
+from flray.tracking.store import Store
 from flray.tracking.upload import Upload
 
 log = logging.getLogger(__name__)

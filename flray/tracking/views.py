@@ -3,6 +3,7 @@
 import json
 import logging
 import platform
+import re
 import shlex
 import sys
 import time
@@ -29,7 +30,8 @@ SERVED_AT = "mlflow.url"
 """The file under FLRAY_HOME with the address of flray's own server, while that is up."""
 USUAL_ADDRESS = f"http://{login.LOOPBACK}:5000"
 SIDEBAR = {"workflowType": "machine_learning"}
-MOST_SHOWN = 20
+MOST_SHOWN, MOST_LISTED = 20, 8  # lines on a chart, and grids in the experiment's description
+ENTRY = re.compile(r"^\*\*Grid (\d+)\*\*: \[means\]\(.*\)$\n*", re.MULTILINE)
 MOST_FOLDED, LONGEST_FOLDED = 40, 80  # a tag holds 20,000 characters, escapes included
 LINE_CHART = {
     "type": "LINE",
@@ -61,6 +63,13 @@ def logged_link(base_url: str, experiment_id: str, key: str = NEWEST) -> str:
 def run_link(experiment_id: str, run_id: str, tab: str) -> str:
     """From any page of the same MLflow."""
     return f"#/experiments/{experiment_id}/runs/{run_id}/{tab}?{urlencode(SIDEBAR)}"
+
+
+def links_of(experiment_id: str, parent_id: str) -> tuple[str, str, str]:
+    """To a grid's means, its seeds and its report, from any page of the same MLflow."""
+    keys = (key_of(parent_id) + ending for ending in ("", SEEDS))
+    means, seeds = (link("", experiment_id, key).lstrip("/") for key in keys)
+    return means, seeds, run_link(experiment_id, parent_id, f"artifacts/{schema.REPORT_PAGE}")
 
 
 def announce(store: Store, experiment: Any, grid: StoredGrid) -> None:
@@ -98,13 +107,21 @@ def install(
     name = f"Grid {grid.number} by setting"
     listed = _json({"name": name, "createdAt": int(time.time() * 1000), "state": means})
     own = key_of(grid.run_id)
-    for key, view in {
-        own: means,
-        own + SEEDS: seeds,
-        NEWEST: listed,
-        NEWEST + SEEDS: seeds,
-    }.items():
-        store.client.set_experiment_tag(experiment_id, PREFIX + key, view)
+    saved = {own: means, own + SEEDS: seeds, NEWEST: listed, NEWEST + SEEDS: seeds}
+    tags = {PREFIX + key: view for key, view in saved.items()}
+    with store.alone():
+        note = store.client.get_experiment(experiment_id).tags.get(schema.NOTE, "")
+        tags[schema.NOTE] = _with_entry(note, experiment_id, grid)
+        for name, value in tags.items():
+            store.client.set_experiment_tag(experiment_id, name, value)
+
+
+def _with_entry(note: str, experiment_id: str, grid: StoredGrid) -> str:
+    """The text above the experiment's charts: what the user wrote, then links to the last grids."""
+    means, seeds, report = links_of(experiment_id, grid.run_id)
+    own = f"**Grid {grid.number}**: [means]({means}) · [each seed]({seeds}) · [report]({report})"
+    others = [each[0].strip() for each in ENTRY.finditer(note) if int(each[1]) != grid.number]
+    return "\n\n".join([ENTRY.sub("", note).strip(), own, *others[: MOST_LISTED - 1]]).strip()
 
 
 def _states(grid: StoredGrid, lines: list[LegendEntry], scores: list[str]) -> tuple[Any, Any]:
@@ -120,20 +137,20 @@ def _states(grid: StoredGrid, lines: list[LegendEntry], scores: list[str]) -> tu
     view["groupBy"]["groupByKeys"] = [{"mode": "tag", "groupByData": tag}]
     headline, attack, *others = view["compareRunSections"]
     if 0 < (targeted := sum(line.has_goal for line in lines)) < len(lines):
-        which = f"lines 1 to {targeted} have" if targeted > 1 else "line 1 has"
-        attack["name"] += f": only {which} a success rate"
+        which = f"lines 1 to {targeted}" if targeted > 1 else "line 1"
+        attack["name"] = f"Success ({which}) and detection"
 
     def titled(title: str) -> dict[str, Any]:
         first = headline | {"name": f"Grid {grid.number}: {title}"}
         return view | {"compareRunSections": [first, attack, *others]}
 
-    some = f", {MOST_SHOWN} of {len(lines)} lines" if len(lines) > MOST_SHOWN else ""
-    means = titled(f"mean and range over seeds{some}")
+    is_cut = len(lines) > MOST_SHOWN
+    means = titled(f"{MOST_SHOWN} of {len(lines)} means" if is_cut else "mean and range over seeds")
     # The groups start folded, so that the list of runs reads as a legend.
     folded = [line for line in lines if len(line.name) <= LONGEST_FOLDED][:MOST_FOLDED]
     means["groupsExpanded"] = {group_id(tag, line.group_name(tag)): False for line in folded}
     means["runsHiddenMode"] = f"FIRST_{MOST_SHOWN}_RUNS"
-    seeds = titled("each seed, in its setting's colour") | {"useGroupedValuesInCharts": False}
+    seeds = titled("each seed") | {"useGroupedValuesInCharts": False}
     return means, seeds
 
 

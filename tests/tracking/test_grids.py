@@ -179,6 +179,14 @@ def test_grids_of_the_release_get_numbers_and_keep_the_cells_that_were_taken_fro
     assert [grid.number for grid in contents_of(store, "released").grids] == [1, 2]
 
 
+def test_the_experiments_description_links_to_each_grid_below_what_the_user_wrote(study):
+    study.store.client.set_experiment_tag(study.experiment_id, schema.NOTE, "Mine.\n- a\n- b")
+    (first, _), (second, _), _ = (study.run(name) for name in ("fedavg", "median", "fedavg"))
+    users, *entries = study.store.experiment(study.name).tags[schema.NOTE].split("\n\n")
+    assert users == "Mine.\n- a\n- b"
+    assert [(each.count(first), each.count(second)) for each in entries] == [(3, 0), (0, 3)]
+
+
 def test_two_machines_that_took_one_number_are_told_apart(study):
     client, tags = study.store.client, {schema.GRID_ID: "x", schema.GRID_NUMBER: "2"}
     runs = [client.create_run(study.experiment_id, at, tags) for at in (1, 2)]

@@ -11,9 +11,10 @@ from flray.cell.setup import Setup
 from flray.grid.shared_prefix import shared_prefixes
 from flray.state import checkpoint
 from flray.tracking import mirror
+from flray.tracking.connection import ARTIFACT_ROOT
 from flray.tracking.shared_rounds import SharedRounds
 from flray.tracking.spool import Spool
-from flray.tracking.store import ARTIFACT_ROOT, open_store
+from flray.tracking.store import open_store
 from tests.local import pretending, setup_of, simulation_of
 from tests.tracking.tracked import grid_of
 

@@ -15,7 +15,8 @@ import requests
 
 from flray.errors import InputError, StorageError
 from flray.service.processes import Daemon, answers, reserved_port
-from flray.tracking.store import ARTIFACT_ROOT, open_store, quiet_mlflow
+from flray.tracking.connection import ARTIFACT_ROOT
+from flray.tracking.store import open_store, quiet_mlflow
 from tests.end_to_end.support import LIGHT, SOME_ATTACK, Command, Gate, steps_of, store_of, wait_for
 from tests.local import simulate
 from tests.tracking.tracked import grid_of, track, tracker_of

@@ -48,7 +48,7 @@ def test_what_is_inserted_reads_back_as_what_mlflow_logs(tmp_path, monkeypatch):
 
     with patch.object(store.client, "log_batch", side_effect=AssertionError):
         write(ours)
-    with patch.object(points, "_is_embedded", return_value=False):
+    with patch.object(type(store), "is_embedded", False):
         write(theirs)
 
     def read(run_id):

@@ -15,6 +15,7 @@ from tests.tracking.tracked import grid_of, released_home, track
 DRAWN = """[...document.querySelectorAll('.js-plotly-plot')].flatMap(plot => plot.data ?? [])
     .filter(line => line.metricKey == {!r} && line.y?.length == 3 && line.marker.color.length == 7)
     .map(line => [line.uuid.split('.').pop().trim(), line.marker.color, line.y[2]])""".format
+SUCCESS_CHART = "[...document.querySelectorAll('h4')].find(h => h.innerText == 'success_rate')"
 LEGEND = r"document.body.innerText.match(/.*\(success_rate\)/g)"
 LINK = "[...document.links].find(link => link.innerText == {!r})?.href".format
 FLIP = {"name": "targeted_label_flip", "victim": 1, "target": 2}
@@ -84,23 +85,20 @@ def test_the_printed_link_opens_on_its_own_grids_curves_after_another_has_run(tm
         track(store, grid(FLIP))
         overview = views.run_link(store.experiment("curves").experiment_id, parent, "overview")
         with chromium() as browser:
-
-            def follow(text):
-                browser.open(f"{url}/{overview}")
-                browser.open(browser.wait_for(LINK(text)))
-
             browser.open(server.link(printed))
             browser.wait_for(f"{DRAWN('accuracy')}.length == 2")
             means = sorted(browser.evaluate(DRAWN("accuracy")))
-            browser.evaluate("document.querySelectorAll('h4')[1].scrollIntoView()")
+            browser.evaluate(f"{SUCCESS_CHART}.scrollIntoView()")
             assert browser.wait_for(LEGEND)[0].startswith("1 targeted_label_flip")
 
-            follow("each seed")
+            seeds = f"a[href*='{parent}{views.SEEDS}']"  # in the experiment's description
+            browser.evaluate(f"document.querySelector({seeds!r}).click()")
             browser.wait_for(f"{DRAWN('accuracy')}.length == 4")
-            seeds = {run_id: colour for run_id, colour, _ in browser.evaluate(DRAWN("accuracy"))}
-            assert [seeds[each.run_id] for each in results] == [BLUE, BLUE, ORANGE, ORANGE]
+            colours = {run_id: colour for run_id, colour, _ in browser.evaluate(DRAWN("accuracy"))}
+            assert [colours[each.run_id] for each in results] == [BLUE, BLUE, ORANGE, ORANGE]
 
-            follow("Open its report")
+            browser.open(f"{url}/{overview}")
+            browser.open(browser.wait_for(LINK("Open its report")))
             browser.wait_for("!!document.querySelector('iframe')")
             browser.enter("iframe")
             browser.wait_for("!!document.querySelector('nav')")
