@@ -14,7 +14,7 @@ from flray.home import flray_home
 from flray.labels import value_label
 from flray.tasks.scores import CLASSIFICATION
 from flray.tracking import schema
-from flray.tracking.history import SUMMARY, newest_grid
+from flray.tracking.history import newest_grid
 from flray.tracking.store import Store, open_store
 
 
@@ -60,7 +60,7 @@ def load(name: str) -> Grid:
         row |= {"seed": entry["seed"], "run": run.info.run_id}
         row["flags"] = run.data.tags.get(schema.FLAGS, "")
         for key, value in run.data.metrics.items():
-            if (metric := key.removeprefix(SUMMARY)) != key:
+            if (metric := key.removeprefix(schema.SUMMARY)) != key:
                 is_share = CLASSIFICATION.is_evaluated(metric) and metric != "loss"
                 row[metric] = 100 * value if is_share else value
         rows.append(row)
