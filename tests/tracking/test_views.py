@@ -15,7 +15,7 @@ from tests.tracking.tracked import grid_of, released_home, track
 DRAWN = """[...document.querySelectorAll('.js-plotly-plot')].flatMap(plot => plot.data ?? [])
     .filter(line => line.metricKey == {!r} && line.y?.length == 3 && line.marker.color.length == 7)
     .map(line => [line.uuid.split('.').pop().trim(), line.marker.color, line.y[2]])""".format
-SUCCESS_CHART = "[...document.querySelectorAll('h4')].find(h => h.innerText == 'success_rate')"
+SECOND_SECTION = "document.querySelectorAll('[data-testid$=add-chart]')[1]"
 LEGEND = r"document.body.innerText.match(/.*\(success_rate\)/g)"
 LINK = "[...document.links].find(link => link.innerText == {!r})?.href".format
 FLIP = {"name": "targeted_label_flip", "victim": 1, "target": 2}
@@ -88,7 +88,7 @@ def test_the_printed_link_opens_on_its_own_grids_curves_after_another_has_run(tm
             browser.open(server.link(printed))
             browser.wait_for(f"{DRAWN('accuracy')}.length == 2")
             means = sorted(browser.evaluate(DRAWN("accuracy")))
-            browser.evaluate(f"{SUCCESS_CHART}.scrollIntoView()")
+            browser.evaluate(f"{SECOND_SECTION}.scrollIntoView()")
             assert browser.wait_for(LEGEND)[0].startswith("1 targeted_label_flip")
 
             seeds = f"a[href*='{parent}{views.SEEDS}']"  # in the experiment's description
