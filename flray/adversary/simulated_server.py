@@ -218,7 +218,8 @@ class SimulatedServer:
         """Not if anything spawns streams from it, as the holdout's augmentation or a plugin may."""
         config = self.server.config
         parts = config.defense, *config.defense.all_steps, config.algorithm, config.server.optimizer
-        return not (config.training.augment or any(part.writes_in_place for part in parts))
+        has_plugin = any(part.writes_in_place for part in (*parts, config.selection))
+        return not (config.training.augment or has_plugin)
 
     def _received(self, updates: Tensor, claims: Claims, rng: np.random.Generator) -> Updates:
         malicious = self.as_rows(updates).detach()

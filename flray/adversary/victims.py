@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flray.adversary.coalition import RoleGroup, groups_of
+from flray.adversary.coalition import groups_of
 from flray.adversary.knowledge import AttackerView
 from flray.adversary.own_data import OwnData
+from flray.adversary.role_group import RoleGroup
 from flray.arithmetic import kernels
 from flray.attacks.threat import Role
 from flray.attacks.victim import Victim

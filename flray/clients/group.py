@@ -123,15 +123,14 @@ class GroupStep:
 
         The reports are on what is then sent.
         """
-        errors: dict[int, Memory] = {}
+        coded: dict[int, tuple[Memory, dict[str, float]]] = {}
         protected: dict[int, dict[str, float]] = {client: {} for client in results}
         for row, client in enumerate(results):
             if group.protection and client not in group.attackers:
                 rng = group.protection.secret.stream("local noise", group.state.round, client)
                 protected[client] = group.protection.apply(updates[row], rng)
             if self._coder:
-                errors[client], coded = self._encode(self._coder, updates[row], client, group)
-                protected[client] |= coded
+                coded[client] = self._encode(self._coder, updates[row], client, group)
             if client in group.weights:
                 updates[row].mul_(group.weights[client])
         samples = dict(zip(results, self._setup.counted[list(results)].tolist(), strict=True))
@@ -143,8 +142,8 @@ class GroupStep:
             # is not put back, or it would come unharmed through an attack that wrecks everything.
             if has_overflowed and not self._setup.config.algorithm.has_own_model:
                 memory = group.state.clients.get(client, {})
-            metrics = protected[client] | metrics
-            error = errors.get(client, {})
+            error, of_code = coded.get(client, ({}, {}))
+            metrics = protected[client] | metrics | of_code
             outcomes.append(ClientOutcome(report, loss, metrics, memory, attacker_state, error))
         return outcomes
 

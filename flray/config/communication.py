@@ -25,6 +25,12 @@ def _against_the_code(config: CellSettings) -> InputError | None:
             "local privacy.",
             "compression",
         )
+    if config.evaluation.inversion:
+        return InputError(
+            f"inversion takes what is sent for a whole update. It does not know {code.title}, and "
+            "would understate the leak. Leave evaluation.inversion out.",
+            "evaluation.inversion",
+        )
     if config.algorithm.keeps_control_variates:
         return InputError(
             f"{config.algorithm.title}'s server derives its control from the clients' exact "

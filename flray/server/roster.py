@@ -42,7 +42,12 @@ class Roster:
         return [client for client in ids if context.steering[client]], _logged(context)
 
     def after(
-        self, state: State, reports: list[Report], decision: Decision, donated: bool
+        self,
+        state: State,
+        reports: list[Report],
+        decision: Decision,
+        rng: np.random.Generator,
+        donated: bool,
     ) -> tuple[State, dict[str, float]]:
         """The state once the defence has steered and the selection has seen the round."""
         selection = self.config.selection
@@ -54,7 +59,7 @@ class Roster:
             return state, {}
         weights = None if decision.skipped else decision.weights
         given = None if weights is None else shares(weights).tolist()
-        context = self._context(state, stream(self.config.seed, "selection", state.round))
+        context = self._context(state, rng)
         with next_memory(selection, state.selection, donated) as memory:
             selection.observe(list(reports), given, context)
         return replace(state, selection=memory), _logged(context)
@@ -62,7 +67,7 @@ class Roster:
     def weights(self, state: State) -> np.ndarray:
         """Each client's, from 0 to 1. They know nothing of a selection's own `choose`."""
         selection = self.config.selection
-        context = self._context(state, stream(self.config.seed, "selection", state.round, 1))
+        context = self._context(state, stream(self.config.seed, "selection weights", state.round))
         with reading_only(selection, state.selection, selection.writes_in_place, ONLY_IN_OBSERVE):
             return steered_weights(selection, context)
 

@@ -95,7 +95,7 @@ class Server:
         `donated` says that the caller will never read `state` again.
         """
         state, decision = self.aggregator.decide(state, updates, streams("defense"), donated)
-        state, metrics = self._steered(state, updates, decision, donated)
+        state, metrics = self._steered(state, updates, decision, streams, donated)
         if decision.update is None:
             return state, ServerResult(decision, torch.zeros(self.layout.parameters), metrics)
         algorithm, settings, count = (
@@ -127,15 +127,16 @@ class Server:
         return state, ServerResult(decision, change, metrics)
 
     def _steered(
-        self, state: State, updates: Updates, decision: Decision, donated: bool
+        self, state: State, updates: Updates, decision: Decision, streams: Streams, donated: bool
     ) -> tuple[State, dict[str, float]]:
         if decision.context.steering and not self.config.defense_steers:
             raise CellError(
                 f"{self.config.defense.title} calls context.steer. Set `steers = True` in the "
                 "class that does, so that flray can check the rest of the config against it."
             )
-        roster = self.roster
-        return roster.after(state, updates.reports, decision, donated) if roster else (state, {})
+        if not self.roster:
+            return state, {}
+        return self.roster.after(state, updates.reports, decision, streams("selection"), donated)
 
     def _moved(self, before: np.ndarray, change: Tensor, aggregate: Tensor) -> np.ndarray:
         if (count := self.layout.parameters) == len(before):

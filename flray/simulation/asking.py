@@ -36,9 +36,10 @@ class Asking:
         if not self.roster:
             return {}
         is_banned = self.roster.weights(replace(after, round=after.round + 1)) == 0
-        is_attacker = np.zeros_like(is_banned)
-        is_attacker[self.population.attackers] = self.roster.config.attacks_in(after.round)
-        sides = {"attackers": is_banned[is_attacker], "honest": is_banned[~is_attacker]}
+        # An attacker that has stopped must not count as an honest client that was wronged.
+        sides = {"honest": np.delete(is_banned, self.population.attackers)}
+        if self.roster.config.attacks_in(after.round):
+            sides["attackers"] = is_banned[self.population.attackers]
         return self._logged | {f"{n}/banned": side.mean() for n, side in sides.items() if side.size}
 
     def _draws(self, roster: Roster) -> np.random.Generator:

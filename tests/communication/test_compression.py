@@ -132,6 +132,17 @@ def test_a_search_tries_what_will_arrive(compression, defense):
         assert run.series(f"attack/{way}") == pytest.approx(run.series("step_norm"), rel=1e-4)
 
 
+class Understates(flray.ClientAlgorithm):
+    def train(self, context):
+        context.log("bytes_up", 1)
+        return context.fit()
+
+
+def test_no_plugin_can_log_other_bytes():
+    run = simulate(algorithm=Understates, compression="quantize", rounds=1)
+    assert run.last("bytes/up") == 6 * (len(run.model) + 4)
+
+
 def test_an_update_that_is_not_finite_is_dropped_and_its_bytes_count():
     run = simulate(**ATTACKED, attack=f"{PLUGINS}:NotFinite", compression="quantize")
     assert run.last("clients/non_finite") == 2 and np.isfinite(run.model).all()
@@ -191,6 +202,7 @@ def test_central_privacy_clips_what_is_decoded():
         ({"encryption": "two_server"}, "would save no byte"),
         ({"privacy": CENTRAL}, "voids the bound of central privacy"),
         ({"algorithm": "scaffold"}, "derives its control"),
+        ({"evaluation": {"inversion": {"rounds": [1]}}}, "would understate the leak"),
         ({"protocol": "gossip"}, "nodes send models"),
     ],
 )

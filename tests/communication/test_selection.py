@@ -95,6 +95,21 @@ def test_a_banned_attacker_is_never_asked_again_and_the_run_says_so():
     )
 
 
+def test_an_attacker_that_has_stopped_is_no_banned_honest_client():
+    run = simulate(clients={"count": 7, "attackers": 2}, attack=LOUD | {"stop": 1}, defense=BANS)
+    assert run.series("attackers/banned") == [1, None, None]
+    assert run.series("honest/banned") == [0, 0, 0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("knowledge", ["all", "own"])
+def test_auto_searches_under_a_code_and_a_selection_and_its_script_replays(knowledge):
+    values = {"clients": SOME, "defense": BANS, "selection": "reputation", "compression": "sign"}
+    run = simulate(**values, attack={"name": "auto", "knowledge": knowledge})
+    replay = run.records[-1]["final"]["finding"]["replay"]
+    assert simulate(**values, attack=replay).sha == run.sha != simulate(**values).sha
+
+
 class AsksAll(flray.Selection):
     def choose(self, context):
         context.log("eligible", np.count_nonzero(context.steering))

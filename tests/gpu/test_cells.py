@@ -179,6 +179,7 @@ OPTIONS = {
     "own-knowledge": {"attack": SEARCH | {"knowledge": "own"}, "defense": "median"},
     "lie": {"attack": SEARCH | {"lie": "cosine"}, "defense": "ppbrfl"},
     "two-servers": {"attack": SEARCH, "defense": "centered_clipping", "encryption": "two_server"},
+    "compression": {"attack": SEARCH, "defense": "median", "compression": "quantize"},
     "saved-updates": {"tracking": {"save_updates": [1]}},
     "dense-lml": {"attack": "lml", "model": {"name": "mlp", "hidden": 8}},
 }

@@ -62,8 +62,9 @@ def without_recording(records):
         {},
         {"defense": "foolsgold", "clients": BASE["clients"] | {"attacker_data": "borrowed"}},
         WAYS_TO_TRAIN["scaffold"] | {"defense": "ppbrfl", "evaluation": {"every": 2}},
+        {"defense": "ppbrfl", "selection": "reputation", "compression": "topk"},
     ],
-    ids=["summed", "stateful", "scheduled"],
+    ids=["summed", "stateful", "scheduled", "steered"],
 )
 def test_a_cell_that_leaves_a_prefix_is_the_cell_that_ran_alone(values):
     cells = cells_of(**values, grid={"attack": ATTACKS})
@@ -155,7 +156,7 @@ def test_all_that_reads_the_number_of_rounds_is_known():
         if not (name := path.relative_to(package).as_posix()).startswith(elsewhere)
         and re.search(r"config\.rounds\b", path.read_text())
     }
-    assert readers == {"adversary/coalition.py", "cell/budget.py", "config/privacy.py"} | {
+    assert readers == {"adversary/role_group.py", "cell/budget.py", "config/privacy.py"} | {
         f"simulation/{name}.py" for name in ("loop", "worker")
     }
 

@@ -139,3 +139,7 @@ def test_a_rule_that_reads_the_whole_matrix_gets_it_where_it_fits():
     assert planned(cluster(128, 8, 8), shards=2, defense=defense) == ()
     with pytest.raises(InputError, match="Smooth reads the whole matrix, so shards cannot hold it"):
         planned(cluster(8, 8, 8), defense=defense)
+
+
+def test_shards_get_the_decoded_updates():
+    check(counts=[2], defense="multi_krum", compression={"name": "topk", "share": 0.3})
