@@ -12,7 +12,9 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemaining
 from rich.table import Column
 
 from flray.grid.cells import Cell
+from flray.report.estimates import number
 from flray.results import Result
+from flray.tasks.scores import Score
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +52,7 @@ def messages_on_stderr() -> Iterator[Console]:
 @dataclass
 class _Bar:
     task: TaskID
-    headline: str
+    headline: Score
     rounds: int
     first_round: int
     started: float
@@ -73,7 +75,7 @@ class Display:
             disable=not (has_bars and console.is_terminal),
         )
         self._cells, self._ended = len(cells), 0
-        self._headlines = {cell.label: cell.config.task.scorecard.headline.name for cell in cells}
+        self._headlines = {cell.label: cell.config.task.scorecard.headline for cell in cells}
         self._grid = self.progress.add_task("grid", total=len(cells), unit="cell", score="")
         self._bars: dict[str, _Bar] = {}
         self._forecast_end = self._forecast_due = 0.0
@@ -104,8 +106,8 @@ class Display:
         bar, now = self._bars[label], time.monotonic()
         if round == bar.first_round + 1:  # leave the actors' start out of the estimate
             bar.started = now - metrics["seconds/round"]
-        if bar.headline in metrics:
-            bar.score = f"{bar.headline} {_number(metrics[bar.headline])}"
+        if bar.headline.name in metrics:
+            bar.score = _told(bar.headline, metrics)
         self.progress.update(bar.task, completed=round, score=bar.score)
         if self.progress.disable and now >= bar.line_due:
             bar.line_due = now + LINE_SECONDS
@@ -117,10 +119,8 @@ class Display:
         self._remove(label)
         self._ended += 1
         self.progress.advance(self._grid)
-        name = self._headlines[label]
-        detail = result.reason or ", ".join(
-            [f"{name} {_number(result.metrics[name])}", *result.flags]
-        )
+        headline = self._headlines[label]
+        detail = result.reason or ", ".join([_told(headline, result.summary), *result.flags])
         status = "already finished" if reused else result.status.replace("_", " ")
         level = logging.WARNING if result.status == "failed" else logging.INFO
         log.log(level, "[%d/%d] %s: %s: %s", self._ended, self._cells, label, status, detail)
@@ -130,5 +130,5 @@ class Display:
             self.progress.remove_task(bar.task)
 
 
-def _number(score: float) -> str:
-    return f"{score:.3f}" if not score or 0.01 <= abs(score) < 1000 else f"{score:.4g}"
+def _told(score: Score, values: dict[str, float]) -> str:
+    return f"{score.name} {number(values[score.name], score)}{'%' * score.is_share}"

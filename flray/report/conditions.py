@@ -14,8 +14,9 @@ KNEW = " was allowed to know "
 LONGEST_VALUE = 40
 UNSET = ("none", "false", "[]")
 IF_SET = {
-    "algorithm": ("Algorithm", "fedavg"),
+    "algorithm": ("Algorithm", "local_sgd"),
     "clients.speed": ("Speeds", "none"),
+    "server.deadline": ("Deadline", "none"),
     "selection": ("Selection", "uniform"),
     "compression": ("Compression", "none"),
     "privacy": ("Differential privacy", "none"),

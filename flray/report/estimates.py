@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from math import hypot, inf, isfinite, sqrt
 from statistics import fmean
 
-from scipy.special import stdtrit
-
 from flray.tasks.scores import Score
 
 SEEDS_FOR_AN_INTERVAL = 3
@@ -74,6 +72,8 @@ def estimate(by_seed: Mapping[int, float]) -> Estimate | None:
         return Estimate(sum(values), None, n)
     if n < SEEDS_FOR_AN_INTERVAL:
         return Estimate(fmean(values), None, n)
+    from scipy.special import stdtrit  # it is slow to import, and most processes never get here
+
     return Estimate(fmean(values), float(stdtrit(n - 1, 0.975)) * standard_error(values), n)
 
 

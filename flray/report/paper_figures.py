@@ -4,10 +4,9 @@ import io
 import re
 import textwrap
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise, product
 from math import isfinite
-from string import ascii_lowercase
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -22,6 +21,7 @@ from flray.report.font import families
 from flray.report.layout import blocks
 from flray.report.line_plots import STROKES, LinePlot
 from flray.report.maps import CLEAN_MODEL, HeatMap, Tile
+from flray.report.wording import footnotes
 
 WIDTH = 3.25  # inches: the narrowest of the usual two-column styles
 POINTS = 72  # an inch
@@ -91,9 +91,8 @@ def _tiles(
     heat_map: HeatMap, columns: Sequence[int], rows: Sequence[tuple[str, list[Tile]]]
 ) -> Figure:
     tiles = [[row[column] for column in columns] for _, row in rows]
-    notes = dict.fromkeys(note for row in tiles for tile in row for note in tile.notes)
-    marks = dict(zip(notes, _marks(), strict=False))
-    footer = _wrapped("; ".join(f"{mark}: {note}" for note, mark in marks.items()), 58, 12)
+    marks, legend = footnotes(note for row in tiles for tile in row for note in tile.notes)
+    footer = _wrapped(legend, 58, 12)
     names = [heat_map.facet.columns[column] for column in columns]
     heads = [_wrapped(name, LETTERS_OVER_TILES // len(columns), 6) for name in names]
     sides = [_wrapped(name, LETTERS_OF_A_ROW) for name, _ in rows]
@@ -177,11 +176,6 @@ def _forest(comparison: Comparison, contrasts: Sequence[Contrast]) -> Figure:
     axes.set_ylim(len(labels) - 0.5, -0.5)
     figure.supxlabel("Bars: 95% intervals. Filled: p < 0.05 after Holm's correction.")
     return figure
-
-
-def _marks() -> Iterator[str]:
-    for length in (1, 2):
-        yield from map("".join, product(ascii_lowercase, repeat=length))
 
 
 def _wrapped(text: str, width: int, most_lines: int = 4) -> str:

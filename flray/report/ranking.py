@@ -52,8 +52,9 @@ def _line(
         f"under {facet.row_axis}": worst.row,
     }
     if harm:
-        clean = next((readings.headline(g) for g in groups if not g.is_attacked), None)
-        line[with_unit("no attack", score)] = scale.tile(clean)
+        unattacked = next((group for group in groups if not group.is_attacked), None)
+        clean = worst.group.baseline if worst.group else unattacked
+        line[with_unit("no attack", score)] = scale.tile(clean and readings.headline(clean))
         heading = "points " * score.is_share + ("lost" if is_higher_better else "added")
         line[heading] = harm.tile(readings.harm(worst.group) if worst.group else worst.reading)
     if SUCCESS in drawn:

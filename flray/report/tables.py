@@ -12,9 +12,11 @@ from flray.report.latex_floats import Float, floats
 from flray.report.latex_text import latex
 from flray.report.maps import CLEAN_MODEL, HeatMap, Tile
 from flray.report.quantities import Quantity
+from flray.report.wording import footnotes
 
 SMALLEST_P = 0.0001
-ROWS_ON_A_PAGE = 36  # LaTeX cuts off a float that is higher than the page
+ROWS_ON_A_PAGE = 25  # LaTeX cuts off a float that is higher than the page
+LETTERS_OF_A_NUMBER, EMS_A_LETTER = 8, 0.6
 
 TableRow = Sequence[Tile | str]
 
@@ -112,14 +114,33 @@ def _parts(table: Table) -> Iterator[Table]:
 
 
 def _float(table: Table) -> Float:
-    head, *rows = (" & ".join(row) + r" \\" for row in texts(table, latex, _in_math))
-    sides = "".join("r" if has_numbers else "l" for has_numbers in _has_numbers(table))
+    """Notes become footnotes and headings wrap, or a wide table would shrink to nothing."""
+    tiles = [each for row in table.rows for each in row if isinstance(each, Tile) and each.value]
+    marks, legend = footnotes(note for tile in tiles for note in tile.notes)
+
+    def typeset(tile: Tile) -> str:
+        own = ",".join(marks[note] for note in tile.notes)
+        return _in_math(tile) + rf"\textsuperscript{{{own}}}" * bool(own)
+
+    sides = ["r" if has_numbers else "l" for has_numbers in _has_numbers(table)]
+    cells = [list(map(_heading, table.head, sides)), *texts(table, latex, typeset)[1:]]
+    head, *rows = (" & ".join(row) + r" \\" for row in cells)
     # It shrinks a table that is too wide, and leaves any other as it is.
-    body = [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
-    body += [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", head, r"\midrule"]
+    body = [r"\setlength{\tabcolsep}{4pt}"]
+    body += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
+    body += [rf"\begin{{tabular}}{{{''.join(sides)}}}", r"\toprule", head, r"\midrule"]
     body += [*rows, r"\bottomrule", r"\end{tabular}%", "}"]
-    has_best = any(isinstance(t, Tile) and t.is_best for row in table.rows for t in row)
-    return Float(table.key, f"{table.title}. {table.method}{' The best is bold.' * has_best}", body)
+    bold = " The best is bold." * any(tile.is_best for tile in tiles)
+    caption = f"{table.title}. {table.method}{bold}" + f" Notes: {legend}." * bool(legend)
+    return Float(table.key, caption, body)
+
+
+def _heading(text: str, side: str) -> str:
+    letters = max(LETTERS_OF_A_NUMBER * (side == "r"), *map(len, text.split(" ")))
+    if len(text) <= letters or "/" in text:
+        return latex(text)
+    ragged = "left" if side == "r" else "right"
+    return rf"\parbox[b]{{{EMS_A_LETTER * letters:.1f}em}}{{\ragged{ragged} {latex(text)}}}"
 
 
 def _has_numbers(table: Table) -> list[bool]:
@@ -139,9 +160,9 @@ def _in_math(tile: Tile) -> str:
 
 
 def texts(
-    table: Table, escape: Callable[[str], str], typeset: Callable[[Tile], str] = _number
+    table: Table, escape: Callable[[str], str], typeset: Callable[[Tile], str] | None = None
 ) -> list[list[str]]:
-    """The table as rows of text, the head first."""
+    """The table as rows of text, the head first. `typeset` writes a number with its notes."""
 
     def text(tile: Tile | str) -> str:
         if isinstance(tile, str):
@@ -149,6 +170,6 @@ def texts(
         notes = escape(", ".join(tile.notes))
         if not tile.value:
             return notes
-        return f"{typeset(tile)} ({notes})" if notes else typeset(tile)
+        return typeset(tile) if typeset else _number(tile) + f" ({notes})" * bool(notes)
 
     return [list(map(text, row)) for row in (table.head, *table.rows)]

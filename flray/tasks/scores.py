@@ -82,7 +82,9 @@ PRIVACY_SCORES = (
     Score("inversion/ssim", "lower", "SSIM of inverted samples"),
     Score("inversion/decoy_ssim", "neither", "SSIM of decoys"),
 )
-SIMULATED_SECONDS = Score("simulated_seconds", "neither", "Simulated seconds", in_terminal=True)
+SIMULATED_SECONDS = Score(
+    "simulated_seconds", "neither", "Simulated seconds", in_terminal=True, has_unit=True
+)
 STALENESS = Score("staleness", "neither")
 CONSENSUS_ERROR = Score("consensus_error", "lower", "Consensus error", has_unit=True)
 OF_THE_RUN = (*PRIVACY_SCORES, SIMULATED_SECONDS, STALENESS, CONSENSUS_ERROR)

@@ -49,7 +49,7 @@ def test_the_tables_agree(tmp_path):
     assert "| none | 80.0 +20.0/-24.8 |\n| model_flip | 10.0 ± 0.0 (diverged) |" in markdown
     assert "| model_flip | 70.0 ± 24.8 (diverged) |" in markdown
     assert r"none & $80.0^{+20.0}_{-24.8}$ \\" in latex
-    assert r"model\_flip & $10.0 \pm 0.0$ (diverged) \\" in latex
+    assert r"model\_flip & $10.0 \pm 0.0$\textsuperscript{a} \\" in latex and "a: diverged" in latex
 
 
 def test_a_single_cell_that_has_not_started(tmp_path):
@@ -228,7 +228,8 @@ def test_latex_has_the_ranks_detection_the_defences_time_and_backdoors_beside_ac
     floats = {re.search(r"tab:study:(.*)\}", each)[1]: each for each in text.split(r"\caption")[1:]}
     assert "rank & defense & " in floats["worst"] and "(2) & centered" in floats["worst"]
     assert r"badnets & centered\_clipping & {$95.0$} & {$86.0$} & $1.0$ \\" in floats["backdoor"]
-    assert r"$60.0$ & $50.0$ & $70.0$ & $1.5$ (at least: 25\% never caught)" in floats["detection"]
+    assert r"$60.0$ & $50.0$ & $70.0$ & $1.5$\textsuperscript{a}" in floats["detection"]
+    assert r"a: at least: 25\% never caught" in floats["detection"]
     assert r"ipm & $0.00$ & $5.00$ \\" in floats["seconds-defense-a-round"]
 
 

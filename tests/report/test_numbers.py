@@ -136,6 +136,19 @@ def test_defences_are_ranked_by_their_worst_attack():
     assert shown == [("krum", "alie", "60.0", "-10.0"), ("fedavg", "ipm", "10.0", "80.0")]
 
 
+def test_the_score_without_attack_is_that_of_the_worst_cases_own_settings():
+    runs = [
+        run_of(attack, defense, accuracy=score, settings={"model": model})
+        for defense in ("a", "b")
+        for model, scores in (("cnn", (0.9, 0.8)), ("mlp", (0.7, 0.3)))
+        for attack, score in zip(("none", "ipm"), scores, strict=True)
+    ]
+    for run in runs:
+        run.labels["case"] = f"{run.labels.pop('attack')} {run.settings['model']}"
+    row = ranked(runs)["a"]
+    assert (row["under case"], row["no attack (%)"].value) == ("ipm mlp", "70.0")
+
+
 def test_the_worst_backdoor_is_the_most_successful():
     runs = [
         run_of(name, goals={"success_rate": name}, summary={"success_rate": rate})
