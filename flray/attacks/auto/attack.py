@@ -12,6 +12,7 @@ from flray.attacks.auto.planning import choose
 from flray.attacks.auto.playing import MoveAttack
 from flray.attacks.auto.scene import Scene
 from flray.attacks.auto.screening import Screening
+from flray.attacks.auto.spreading import contagious
 from flray.attacks.auto.steering import past_repair, refitted, slow_reach, strike
 from flray.attacks.auto.strength import FAINTEST, LADDER, rounded
 from flray.attacks.base import CraftContext
@@ -60,7 +61,9 @@ class AutoAttack(MoveAttack):
         plan = self._plan(scene, rng, rounds_left)
         move, strength = plan.in_round(scene.round)
         strength = rounded(strength * (self._chronicle.margin if plan.is_at_an_edge else 1))
-        if self._chronicle.margin == 1:
+        if context.victim:
+            strength = contagious(scene, move, strength)
+        elif self._chronicle.margin == 1:
             strength = past_repair(scene, move, strength)
         context.log("harm", self._chronicle.note_move(scene, move, strength))
         return move, strength

@@ -16,7 +16,7 @@ from flray.attacks.auto.learnt_trigger import LearntTrigger
 from flray.attacks.auto.moves import Move
 from flray.attacks.auto.own_backdoor import backdoor_for, described, with_samples, without_samples
 from flray.attacks.auto.scene import Scene
-from flray.attacks.auto.strength import Dial, rounded
+from flray.attacks.auto.spreading import as_played, following
 from flray.attacks.backdoor import Backdoor
 from flray.attacks.base import ClientContext, CraftContext, StagedAttack
 from flray.component import Need, Sizes, with_state
@@ -106,19 +106,12 @@ class MoveAttack(_GoalIsAParameter):
         return scene.rows(move, strength)
 
     def _played(self, scene: Scene, context: CraftContext) -> tuple[Move, float]:
-        """Under gossip only the lead victim is searched on, which bounds the cost.
-
-        Every other gets its move, as near to the edge of its own defence as the lead's was.
-        """
+        """Under gossip only the lead victim is searched on, which bounds the cost."""
         if (victim := context.victim) and victim.lead is not None:
-            # Where the lead is ruined past all use, its last move stands.
-            played = victim.lead.get("played", {"move": {}, "strength": 1.0, "edge": 1.0})
-            move, strength = Move(**played["move"]), played["strength"]
-            return move, rounded(strength * _edge(scene, move, strength) / played["edge"])
+            return following(scene, victim.lead.get("played"))
         move, strength = self.move(scene, context)
         if victim:
-            edge = _edge(scene, move, strength)
-            self.state["played"] = {"move": move.choices(), "strength": strength, "edge": edge}
+            self.state["played"] = as_played(scene, move, strength)
         return move, strength
 
     def observe(self, step: Tensor) -> None:
@@ -174,7 +167,3 @@ class MoveAttack(_GoalIsAParameter):
         assert self._backdoor
         with with_state(self._backdoor, self.state.setdefault("trigger", {})):
             yield self._backdoor
-
-
-def _edge(scene: Scene, move: Move, strength: float) -> float:
-    return Dial(scene, move).around(strength).chosen if strength else 1.0
