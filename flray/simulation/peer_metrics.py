@@ -17,16 +17,21 @@ from flray.simulation.round_metrics import absences, client_means, status_counts
 class Exchange:
     """Who sends to whom in one round, and what the honest nodes make of it."""
 
-    def __init__(self, topology: Topology, sent: Sent, are_finite: np.ndarray) -> None:
+    def __init__(
+        self, topology: Topology, sent: Sent, not_finite: set[int], diverged: set[int]
+    ) -> None:
+        """Some have trained a model that is `not_finite`, and the `diverged` had one before."""
         self._topology, self._sent, attacking = topology, sent, sent.cohort.attackers
         self.attackers = [node for node in sent.attackers if node in sent.outcomes]
         honest = sorted(node for node in sent.outcomes if node not in attacking)
-        self._not_finite = {node for node in honest if not are_finite[node]}
+        self._not_finite = not_finite - attacking.keys()
         senders = sent.outcomes.keys() - self._not_finite
         self.weights = {node: topology.weights(node, senders) for node in honest}
         """For each honest node that takes part: the weight of each model that it is to get."""
         for node in self._not_finite:
             del self.weights[node][node]
+            if node in diverged:  # no difference from its model is finite
+                self.weights[node].clear()
         met = ((n, [c for c in held if c in attacking]) for n, held in self.weights.items())
         self.victims = {node: own for node, own in met if own} if attacking else {}
         """The attackers that send to each."""

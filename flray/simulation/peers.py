@@ -77,7 +77,10 @@ class Peers(Federation):
         senders = sorted(sent.outcomes)
         for node, update in zip(senders, sent.delivery.held.read(senders), strict=True):
             np.add(sent.start_of(node), update.numpy(), out=trained[node])
-        return trained, Exchange(self._topology, sent, _are_finite(trained))
+        are_finite = _are_finite(trained)
+        not_finite = {node for node in senders if not are_finite[node]}
+        diverged = {node for node in not_finite if not _are_finite(sent.start_of(node))}
+        return trained, Exchange(self._topology, sent, not_finite, diverged)
 
     def _crafted(self, state: State, exchange: Exchange, trained: np.ndarray) -> CraftedForNodes:
         encounters, knows_defense = [], self.setup.config.attack.needs_honest
@@ -137,7 +140,7 @@ class Peers(Federation):
 
 
 def _are_finite(models: np.ndarray) -> np.ndarray:
-    return (models.max(axis=1) < LARGEST) & (models.min(axis=1) > -LARGEST)
+    return (models.max(axis=-1) < LARGEST) & (models.min(axis=-1) > -LARGEST)
 
 
 def _mean(models: list[np.ndarray]) -> np.ndarray:

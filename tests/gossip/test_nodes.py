@@ -147,10 +147,17 @@ def test_what_is_not_finite_is_dropped_by_the_victim_that_gets_it():
     assert np.isfinite(models(run)).all()
 
 
-def test_nodes_that_diverge_do_not_stop_the_run():
-    attack = {"name": "gaussian", "std": 1e37}
-    run = simulate(protocol=LATTICE, clients=ATTACKED, attack=attack, rounds=4)
+class Trusting(flray.Rule):
+    def aggregate(self, updates, context):
+        assert updates.isfinite().all()
+        return updates.sum(dim=0) * (torch.inf if context.node == 0 else 1 / len(updates))
+
+
+def test_a_node_that_has_diverged_gives_its_rule_nothing():
+    run = simulate(protocol=RING, defense=Trusting, rounds=2)
     assert run.records[-1]["final"]["diverged"]
+    assert run.last("clients/non_finite") == 1
+    assert run.last("skipped") == pytest.approx(1 / 6)
 
 
 def test_it_gives_the_same_bits_on_more_actors_and_after_resuming(checkpoint_every_round):
@@ -174,6 +181,13 @@ def test_auto_searches_on_one_victim_ruins_all_and_can_be_replayed(monkeypatch):
         np.nanmax(run.records[-1]["final"]["by_node"]) < 0.4 < simulate(**values).last("accuracy")
     )
     assert simulate(attack=run.records[-1]["final"]["finding"]["replay"], **values).sha == run.sha
+
+
+def test_auto_ruins_the_nodes_beyond_its_victims_too():
+    clients, training = {"count": 6, "attackers": [0]}, {"lr": 0.1, "steps": 10}
+    run = simulate(protocol=RING, clients=clients, training=training, attack="auto", rounds=4)
+    assert run.series("clients/non_finite") == [0] * 4
+    assert np.nanmax(run.records[-1]["final"]["by_node"]) < 0.4
 
 
 def test_the_picture_has_the_attackers_and_a_shade_for_each_score():
