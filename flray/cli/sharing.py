@@ -61,6 +61,7 @@ def verify_study(
         return CANNOT
     head = ["cell", "score", "in the file", "here", "verdict"]
     print_table(Console(), head, *map(_row, done.cells))
+    typer.echo("A run's score is the mean of its last evaluations.")
     return _conclude(file, done)
 
 
@@ -69,7 +70,7 @@ def _row(checked: CheckedCell) -> list[str]:
     score = config.task.scorecard.headline
 
     def value(outcome: CellEnd | None) -> str:
-        found = outcome.metrics.get(score.name) if outcome else None
+        found = (outcome.metrics | outcome.summary).get(score.name) if outcome else None
         return "" if found is None else f"{score.factor * found:{score.digits}}"
 
     # A name that the author has chosen could hide what ran.

@@ -77,6 +77,7 @@ def unpack(archive: Path, folder: Path) -> Study:
 
 def fetch_left_out(study: Study, folder: Path, places: Sequence[Path]) -> None:
     """Copies in the data that the author kept back. Each place is a file or a folder."""
+    size = 0
     for name, wanted in study.left_out.items():
         check_name(name)
         if (target := folder / name).exists() or not name.startswith(f"{FILES}/"):
@@ -89,6 +90,7 @@ def fetch_left_out(study: Study, folder: Path, places: Sequence[Path]) -> None:
                 f"its author left the data out. Say with --data where your copy of {target.name} "
                 f"is, whose SHA-256 is {wanted!r:.66}.{other}"
             )
+        check_size(len(study.left_out), size := size + found.stat().st_size)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(found, target)
 

@@ -75,7 +75,7 @@ class SeedSpread:
     scorecard: Scorecard
 
     def __str__(self) -> str:
-        number = Number(self.scorecard.headline.name, "metrics")
+        number = Number(self.scorecard.headline.name, "summary")
         width = self._text(number, self._widths(self._values()).get(number, 0))
         return f"{len(self.runs)} seeds span {width}" if len(self.runs) > 1 else "hardly apart"
 

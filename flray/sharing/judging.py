@@ -1,7 +1,7 @@
 """Runs a study's cells again, and further seeds where it needs their spread, for a verdict."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import count, islice
@@ -123,8 +123,8 @@ class _Seeds:
     def in_doubt(self) -> list[CheckedCell]:
         return [each for each in self.cells if not each.agreement]
 
-    def further(self, total: int) -> list[Variant]:
-        unused = (seed for seed in count() if seed not in self._used)
+    def further(self, total: int, supply: Iterator[int]) -> list[Variant]:
+        unused = (seed for seed in supply if seed not in self._used)
         seeds = list(islice(unused, max(total - len(self._used), 0)))
         self._used |= {*seeds}
         own = self.in_doubt()[0].variant
@@ -164,9 +164,10 @@ def _compare_spreads(cells: list[CheckedCell], run: RunVariants) -> None:
     for each in cells:
         by_setting.setdefault(each.entry.setting, []).append(each)
     settings = list(map(_Seeds, by_setting.values()))
+    supply = count()  # shared, since two cases may differ only in their seed
     for total in SEEDS_FOR_A_SPREAD:
         settings = [each for each in settings if each.in_doubt()]
-        further = [each.further(total) for each in settings]
+        further = [each.further(total, supply) for each in settings]
         if wanted := [variant for variants in further for variant in variants]:
             log.info("Running %d further seeds, to measure their spread.", len(wanted))
         reruns = iter(run(wanted))
