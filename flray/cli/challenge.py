@@ -25,7 +25,7 @@ from flray.leaderboard.challenge import CHALLENGER, chosen, compete, prepared
 from flray.leaderboard.measuring import Measurer, identity, job_of
 from flray.leaderboard.record import CellKey
 from flray.leaderboard.setting import QUICK, STANDARD, job_values, load_settings
-from flray.tracking.history import add_recorded
+from flray.tracking.reports import add_recorded
 from flray.tracking.store import open_store
 
 STEPS = "defense.steps"

@@ -12,8 +12,9 @@ from flray.errors import InputError
 from flray.escaping import one_line
 from flray.home import flray_home
 from flray.report.records import History
+from flray.tracking.faults import reading
 from flray.tracking.grids import StoredGrid, contents_of
-from flray.tracking.history import read_experiments, reading
+from flray.tracking.history import read_experiments
 from flray.tracking.store import existing_store, quiet_mlflow
 
 SOURCE = ".source"

@@ -24,7 +24,7 @@ from flray.sharing.configs import job_of, unpacked_job, variant_of, with_public_
 from flray.sharing.gathering import StudyFiles, check_within
 from flray.sharing.labelling import check_labels
 from flray.sharing.study import FILES, STUDY, Altered, Study, StudyCell, TunedValue
-from flray.tracking.history import reading
+from flray.tracking.faults import reading
 from flray.tracking.inputs import further_files
 from flray.tracking.store import Store
 from flray.tracking.stored_models import weights_of_run

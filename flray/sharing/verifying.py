@@ -22,9 +22,10 @@ from flray.sharing.judging import Agreement, CheckedCell, Rerun, judge
 from flray.sharing.labelling import check_labels
 from flray.sharing.stored import origin_of, outcome_of, runs_by_id
 from flray.sharing.study import Altered, Study
+from flray.tracking.connection import ARTIFACT_ROOT
 from flray.tracking.history import newest_grid
 from flray.tracking.sealing import SEALED, URI
-from flray.tracking.store import ARTIFACT_ROOT, existing_store
+from flray.tracking.store import existing_store
 
 STORE, CHECKED_REPORT = "store", "verified"
 

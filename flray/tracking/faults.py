@@ -3,6 +3,7 @@
 import re
 import sqlite3
 from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import Enum, auto
 
 import requests
@@ -78,6 +79,18 @@ def explained(error: Exception, store: Store, at_start: bool = False) -> Excepti
         "write, as MLFLOW_TRACKING_TOKEN, MLFLOW_TRACKING_USERNAME and _PASSWORD, or the artifact "
         "store's own, and run the same command again."
     )
+
+
+@contextmanager
+def reading(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        is_mlflows = type(error).__module__.partition(".")[0] == "mlflow"
+        if not (is_mlflows or isinstance(error, OSError | sqlite3.Error)):
+            raise
+        cause = str(error).partition("\n")[0]
+        raise StorageError(f"cannot read from {without_password(store.uri)}: {cause}") from None
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -77,6 +77,12 @@ def belongs_to(run: Any, parent_id: str) -> bool:
     return is_child or schema.member_tag(parent_id) in tags
 
 
+def by_cell(newest_first: list[Any]) -> dict[str, Any]:
+    """The run that stands for each cell today, by the cell's id."""
+    cells = (run for run in reversed(newest_first) if schema.CELL_ID in run.data.tags)
+    return {run.data.tags[schema.CELL_ID]: run for run in cells}
+
+
 def _experiment_id(store: Store, name: str) -> str:
     if not (experiment := store.experiment_named(name)):
         # MLflow makes `Default` by itself, with the id 0.

@@ -1,33 +1,24 @@
 """Reads grids back from MLflow, as the plain data that a report is made from."""
 
 import json
-import logging
-import sqlite3
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from flray import migrations
-from flray.errors import InputError, StorageError
-from flray.labels import value_label
+from flray.errors import InputError
 from flray.report.merging import merge
 from flray.report.records import CellRecord, History
 from flray.report.series import series_of, uploads_matter
 from flray.tasks.scores import Scorecard
 from flray.tracking import schema, settings
-from flray.tracking.addresses import without_password
-from flray.tracking.findings import doubts_in
-from flray.tracking.grids import Contents, StoredGrid, belongs_to, contents_of
-from flray.tracking.schema import REPORT
+from flray.tracking.cell_records import entry_of_orphan, record_of
+from flray.tracking.faults import reading
+from flray.tracking.grids import Contents, StoredGrid, belongs_to, by_cell, contents_of
 from flray.tracking.store import Store
-from flray.tracking.summary import late_mean, totals_in
-
-log = logging.getLogger(__name__)
+from flray.tracking.summary import late_mean
 
 
 def newest_grid(store: Store, name: str) -> History:
@@ -68,14 +59,6 @@ def read_grid(store: Store, parent_id: str) -> History:
     return _with_recorded(store, _with_series(store, _by_itself(store, contents, grid)))
 
 
-def add_recorded(store: Store, name: str, runs: list[CellRecord], looks: Sequence[int]) -> None:
-    """Has the report of the experiment's newest grid show these results beside its own."""
-    parent_id = read_experiments(store, [name], every_grid=False, with_series=False).run_id
-    entries = [vars(run) | {"scorecard": run.scorecard.as_text()} for run in runs]
-    store.write(parent_id, schema.RECORDED, json.dumps({"looks": looks, "runs": entries}))
-    log_report(store, parent_id)
-
-
 def _with_recorded(store: Store, grid: History) -> History:
     if schema.RECORDED not in store.artifacts(grid.run_id):
         return grid
@@ -90,36 +73,12 @@ def _with_recorded(store: Store, grid: History) -> History:
     return replace(grid, runs=runs + grid.runs, looks=tuple(added["looks"]), notes=notes)
 
 
-@contextmanager
-def reading(store: Store) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        is_mlflows = type(error).__module__.partition(".")[0] == "mlflow"
-        if not (is_mlflows or isinstance(error, OSError | sqlite3.Error)):
-            raise
-        cause = str(error).partition("\n")[0]
-        raise StorageError(f"cannot read from {without_password(store.uri)}: {cause}") from None
-
-
-def log_report(store: Store, parent_id: str) -> None:
-    """Store the grid's report. The results are safe by now, so a fault here only warns."""
-    try:
-        from flray.report.files import write_report  # matplotlib is slow to import
-
-        with tempfile.TemporaryDirectory() as folder:
-            write_report(read_grid(store, parent_id), Path(folder))
-            store.files(parent_id).log_artifacts(folder, REPORT)
-    except Exception as error:
-        log.warning("The results are safe, but have no report (%r). Try `flray report`.", error)
-
-
 def _grids(store: Store, contents: Contents, every_grid: bool) -> list[History]:
     """An experiment's grids, oldest first, without those that add no finished cell."""
     newest_first = sorted(contents.grids, key=lambda grid: grid.started, reverse=True)
     if newest_first and not every_grid:
         return [_by_itself(store, contents, newest_first[0])]
-    name, stored = contents.name, _by_cell(contents.runs)
+    name, stored = contents.name, by_cell(contents.runs)
     finished = {id for id, run in stored.items() if run.data.tags.get(schema.STATUS) == "finished"}
     grids: list[History] = []
     seen: set[str] = set()
@@ -140,7 +99,7 @@ def _grids(store: Store, contents: Contents, every_grid: bool) -> list[History]:
 
 def _by_itself(store: Store, contents: Contents, grid: StoredGrid) -> History:
     """The grid with the results that it had, even where `--fresh` has since replaced them."""
-    current = _by_cell(contents.runs)
+    current = by_cell(contents.runs)
     own = [run for run in reversed(contents.runs) if belongs_to(run, grid.run_id)]
     renewed = {run.data.tags.get(schema.CELL_ID) for run in own}
     replaced = {
@@ -165,27 +124,9 @@ def _grids_of_orphans(name: str, orphans: list[Any]) -> Iterator[History]:
     for run in orphans:
         alike[run.data.tags.get(schema.PARENT, ""), run.data.tags.get(schema.CURVE)].append(run)
     for (parent_id, _), seeds in alike.items():
-        runs = [record_of(name, _entry_of_orphan(run), run) for run in seeds]
+        runs = [record_of(name, entry_of_orphan(run), run) for run in seeds]
         started = min(run.info.start_time for run in seeds) / 1000
         yield History(name=name, axes=["seed"], runs=runs, started=started, run_id=parent_id)
-
-
-def _entry_of_orphan(run: Any) -> dict[str, Any]:
-    params = run.data.params
-    seed, is_targeted = int(params["seed"]), "success_rate" in run.data.metrics
-    window = {
-        k: int(v) for k in ("start", "stop") if (v := params.get(f"attack.{k}", "")).isdigit()
-    }
-    return {
-        "id": run.data.tags[schema.CELL_ID],
-        "cell": {"seed": seed},
-        **{role: params[role] for role in ("attack", "defense")},
-        "seed": seed,
-        "rounds": int(params["rounds"]),
-        "scores": migrations.stored_scores(run.data.tags.get(schema.SCORES)),
-        **{"names": {}, "knowledge": "", "scored": "", "tuned": [], "private": ""},
-        "goals": {"success_rate": {"name": params["attack"], **window}} if is_targeted else {},
-    }
 
 
 def _note_on_other_grids(grid: History, runs: list[Any]) -> tuple[str, ...]:
@@ -211,12 +152,6 @@ def _manifest(store: Store, grid: StoredGrid) -> dict[str, Any]:
     return migrations.upgraded_manifest(manifest)
 
 
-def _by_cell(newest_first: list[Any]) -> dict[str, Any]:
-    """The run that stands for each cell today, by the cell's id."""
-    cells = (run for run in reversed(newest_first) if schema.CELL_ID in run.data.tags)
-    return {run.data.tags[schema.CELL_ID]: run for run in cells}
-
-
 def _grid(manifest: dict[str, Any], grid: StoredGrid, stored: dict[str, Any]) -> History:
     runs = [record_of(manifest["name"], each, stored.get(each["id"])) for each in manifest["cells"]]
     return History(
@@ -228,41 +163,6 @@ def _grid(manifest: dict[str, Any], grid: StoredGrid, stored: dict[str, Any]) ->
         run_id=grid.run_id,
         number=grid.number,
         case_keys=tuple(manifest["case_keys"]),
-    )
-
-
-def record_of(experiment: str, entry: dict[str, Any], stored: Any) -> CellRecord:
-    planned = CellRecord(
-        labels={axis: value_label(value) for axis, value in entry["cell"].items()},
-        names=entry["names"],
-        experiment=experiment,
-        **{k: entry[k] for k in ("id", "cell", "attack", "defense", "seed", "rounds", "goals")},
-        scorecard=Scorecard.from_text(entry["scores"]),
-        knowledge=entry["knowledge"],
-        scored=entry["scored"],
-        tuned=tuple(entry["tuned"]),
-        private=entry["private"],
-    )
-    if not stored:
-        return planned
-    tags, metrics = stored.data.tags, stored.data.metrics
-    params = stored.data.params
-    cell = migrations.upgraded_cell(planned.cell, params)
-    return replace(
-        planned,
-        run_id=stored.info.run_id,
-        status=tags.get(schema.STATUS, planned.status),
-        reason=tags.get(schema.REASON, ""),
-        finding=tags.get(schema.FINDING, ""),
-        doubts=doubts_in(tags),
-        flags=tuple(filter(None, tags.get(schema.FLAGS, "").split(", ")))
-        + migrations.upgraded_flags(params, metrics),
-        cell=cell,
-        labels={axis: value_label(value) for axis, value in cell.items()},
-        model_sha256=tags.get(schema.MODEL_SHA256),
-        metrics={name: value for name, value in metrics.items() if name in planned.scorecard},
-        summary=totals_in(metrics),
-        settings=settings.of_run(stored),
     )
 
 

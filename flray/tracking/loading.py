@@ -12,8 +12,9 @@ from flray.home import flray_home
 from flray.report.records import CellRecord
 from flray.results import Curves, Result, Results, Status
 from flray.tracking import login, moving, schema, store
+from flray.tracking.faults import reading
 from flray.tracking.findings import stored_finding
-from flray.tracking.history import read_experiments, reading
+from flray.tracking.history import read_experiments
 
 log = logging.getLogger(__name__)
 

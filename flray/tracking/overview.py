@@ -27,9 +27,8 @@ def note(grid: Grid, experiment_id: str, run_id: str) -> str:
     axes = list(_axes(grid).items())[:MOST_AXES]
     return "\n".join(
         [
-            f"A grid of {counted(len(grid.cells), 'cell')}. **[Open its report]({page})**, which "
-            f"is written when the last cell has ended. Its charts: [means over seeds]({means}), "
-            f"[each seed]({seeds}).",
+            f"A grid of {counted(len(grid.cells), 'cell')}. **[Open its report]({page})** once "
+            f"the last has ended. Its charts: [means over seeds]({means}), [each seed]({seeds}).",
             "",
             *(f"- {markdown(a)}: {markdown(shorten(values, LONGEST_AXIS))}" for a, values in axes),
         ]

@@ -6,8 +6,8 @@ from dataclasses import replace
 from flray.grid.cells import Grid
 from flray.report.records import CellRecord
 from flray.tracking import description, settings
+from flray.tracking.cell_records import record_of
 from flray.tracking.database import Data, Info, StoredRun
-from flray.tracking.history import record_of
 
 
 def planned_records(name: str, grid: Grid) -> list[CellRecord]:

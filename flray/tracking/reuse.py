@@ -6,6 +6,7 @@ from typing import Any
 from flray.grid.cells import Cell
 from flray.grid.identity import contents
 from flray.tracking import schema
+from flray.tracking.grids import by_cell
 from flray.tracking.inputs import stored_inputs
 from flray.tracking.store import Store
 
@@ -19,7 +20,7 @@ class Reuse:
 
     def __init__(self, store: Store, runs: list[Any]) -> None:
         self._store = store
-        self._by_id = {run.data.tags.get(schema.CELL_ID): run for run in runs}
+        self._by_id = by_cell(runs[::-1])
         complete = [r for r in runs if {schema.COMPLETE, schema.CELL_ID} <= r.data.tags.keys()]
         self._by_setting = {run.data.tags.get(schema.SETTING): run for run in complete}
 

@@ -9,6 +9,7 @@ from flray.grid.cells import Cell
 from flray.results import Result
 from flray.simulation import loop
 from flray.tracking import schema
+from flray.tracking.cell_records import flags_in
 from flray.tracking.findings import doubts_in, stored_finding
 from flray.tracking.locks import Locks
 from flray.tracking.store import Store
@@ -81,7 +82,7 @@ def result_of(store: Store, run: Any, cell: Cell, seconds: dict[int, float]) -> 
         scorecard=scorecard,
         model_sha256=tags.get(schema.MODEL_SHA256),
         round_seconds=list(seconds.values()),
-        flags=tags[schema.FLAGS].split(", ") if schema.FLAGS in tags else [],
+        flags=flags_in(tags),
         reason=tags.get(schema.REASON),
         finding=stored_finding(
             store, run.info.run_id, tags.get(schema.FINDING, ""), doubts_in(tags)

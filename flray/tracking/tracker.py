@@ -17,13 +17,13 @@ from flray.results import Result, Results
 from flray.tracking import schema, stored_runs, views
 from flray.tracking.continuation import Continuation
 from flray.tracking.faults import explained, is_outage
-from flray.tracking.history import log_report
 from flray.tracking.lines import lines_of
 from flray.tracking.loading import with_curves
 from flray.tracking.locks import Locks
 from flray.tracking.members import Members
 from flray.tracking.mirror import restore_mirror
 from flray.tracking.parents import open_parent
+from flray.tracking.reports import log_report
 from flray.tracking.reuse import Reuse
 from flray.tracking.spool import Spool, updates_name, writing
 from flray.tracking.store import Store

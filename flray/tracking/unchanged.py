@@ -9,7 +9,7 @@ from flray.grid.cells import Grid
 from flray.home import make_private
 from flray.results import Results
 from flray.tracking import database, description, moving, schema, stored_runs, views
-from flray.tracking.grids import StoredGrid
+from flray.tracking.grids import StoredGrid, by_cell
 from flray.tracking.loading import with_curves
 from flray.tracking.store import Store, tracking_uri
 
@@ -39,7 +39,7 @@ def _results(store: Store, path: Path, grid: Grid) -> Results | None:
     if not (is_ended and store.read(parent_id, schema.REPORT_PAGE)):
         return None
     runs = database.runs(path, experiment.experiment_id, "active", with_params=False)
-    newest = {run.data.tags.get(schema.CELL_ID): run for run in reversed(runs)}
+    newest = by_cell(runs)
     own = [newest[cell.id] for cell in grid.cells if cell.id in newest]
     children = (run for run in runs if run.data.tags.get(schema.PARENT) == parent_id)
     listed = {run.data.tags.get(schema.LINK, run.info.run_id) for run in children}

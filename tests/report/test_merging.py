@@ -11,7 +11,8 @@ from flray.report.lifespan import window
 from flray.report.merging import merge
 from flray.report.readings import clean_rate
 from flray.report.records import History
-from flray.tracking import description, history, schema, settings
+from flray.tracking import description, schema, settings
+from flray.tracking.cell_records import record_of
 from flray.tracking.lines import LegendEntry
 from tests.data.samples import patients, table
 from tests.local import SMALL
@@ -33,7 +34,7 @@ def grid_of(forget=(), score=None, **values):
         metrics = {f"summary/{name}": 0.5 for name in entry["goals"]}
         data = SimpleNamespace(params=params, tags=tags, metrics=metrics)
         stored = SimpleNamespace(data=data, info=SimpleNamespace(run_id=cell.id))
-        runs.append(history.record_of("x", entry, stored))
+        runs.append(record_of("x", entry, stored))
     fields = {"axes": manifest["axes"], "case_keys": manifest["case_keys"]}
     return History(name="x", runs=runs, started=0, run_id="", **fields)
 

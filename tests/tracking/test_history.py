@@ -8,9 +8,11 @@ from typer.testing import CliRunner
 
 from flray.cli import app
 from flray.errors import InputError
-from flray.tracking import history, views
+from flray.report.files import overview
+from flray.tracking import history, schema, views
 from flray.tracking.grids import contents_of
 from flray.tracking.lines import LegendEntry
+from flray.tracking.reports import log_report
 from flray.tracking.store import open_store, quiet_mlflow
 from flray.tracking.unchanged import unchanged_results
 from tests.tracking.tracked import grid_of, track, tracker_of
@@ -70,6 +72,16 @@ def test_the_logged_report_has_the_runs_numbers(store, study, tmp_path):
     assert (line["attackers_rejected"], line["honest_rejected"]) == ("0.0", "0.0")
 
 
+def test_the_parents_description_has_the_answer_once_beside_the_users_own_text(store, study):
+    def note():
+        return store.client.get_run(study[0]).data.tags[schema.NOTE]
+
+    store.client.set_tag(study[0], schema.NOTE, f"Before. {note()} After.")
+    log_report(store, study[0])
+    answer = overview(history.read_grid(store, study[0]))
+    assert [note().count(part) for part in ("Before.", "After.", "each seed", answer)] == [1] * 4
+
+
 def test_the_command_rebuilds_the_same_page(store, study, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = Path(report(store, NAME).stdout.strip())
@@ -117,7 +129,7 @@ def test_asking_for_a_report_creates_no_store(tmp_path):
 def test_a_report_that_cannot_be_logged_loses_nothing(store, caplog):
     grid = grid_of("blocked", **STUDY | {"grid": {"defense": ["krum"]}})
     parent = start_only(store, grid)
-    store.client.log_text(parent, "in the folder's way", history.REPORT)
+    store.client.log_text(parent, "in the folder's way", schema.REPORT)
     with caplog.at_level(logging.WARNING):
         _, results = track(store, grid)
     assert [result.status for result in results] == ["not_applicable"]
