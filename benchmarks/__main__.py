@@ -18,7 +18,6 @@ PARTS = [
     "driver",
     "scale",
     "store",
-    "long_cell",
 ]
 
 
