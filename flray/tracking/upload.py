@@ -175,12 +175,10 @@ class Upload:
         return run.info.run_id
 
     def _send_metrics(self, run_id: str) -> None:
-        config, known = self.cell.config, self.spool.round
-        records = self.spool.records(after=self._sent)
+        config, records = self.cell.config, self.spool.records(after=self._sent)
         records = long_runs.sampled(records, config.rounds, config.task.scorecard)
         for arrived in send_rounds(self._to.store, run_id, records):
             self._sent = arrived
-        self._sent = max(self._sent, known)
 
     def _send_every_round(self, run_id: str) -> dict[str, str]:
         """Completes a long run's metrics, and returns the tags that say where they are."""

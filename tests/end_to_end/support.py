@@ -53,7 +53,8 @@ def runs_of(store, name):
     """The parents and the cells, oldest first."""
     runs = list(store.runs(store.experiment(name).experiment_id))[::-1]
     parents = [run for run in runs if schema.GRID_ID in run.data.tags]
-    return parents, [run for run in runs if run not in parents]
+    cells = [run for run in runs if not run.data.tags.keys() & {schema.GRID_ID, schema.LINK}]
+    return parents, cells
 
 
 def steps_of(store, run_id, metric="accuracy"):
