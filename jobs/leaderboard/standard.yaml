@@ -43,6 +43,13 @@ grid:
       clients: {count: 20, attackers: 4, speed: {name: lognormal, sigma: 1}}
       training: {steps: 10, lr: 0.1}
       evaluation: {every: 10}
+    - as: gossip
+      rounds: 30
+      protocol: {name: gossip, graph: {name: ring, reach: 3}}
+      partition: {name: dirichlet, alpha: 0.5}
+      clients: {count: 12, attackers: 2}
+      training: {steps: 10, lr: 0.1}
+      evaluation: {every: 10}
   attack:
     - none
     - auto
@@ -58,6 +65,8 @@ grid:
     - hidra
     - layer_critical
     - a3fl
+    - alie
+    - dissensus
   defense:
     - fedavg
     - median
@@ -84,12 +93,21 @@ grid:
       sign_radius: {tune: [0.5, 2]}
       as: lasa
     - ppbrfl
-exclude:  # only `iid` has every attack and rival, since the other settings cost more
-  - case: [dirichlet, writers, dsgd, fashion, buffered]
+    - ios
+    - {name: self_centered_clipping, radius: {tune: [0.1, 10]}, as: self_centered_clipping}
+exclude:
+  # These need a buffer, or a graph.
+  - {case: [iid, dirichlet, writers, dsgd, fashion, gossip], attack: ipm together}
+  - {case: &servers [iid, dirichlet, writers, dsgd, fashion, buffered], attack: [alie, dissensus]}
+  - {case: *servers, defense: [ios, self_centered_clipping]}
+  # Only `iid` has every other attack and rival, since the other settings cost more.
+  - case: &dearer [dirichlet, writers, dsgd, fashion, buffered, gossip]
     attack: [min_sum, fang, hidra, a3fl]
-  - case: [dirichlet, writers, dsgd, fashion, buffered]
+  - case: *dearer
     defense: [krum, arc, dnc, signguard, flame, fldetector, alignins, lasa, norm_clip]
-  - {case: [dsgd, fashion, buffered], defense: [geometric_median, centered_clipping, ppbrfl]}
-  - {case: [fashion, buffered], defense: trimmed_mean}
-  - {case: fashion, attack: [ipm, rop]}
-  - {case: [iid, dirichlet, writers, dsgd, fashion], attack: ipm together}  # it needs a buffer
+  - case: [dsgd, fashion, buffered, gossip]
+    defense: [geometric_median, centered_clipping, ppbrfl, nnm]
+  - {case: [fashion, buffered, gossip], defense: trimmed_mean}
+  - {case: [fashion, gossip], attack: [ipm, rop]}
+  - {case: gossip, attack: [adaptive, sparse]}
+  - {case: gossip, defense: [multi_krum, fltrust]}
