@@ -29,7 +29,9 @@ def gaps(history: History) -> list[str]:
     counts = Counter(run.status for run in history.runs)
     parts = [f"{counts[word]} {word}" for word in ("failed", "unfinished") if counts[word]]
     total = counted(len(history.runs), "cell")
-    sentence = f"This grid is incomplete: {' and '.join(parts)} of {total}, which are in no mean."
+    sentence = (
+        f"This grid is incomplete: {' and '.join(parts)} of {total}. Only finished ones count."
+    )
     return [sentence] * bool(parts)
 
 
@@ -50,6 +52,7 @@ class _Contest:
         self.scored = [each for each in table if each.worst.group]
         self.rivals = [each for each in table if each.is_comparable]
         self.has_rivals = len(table) > 1 and (self.is_by_group or facet.has_rivals)
+        self.lacking = [self.name(each) for each in table if not each.is_comparable]
         self.is_compared = self.has_rivals and len(self.rivals) > 1
 
     def _table(self, score: Score) -> list[Standing]:
@@ -89,9 +92,8 @@ class _Contest:
                 "and there is no rival to compare it with."
             )
         yield from self._other_score(self.name(subject))
-        lacking = [self.name(e) for e in self.tables[self.scores[0]] if not e.is_comparable]
-        if lacking and self.has_rivals:
-            yield f"Not ranked, for lack of results: {listed(lacking, 'and')}."
+        if self.lacking and self.has_rivals:
+            yield f"Not ranked, for lack of results: {listed(self.lacking, 'and')}."
 
     def _comparison(self) -> Iterator[str]:
         best, second = self.rivals[:2]
@@ -113,7 +115,7 @@ class _Contest:
             yield f"The next is {self.name(second)}, with {_value(second)}. {_too_few(self.seeds)}"
 
     def _lead(self, best: Standing, second: Standing) -> str:
-        score, others = best.score, "every rival" if self.rivals[2:] else "that rival"
+        score, others = best.score, "every ranked rival" if self.rivals[2:] else "that rival"
         test = best.beside(second) if score.sign > 0 else second.beside(best)
         if not test or not isfinite(test.difference.mean):
             return "No rival has a finite score."
@@ -182,7 +184,7 @@ def _of_several(contests: list[_Contest]) -> Iterator[str]:
         if (seeds := max(each.seeds for each in own)) < SEEDS_FOR_AN_INTERVAL:
             yield _too_few(seeds)
         else:
-            sure = sum(each.is_sure for each in own) or "none"
+            sure = sum(each.is_sure and not each.lacking for each in own) or "none"
             yield f"Paired tests put {leader} ahead of every rival in {sure} of them."
     elif compared:
         yield f"None is ahead in any of the {total} settings."

@@ -120,8 +120,8 @@ def _remove_stale_files(folder: Path, keys: list[str]) -> None:
     if (table := folder / "table.csv").is_file():
         keys += table.read_text("utf-8", "replace").partition("\n")[0].split(",")
     known = "|".join(re.escape(slug(key)) for key in keys)
-    figures = rf"(heatmap|curves|compare)-({known})(-\d+-.*)?|plot-({known})-by-.*"
-    stale = rf"({figures})\.(png|pdf)|compare\.csv|figures\.tex"
+    figures = rf"(heatmap|curves|compare)-({known})(-\d+-.*)?\.(png|pdf)"
+    stale = rf"{figures}|plot-({known})-by-.*\.pdf|compare\.csv|figures\.tex"
     for path in list(folder.iterdir()):
         if re.fullmatch(stale, path.name):
             path.unlink()

@@ -54,7 +54,9 @@ def _line(
     if harm:
         unattacked = next((group for group in groups if not group.is_attacked), None)
         clean = worst.group.baseline if worst.group else unattacked
-        line[with_unit("no attack", score)] = scale.tile(clean and readings.headline(clean))
+        line[with_unit("no attack", score)] = scale.tile(
+            readings.headline(clean) if clean else None
+        )
         heading = "points " * score.is_share + ("lost" if is_higher_better else "added")
         line[heading] = harm.tile(readings.harm(worst.group) if worst.group else worst.reading)
     if SUCCESS in drawn:

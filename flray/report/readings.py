@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import isfinite, nan
+from math import isfinite, isnan, nan
 
 from flray.report import lifespan as backdoors
 from flray.report.estimates import Estimate, estimate, paired_difference
@@ -47,6 +47,8 @@ def harm(group: Group) -> Measurement | None:
     clean, attacked = (by_seed(each, group.headline.name) for each in (baseline, group))
     is_higher_better = group.headline.sign > 0
     found = paired_difference(*((clean, attacked) if is_higher_better else (attacked, clean)))
+    if found and isnan(found.mean):  # it diverged without the attack too
+        return _with_notes(group, None, missing="not finite")
     reading = _with_notes(group, found, missing="no pair")
     if not group.finished:
         return reading
@@ -168,7 +170,7 @@ def worst_case(facet: Facet, column: str, measure: Measure, sign: int) -> WorstC
     notes, met = readings[row].notes, _most_seeds(facet, measure)
     # An attack that has yet to finish, or was left out, may turn out to be worse.
     complete = sum(found.seeds == len(groups[name].runs) for name, found in known.items())
-    if complete < (attacks := len(readings.keys() | met.keys())):
+    if complete < (attacks := len(readings.keys() | met.keys())) and attacks > 1:
         notes += (f"{complete} of {attacks} attacks complete",)
     if facet.looks:  # a rival may have more seeds by design
         met = {name: len(groups[name].runs) if name in groups else 1 for name in met}

@@ -70,6 +70,8 @@ def _plots(axis: str, quantity: Quantity, found: dict[Labels, GroupsByValue]) ->
     y = y_scale(quantity, every)
     for title, lines in panels:
         marked = [note for _, notes in lines for note in notes]
+        above = (e.label for e, _ in lines if any(point.mean > y.high for point in e.points))
+        marked += [f"{label} (runs off the top)" for label in above]
         caption = BAND + f" Marked: {listed(marked, 'and')}." * bool(marked)
         drawn = [line for line, _ in lines]
         if any(isfinite(point.mean) for line in drawn for point in line.points):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from math import isnan
 from typing import NamedTuple
 
 from flray import escaping
@@ -69,8 +70,9 @@ def _with_best(tiles: TableRow) -> TableRow:
 
 def _contrast(contrast: Contrast, quantity: Quantity) -> TableRow:
     test = contrast.test
-    if not test:
-        return [contrast.column, Tile(notes=contrast.notes), "0", "", "", contrast.verdict]
+    if not test or isnan(test.difference.mean):
+        seeds = str(test.difference.seeds if test else 0)
+        return [contrast.column, Tile(notes=contrast.notes), seeds, "", "", contrast.verdict]
     found, factor, digits = test.difference, quantity.factor, quantity.digits
     margin = found.margins(quantity.limits_of_a_difference, factor, digits)
     p_values = (_p_value(p) for p in (test.p, test.adjusted_p))

@@ -60,7 +60,7 @@ def test_a_defence_that_failed_under_an_attack_does_not_win():
     runs += seeds_of("alie", [0.99] * 3, "lucky", status="failed")
     assert said(runs).startswith("median does best") and "lack of results: lucky." in said(runs)
     assert gaps(history_of(runs)) == [
-        "This grid is incomplete: 3 failed of 18 cells, which are in no mean."
+        "This grid is incomplete: 3 failed of 18 cells. Only finished ones count."
     ]
     alone = [run for run in runs if run.defense != "fedavg"]
     assert said(alone).startswith("For median, the") and "no rival" in said(alone)

@@ -91,6 +91,13 @@ def test_a_value_that_is_not_finite_counts_as_the_worst_headline_or_else_as_a_mi
     assert (line["auc"], line["auc_seeds"]) == ("0.5", "1")
 
 
+def test_an_error_that_diverged_with_and_without_the_attack_has_no_harm():
+    card = Scorecard((Score("rmse", "lower"),))
+    runs = [run_of(attack, scorecard=card, summary={"rmse": nan}) for attack in ("none", "ipm")]
+    _, line = lines_of(runs)
+    assert (line["rmse"], line["rmse_loss"], line["notes"]) == ("inf", "", "not finite")
+
+
 def test_the_clean_rate_is_of_the_probe_with_the_same_spec():
     one, two, three = ({"name": "badnets", "target": n} for n in (1, 2, 3))
     probes = {"probe/badnets": one, "probe/badnets-2": two}

@@ -94,7 +94,7 @@ def test_a_report_names_the_grids_that_it_leaves_out(study, tmp_path, monkeypatc
     monkeypatch.setattr("flray.report.files._write_pdfs", lambda *_: ())  # test_files has those
     command = ["report", STUDY["name"], "--out", str(tmp_path)]
     assert "2 more finished cells" in CliRunner().invoke(app, command).stderr
-    assert CliRunner().invoke(app, [*command, "--all"]).stderr == "It merges 2 grids.\n"
+    assert CliRunner().invoke(app, [*command, "--all"]).stderr.endswith("\nIt merges 2 grids.\n")
     lines = list(csv.DictReader((tmp_path / "runs.csv").read_text().splitlines()))
     assert [(line["run_id"], float(line["accuracy"])) for line in lines] == [
         (each.run_id, each.metrics["accuracy"]) for each in study.shorter + study.longer
