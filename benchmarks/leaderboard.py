@@ -79,7 +79,7 @@ def _markdown(rows: list[dict[str, str]]) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.leaderboard", description=__doc__)
     parser.add_argument("settings", nargs="*", help="to record, or `all`; none writes the tables")
-    parser.add_argument("--until", choices=STAGES, default="seeds", help="the last stage to run")
+    parser.add_argument("--until", choices=STAGES, default="breaking", help="the last stage to run")
     parser.add_argument("--root", type=Path, help="the folder that holds the data sets")
     parser.add_argument("--address", help="a Ray cluster to join")
     parser.add_argument("--debug", action="store_true", help="use one core, and no MLflow")

@@ -49,11 +49,15 @@ class Board:
         return {each: self.record.tuned[defense][name_of(each, attack)] for each in ranges}
 
     def ranked_keys(self) -> Iterator[CellKey]:
-        """The cells behind the ranks: of each pairing, the seeds of its last complete look."""
+        """The cells behind the ranks."""
         for defense, row in self.setting.variants.items():
-            for attack in row:
-                looks = (self.keys(defense, attack, seeds) for seeds in self.setting.looks[::-1])
-                yield from next((keys for keys in looks if not self.missing(keys)), ())
+            for keys in (self.all_seeds(defense, attack) for attack in row):
+                yield from () if self.missing(keys) else keys
+
+    def all_seeds(self, defense: str, attack: str, attackers: int | None = None) -> list[CellKey]:
+        """A pairing's cells up to its last complete look, or else those of the first seeds."""
+        looks = [self.keys(defense, attack, seeds, attackers) for seeds in self.setting.looks]
+        return next((keys for keys in looks[::-1] if not self.missing(keys)), looks[0])
 
     def facet(self) -> Facet:
         """The results as a report arranges them, so that both give the same ranks."""

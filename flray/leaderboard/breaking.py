@@ -47,7 +47,7 @@ def bisect(board: Board, defense: str) -> Bisection:
     attacks = [attack for attack in row if attack != setting.clean]
     if not (setting.clean and setting.clean in row and attacks and record.attackers):
         return Bisection()
-    clean = board.mean(board.keys(defense, setting.clean), setting.headline.name)
+    clean = board.mean(board.all_seeds(defense, setting.clean), setting.headline.name)
     if clean is None or not isfinite(clean):
         return Bisection()
     rungs = sorted({record.attackers, *(count_of(share, record.clients) for share in LADDER)} - {0})
@@ -55,7 +55,7 @@ def bisect(board: Board, defense: str) -> Bisection:
     blows: dict[int, Blow] = {}
     at_home = None
     while high - low > 1:
-        keys = {attack: board.keys(defense, attack, attackers=rungs[place]) for attack in attacks}
+        keys = {attack: board.all_seeds(defense, attack, rungs[place]) for attack in attacks}
         if wanted := board.missing(key for each in keys.values() for key in each):
             return Bisection(wanted, at_home)
         blows[place] = blow = _worst(board, keys, clean)

@@ -48,8 +48,8 @@ def compete(measurer: Measurer, folder: Path = RESULTS) -> None:
         log.warning("%s: the rivals run too, in %d cells or more.", setting.name, len(rivals))
     measurer.tune(run_here)
     measurer.run_first_seeds(run_here)
-    measurer.find_breaking_points([CHALLENGER])
     measurer.add_seeds(run_here)
+    measurer.find_breaking_points([CHALLENGER])
 
 
 def _take_the_record(measurer: Measurer, folder: Path) -> None:

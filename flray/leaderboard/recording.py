@@ -18,14 +18,14 @@ RANKED = "ranks"
 STAGES: dict[str, Callable[[Measurer, list[str]], None]] = {
     "tuning": Measurer.tune,
     RANKED: Measurer.run_first_seeds,
-    "breaking": Measurer.find_breaking_points,
     "seeds": Measurer.add_seeds,
+    "breaking": Measurer.find_breaking_points,
 }
 """In this order, each stage leaves a record that is of more use."""
 CELLS_AT_ONCE = 108
 
 
-def record(setting: Setting, runner: Runner, path: Path, until: str = "seeds") -> Board:
+def record(setting: Setting, runner: Runner, path: Path, until: str = "breaking") -> Board:
     defenses = list(setting.variants)
     known = blank_record(setting, defenses[0], runner)
     if earlier := SettingRecord.read(path):

@@ -120,7 +120,7 @@ def _told(board: Board, blow: Blow) -> str:
     if blow.harm is None or after is None:
         reason = next(filter(None, (record.cells[key].reason for key in blow.keys)), "")
         return f"{start} it does not run under {blow.attack}: {reason}"
-    before = board.mean(board.keys(CHALLENGER, board.setting.clean or ""), score.name) or 0
+    before = board.mean(board.all_seeds(CHALLENGER, board.setting.clean or ""), score.name) or 0
     return (
         f"{start} {blow.attack} takes its {score.in_a_sentence} from {number(before, score)} to "
         f"{number(after, score)}{'%' * score.is_share}."

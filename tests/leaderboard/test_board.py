@@ -89,6 +89,25 @@ def test_a_challenge_runs_the_newcomer_and_a_check_and_names_what_broke_it(recor
     ]
 
 
+def test_the_verdict_gives_the_figure_of_the_table_where_seeds_were_added(recorded):
+    setting = challenged_by("fedavg")
+    board = Board(setting, SettingRecord.read(path_of(setting, recorded)))
+    for attack, scores in (("none", [0.9] * 3), ("flip", [0.85, 0.85, 0.85, 0.1, 0.1])):
+        for key, score in zip(board.keys(CHALLENGER, attack, len(scores)), scores, strict=True):
+            board.record.cells[key] = CellOutcome(scores={"accuracy": score})
+    first = next(verdict.verdict_lines(board, str))
+    assert "BROKEN" in first and first.endswith("from 90.0 to 55.0%.")
+
+
+def test_a_defence_that_cannot_run_in_a_setting_is_told_so_and_fails_nothing(watched, tmp_path):
+    gossip = {"protocol": {"name": "gossip", "graph": "complete"}, "rounds": 1}
+    setting = setting_of(["median", {"name": "ppbrfl", "as": CHALLENGER}], **gossip)
+    compete(measurer := prepared(setting, watched[0]), tmp_path)
+    assert "has no result" in next(verdict.rank_lines(measurer.board))
+    assert "Verdict for small: none" in next(verdict.verdict_lines(measurer.board, str))
+    assert all(cell.status != "failed" for cell in measurer.board.record.cells.values())
+
+
 def test_a_record_that_does_not_hold_here_is_set_aside(recorded, watched, tmp_path):
     shutil.copytree(recorded, tmp_path, dirs_exist_ok=True)
     setting = challenged_by("median")
