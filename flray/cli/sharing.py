@@ -1,5 +1,6 @@
 """`flray export` and `flray verify`: what they print, and their exit status."""
 
+import logging
 import sys
 import traceback
 from collections import Counter
@@ -20,6 +21,7 @@ from flray.sharing.exporting import export
 from flray.sharing.judging import Agreement, CheckedCell
 from flray.sharing.study import Altered, CellEnd
 from flray.sharing.verifying import Verification, verify
+from flray.tracking import views
 from flray.tracking.history import read_experiments
 from flray.tracking.store import existing_store, quiet_mlflow
 
@@ -48,6 +50,7 @@ def verify_study(
     file: Path, trust: bool, sample: int | None, data: Sequence[Path], out: Path | None
 ) -> int:
     """Returns the exit status."""
+    views.log.addFilter(_is_a_warning)  # its link would lead to the verifier's own store
     try:
         with redirect_stdout(sys.stderr):
             done = verify(file, trust=trust, sample=sample, data=data, out=out)
@@ -59,10 +62,16 @@ def verify_study(
             traceback.print_exc()
         typer.echo(one_line(f"Error: cannot verify {file.name}: {error}"), err=True)
         return CANNOT
+    finally:
+        views.log.removeFilter(_is_a_warning)
     head = ["cell", "score", "in the file", "here", "verdict"]
     print_table(Console(), head, *map(_row, done.cells))
     typer.echo("A run's score is the mean of its last evaluations.")
     return _conclude(file, done)
+
+
+def _is_a_warning(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.WARNING
 
 
 def _row(checked: CheckedCell) -> list[str]:

@@ -77,7 +77,7 @@ class SeedSpread:
     def __str__(self) -> str:
         number = Number(self.scorecard.headline.name, "summary")
         width = self._text(number, self._widths(self._values()).get(number, 0))
-        return f"{len(self.runs)} seeds span {width}" if len(self.runs) > 1 else "hardly apart"
+        return f"{len(self.runs)} seeds span {width}"
 
     def misses(self, expected: CellEnd, rerun: CellEnd) -> Iterator[str]:
         """For a cell that only rounding sets apart from its `rerun`, which has the same seed."""

@@ -156,7 +156,8 @@ class _Seeds:
             return
         for each, miss in misses.items():
             why = "its noise is secret" if each.is_noisy else "another processor or version"
-            each.settle(Agreement.DIFFERS if miss else Agreement.SPREAD, miss or f"{spread}; {why}")
+            why += f"; {spread}" * (len(self.runs) > 1)
+            each.settle(Agreement.DIFFERS if miss else Agreement.SPREAD, miss or why)
 
 
 def _compare_spreads(cells: list[CheckedCell], run: RunVariants) -> None:

@@ -66,15 +66,17 @@ class StoredCell:
 
 
 def differences(then: dict[str, str], now: dict[str, str]) -> list[str]:
-    """The names of the sums that only one side has. A file that has moved keeps its sum."""
+    """The names of the sums that differ. A file that has moved has its sum under another name."""
     first, second = (
         {name: sum for name, sum in each.items() if not name.startswith((UNKNOWN, LIBRARY))}
         for each in (then, now)
     )
     shared = {*first.values()} & {*second.values()}
-    return list(
-        {name: None for name, sum in (*second.items(), *first.items()) if sum not in shared}
-    )
+    is_kept = {
+        name: first.get(name, sum) == second.get(name, sum) and sum in shared
+        for name, sum in (second | first).items()
+    }
+    return [name for name in is_kept if not is_kept[name]]
 
 
 def stored_cells(store: Store, name: str, records: Iterable[CellRecord]) -> list[StoredCell]:

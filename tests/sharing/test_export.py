@@ -13,6 +13,7 @@ from PIL import Image
 import flray
 from flray.errors import InputError
 from flray.sharing.confidential import Confidential, public_value, with_short_paths
+from flray.sharing.stored import differences
 from flray.tracking.store import open_store
 from tests.local import SMALL
 from tests.sharing.support import QUICK, command, entries_of, write_project, zipped
@@ -172,6 +173,13 @@ def test_what_the_store_cannot_give_is_refused(tmp_path):
         exported("live")
     with pytest.raises(InputError, match="ends in .zip"):
         command("export", "live", "--out", "rows.csv")
+
+
+def test_a_moved_file_is_no_change_and_two_swapped_ones_are():
+    then = {"/old/a": "1", "b": "2", "c": "3"}
+    assert not differences(then, {"/new/a": "1", "b": "2", "c": "3"})
+    assert differences(then, then | {"b": "3", "c": "2"}) == ["b", "c"]
+    assert differences(then, then | {"d": "4"}) == ["d"]
 
 
 def test_secrets_and_paths_are_found(tmp_path, monkeypatch):
