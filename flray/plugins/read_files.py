@@ -50,11 +50,11 @@ def _files(component: Component) -> Iterator[PluginFile]:
             yield from (PluginFile(path, owner) for path in paths if is_sent(path))
     top = [source.root, *source.root.parents[:-1]][: PARENTS_THAT_MOVE_ALONG + 1][-1]
     spelt = [text for text in texts | in_code if text.startswith("/") and text.count("/") > 1]
-    caches = [Path.home() / name for name in (".cache", ".config")]  # of libraries that it imports
+    spelt += [f"{Path.home()}/{name}" for name in (".cache", ".config")]  # its libraries' own
     for path in map(Path, opened_by(source)):
         if not path.is_absolute():
             yield PluginFile(resolved(path), None)
-        elif path.is_relative_to(top) and not any(map(path.is_relative_to, (*spelt, *caches))):
+        elif path.is_relative_to(top) and not any(map(path.is_relative_to, spelt)):
             yield PluginFile(resolved(path), source)
 
 

@@ -20,7 +20,10 @@ from flray.tracking.sealing import named_uri
 SHORTEST_SECRET = 8  # a shorter one would be found in honest text
 BINARY_WITHIN = 8000  # bytes, as git decides it
 SECRET_NAME = re.compile(r"PASS(WORD|WD)|SECRET|CREDENTIAL|(TOKEN|KEY|PIN)(_ID)?$", re.IGNORECASE)
-SECRET_FILE = re.compile(r"\.(git|ssh|aws|netrc|pgpass|env(\..*)?)|id_(rsa|ed25519)|.*\.pem")
+SECRET_FILE = re.compile(
+    r"\.(git|ssh|aws|netrc|pgpass|env(\..*)?)|id_(rsa|ed25519)|.*\.pem"
+    r"|(\w*_)?(token|password|credentials|secrets?)(\.(txt|json|ya?ml|toml))?"
+)
 LIKE_A_SECRET = re.compile(
     rb"-----BEGIN [A-Z ]*PRIVATE KEY|\w://[\w.%-]{1,99}:[^/\s@{]{1,99}@"
     rb"|\b(hf_|gh[pos]_|AKIA)[A-Za-z0-9]{16}"

@@ -6,6 +6,7 @@ import numpy as np
 from typer.testing import CliRunner
 
 from flray import cli
+from flray.actors.startup import users_token
 
 RULE = """
 from pathlib import Path
@@ -41,6 +42,7 @@ def write_project(folder, declaration='depends_on = ["tilt.txt"]'):
 
 
 def command(*words):
+    users_token()  # or this process might keep a token of verify's own for its next Ray
     return CliRunner().invoke(cli.app, list(map(str, words)), catch_exceptions=False)
 
 
