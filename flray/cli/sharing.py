@@ -1,6 +1,7 @@
 """`flray export` and `flray verify`: what they print, and their exit status."""
 
 import logging
+import secrets
 import sys
 import traceback
 from collections import Counter
@@ -12,6 +13,7 @@ import typer
 from rich.console import Console
 
 from flray.cli.tables import print_table
+from flray.environment import environment
 from flray.errors import InputError, ServiceError, StorageError
 from flray.escaping import one_line
 from flray.grid.demand import counted
@@ -23,6 +25,7 @@ from flray.sharing.study import Altered, CellEnd
 from flray.sharing.verifying import Verification, verify
 from flray.tracking import views
 from flray.tracking.history import read_experiments
+from flray.tracking.login import ray_token
 from flray.tracking.store import existing_store, quiet_mlflow
 
 AGREES, DIFFERS, CANNOT = 0, 1, 2
@@ -51,8 +54,10 @@ def verify_study(
 ) -> int:
     """Returns the exit status."""
     views.log.addFilter(_is_a_warning)  # its link would lead to the verifier's own store
+    # Without a token, Ray would write one into the user's home.
+    token = {} if ray_token() else {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
     try:
-        with redirect_stdout(sys.stderr):
+        with environment(token), redirect_stdout(sys.stderr):
             done = verify(file, trust=trust, sample=sample, data=data, out=out)
     except Altered as error:
         typer.echo(one_line(f"{file.name} DIFFERS: {error}"))

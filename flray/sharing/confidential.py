@@ -21,8 +21,8 @@ SHORTEST_SECRET = 8  # a shorter one would be found in honest text
 BINARY_WITHIN = 8000  # bytes, as git decides it
 SECRET_NAME = re.compile(r"PASS(WORD|WD)|SECRET|CREDENTIAL|(TOKEN|KEY|PIN)(_ID)?$", re.IGNORECASE)
 SECRET_FILE = re.compile(
-    r"\.(git|ssh|aws|netrc|pgpass|env(\..*)?)|id_(rsa|ed25519)|.*\.pem"
-    r"|(\w*_)?(token|password|credentials|secrets?)(\.(txt|json|ya?ml|toml))?"
+    r"/\.(git|ssh|aws)/|/(\.(netrc|pgpass|env(\.\w+)?)|id_(rsa|ed25519)|[^/]*\.pem"
+    r"|(\w*_)?(token|password|credentials|secrets?)(\.(txt|json|ya?ml|toml))?)$"
 )
 LIKE_A_SECRET = re.compile(
     rb"-----BEGIN [A-Z ]*PRIVATE KEY|\w://[\w.%-]{1,99}:[^/\s@{]{1,99}@"
@@ -101,7 +101,7 @@ class Confidential:
 
 
 def check_file_name(name: str, shown: str) -> None:
-    if any(map(SECRET_FILE.fullmatch, name.split("/"))):
+    if SECRET_FILE.search(f"/{name}"):
         raise InputError(
             f"a plugin may read {shown}, and such a file holds secrets. Have it read them from a "
             "variable in `depends_on`, and run the job again."

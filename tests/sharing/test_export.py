@@ -12,7 +12,7 @@ from PIL import Image
 
 import flray
 from flray.errors import InputError
-from flray.sharing.confidential import Confidential, public_value, with_short_paths
+from flray.sharing.confidential import Confidential, check_file_name, public_value, with_short_paths
 from flray.sharing.stored import differences
 from flray.tracking.store import open_store
 from tests.local import SMALL
@@ -193,6 +193,10 @@ def test_secrets_and_paths_are_found(tmp_path, monkeypatch):
     hidden.check(file, "rule.py")
     told = hidden.prose(f"no '{tmp_path}/a b/t.csv' in /opt/x/y.py at 1/2/3, tr0ub@dor")
     assert told == "no 't.csv' in y.py at 1/2/3, ..."
+    check_file_name("data-0/images/password/1.png", "")
+    for name in (".env", "plugin-1/hf_token.txt", "data-0/tables/.git/config"):
+        with pytest.raises(InputError, match="holds secrets"):
+            check_file_name(name, name)
     labels = [{"data.path": "/u/me/a/x.csv"}, {"data.path": "/u/me/b/x.csv", "d": ["/u/r.py:R"]}]
     assert with_short_paths(labels) == [
         {"data.path": "a/x.csv"},
