@@ -75,7 +75,8 @@ def export(
         raise InputError(f"the file would not pass `flray verify`: {error}") from None
     except OSError as error:
         raise InputError(f"cannot export {error.filename or out}: {error.strerror}.") from None
-    return study, [name for name in names if name not in {each.config for each in study.cells}]
+    of_cells = {each.config for each in study.cells}
+    return study, [name for name in names if name not in of_cells]
 
 
 def _own_records(history: History) -> list[CellRecord]:

@@ -39,6 +39,7 @@ def verified(*flags, file="study.zip", status=0):
     return done.output
 
 
+@pytest.mark.slow
 def test_a_plugin_and_a_table_get_to_another_machine(tmp_path, monkeypatch):
     job = write_project(project := tmp_path / "alice" / "project")
     monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "correct-horse")
@@ -149,7 +150,6 @@ def test_another_processor_is_within_the_spread(tmp_path):
     assert not any(user.iterdir())
 
 
-@pytest.mark.slow
 def test_a_grid_of_the_release(tmp_path):
     released_home(tmp_path / "home")
     exported("released")
