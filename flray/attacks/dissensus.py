@@ -22,6 +22,9 @@ class MeanNoise(Attack):
     std: PositiveFloat = 30.0
     """The standard deviation of each coordinate. Each attacker draws anew for each victim."""
 
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need()
+
     def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
         honest, rng = honest_estimate(updates, context), context.rng
         shares = 1 - _own_share(len(honest), context) if len(honest) > 1 else np.ones(1)
@@ -42,6 +45,9 @@ class MeanFlip(Attack):
     needs_honest = True
     enough_honest = 1
 
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need()
+
     def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
         return mean(honest_estimate(updates, context)).add_(context.model, alpha=2).neg_()
 
@@ -58,6 +64,9 @@ class Isolation(Attack):
     source = "Wu, Chen and Ling 2023"
     needs_honest = True
     enough_honest = 1
+
+    def memory_needed(self, sizes: Sizes) -> Need:
+        return Need()
 
     def craft(self, updates: Tensor, context: CraftContext) -> Tensor:
         honest = honest_estimate(updates, context)

@@ -1,6 +1,7 @@
 """Renders the report's HTML page, which loads nothing and runs no script."""
 
 import re
+from base64 import b64encode
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -20,7 +21,7 @@ from flray.report.pairing_tables import OF_DETECTION
 from flray.report.quantities import quantities
 from flray.report.ranking import ENCRYPTABLE
 from flray.report.readings import headline, troubles_of
-from flray.report.records import CellRecord, History
+from flray.report.records import MOST_GRAPHS, CellRecord, History
 from flray.report.standings import Order
 from flray.report.tables import Table, of_comparison
 from flray.report.tuned import tuned_table
@@ -76,6 +77,8 @@ def as_html(
         troubles=_troubles(history),
         tuned=tuned_table(facets),
         findings=_findings(groups),
+        most_graphs=MOST_GRAPHS,
+        graphs=[(_label(run), b64encode(png).decode()) for run, png in history.graphs],
     )
 
 
@@ -102,9 +105,11 @@ def _troubles(history: History) -> dict[tuple[str, str], list[str]]:
     """The labels of the flagged and failed cells, by their flag or status and its reason."""
     found = defaultdict(list)
     for run in history.runs:
-        label = " ".join(f"{axis}={value}" for axis, value in run.labels.items())
         for word in troubles_of(run):
-            found[word, run.reason].append(
-                label or f"{run.shown('attack')} vs {run.shown('defense')}"
-            )
+            found[word, run.reason].append(_label(run))
     return found
+
+
+def _label(run: CellRecord) -> str:
+    label = " ".join(f"{axis}={value}" for axis, value in run.labels.items())
+    return label or f"{run.shown('attack')} vs {run.shown('defense')}"

@@ -5,6 +5,8 @@ from typing import Any
 
 from flray.tasks.scores import Scorecard
 
+MOST_GRAPHS = 24
+
 
 @dataclass(frozen=True, kw_only=True)
 class CellRecord:
@@ -75,3 +77,5 @@ class History:
     """If seeds were added where ranks were in doubt: the counts of seeds that were planned."""
     notes: tuple[str, ...] = ()
     """Sentences for the reader, such as which cells are left out."""
+    graphs: tuple[tuple[CellRecord, bytes], ...] = ()
+    """Some of its gossiping cells, each with the PNG of its graph."""

@@ -17,8 +17,9 @@ from flray.escaping import spreadsheet
 from flray.grid.cells import Cell
 from flray.simulation.record import INVERSION
 from flray.tracking import long_runs, pictures
-from flray.tracking.graph_picture import GRAPH, graph_picture
+from flray.tracking.graph_picture import graph_picture
 from flray.tracking.spool import Spool
+from flray.tracking.stored_graphs import GRAPH
 from flray.tracking.summary import Summary
 
 MOST_ROWS_PICTURED = 200_000

@@ -1,14 +1,15 @@
 """Draws a gossiping cell's graph, with its attackers and each honest node's score."""
 
+from math import isqrt
+
 import numpy as np
 from PIL import Image, ImageDraw
 
 from flray import drawing
-from flray.drawing import BLACK, GREY, RED, SALMON, SHADES, SMALL, Axis, Plot
+from flray.drawing import BLACK, GREY, GRID, RED, SALMON, SHADES, SMALL, Axis, Plot
 from flray.graphs.topology import Topology
 from flray.tasks.scores import Score
 
-GRAPH = "graph.png"
 MOST_LABELLED, MOST_ARRANGED, MOST_EDGES = 40, 200, 5000
 BLUES = SHADES[30:]
 PADDING = 0.08  # of the area
@@ -26,18 +27,19 @@ def graph_picture(
     places = PADDING + (1 - 2 * PADDING) * (_places(count, edges) + 1) / 2
     points = places * (np.array(plot.area.shape[::-1]) - 1)
     pen = ImageDraw.Draw(image := Image.fromarray(plot.area))
+    ink = 2 * GREY if count <= MOST_LABELLED else GRID
     for a, b in shown:
-        pen.line([*points[a], *points[b]], GREY if is_honest[a] and is_honest[b] else SALMON)
+        pen.line([*points[a], *points[b]], ink if is_honest[a] and is_honest[b] else SALMON)
     plot.area[:] = np.asarray(image)
 
     known = values[is_honest & np.isfinite(values)]
     low, high = (0, 1) if score.is_share or not len(known) else (known.min(), known.max())
     shades = BLUES[0] + (values - low) / (high - low or 1) * (len(BLUES) - 1)
     colours = np.where(is_honest, np.where(np.isfinite(shades), shades, GREY), RED).astype(int)
-    radius = int(np.clip(300 // count, 2, 10))
+    radius = int(np.clip(300 // count if count <= MOST_ARRANGED else 130 / count**0.5, 1, 10))
     across, down = places.T
     plot.dots(across, down, BLACK, radius + (count <= MOST_LABELLED))
-    for colour in np.unique(colours).tolist():
+    for colour in sorted(set(colours.tolist()), key=lambda each: each == RED):
         plot.dots(across[colours == colour], down[colours == colour], colour, radius)
     for node, (x, y) in enumerate(points if count <= MOST_LABELLED else ()):
         text = f"{node}: {score.factor * values[node]:{score.digits}}" if is_honest[node] else node
@@ -49,10 +51,14 @@ def graph_picture(
 
 
 def _places(count: int, edges: list[tuple[int, int]]) -> np.ndarray:
-    """From -1 to 1. A large or dense graph stays on a circle, in the order of its ids."""
+    """From -1 to 1. A ring or a dense graph lies on a circle, and a large one fills a square."""
+    if count > MOST_ARRANGED:
+        side = isqrt(count - 1) + 1
+        rows, columns = np.divmod(np.arange(count), side)
+        return np.c_[np.where(rows % 2, side - 1 - columns, columns), rows] * 2 / (side - 1) - 1
     angles = 2 * np.pi * np.arange(count) / count
     circle = np.c_[np.sin(angles), -np.cos(angles)]
-    if not count < len(edges) + 2 < count**2 / 4 or count > MOST_ARRANGED:
+    if len(edges) == count or len(edges) > count**2 / 4:
         return circle
     import networkx  # slow to import
 

@@ -18,6 +18,7 @@ from flray.tracking.cell_records import entry_of_orphan, record_of
 from flray.tracking.faults import reading
 from flray.tracking.grids import Contents, StoredGrid, belongs_to, by_cell, contents_of
 from flray.tracking.store import Store
+from flray.tracking.stored_graphs import stored_graphs
 from flray.tracking.summary import late_mean
 
 
@@ -185,4 +186,4 @@ def _with_series(store: Store, history: History) -> History:
         for run, names in wanted
     ]
     notes = history.notes + migrations.note_on([run.settings for run in runs])
-    return replace(history, runs=runs, notes=notes)
+    return replace(history, runs=runs, notes=notes, graphs=stored_graphs(store, runs))
