@@ -27,6 +27,7 @@ WAYS_TO_TRAIN = {
     "dsgd": {"algorithm": "dsgd", "training": {"lr": 0.3}},
     "client-adam": {"training": {"optimizer": "adam", "schedule": {"name": "step", "every": 2}}},
     "client-adamw": {"training": {"optimizer": "adamw", "weight_decay": 0.1}},
+    "inverse-sqrt": {"training": {"lr": 0.1, "schedule": "inverse_sqrt"}},
     "augment": {"training": {"lr": 0.1, "augment": ["crop", "flip"]}},
     "momentum": {"server": {"optimizer": "momentum", "lr": 0.3, "weight_decay": 0.01}},
     **{name: {"server": {"optimizer": name, "lr": 0.01}} for name in ("adam", "yogi", "adagrad")},

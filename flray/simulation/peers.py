@@ -120,9 +120,13 @@ class Peers(Federation):
         return kept_of(own), result
 
     def _following(self, attacker: int, nodes: dict[int, Memory], sent: Sent) -> Memory:
-        """An attacker goes on from its victims' mean, as it would from a server's model."""
+        """An attacker goes on from its victims' mean, as it would from a server's model.
+
+        One victim that has diverged must not end its attack on the others.
+        """
         neighbors = self._topology.neighbors[attacker]
         models = [nodes[each]["model"] for each in neighbors if each not in sent.cohort.attackers]
+        models = list(filter(_are_finite, models))
         return nodes[attacker] | {"model": _mean(models)} if models else nodes[attacker]
 
     @np.errstate(over="ignore", invalid="ignore")

@@ -36,7 +36,7 @@ def graph_picture(
     low, high = (0, 1) if score.is_share or not len(known) else (known.min(), known.max())
     shades = BLUES[0] + (values - low) / (high - low or 1) * (len(BLUES) - 1)
     colours = np.where(is_honest, np.where(np.isfinite(shades), shades, GREY), RED).astype(int)
-    radius = int(np.clip(300 // count if count <= MOST_ARRANGED else 130 / count**0.5, 1, 10))
+    radius = int(np.clip(300 / count, 4, 10) if count <= MOST_ARRANGED else 1 + 100 / count**0.5)
     across, down = places.T
     plot.dots(across, down, BLACK, radius + (count <= MOST_LABELLED))
     for colour in sorted(set(colours.tolist()), key=lambda each: each == RED):

@@ -154,10 +154,12 @@ class Trusting(flray.Rule):
 
 
 def test_a_node_that_has_diverged_gives_its_rule_nothing():
-    run = simulate(protocol=RING, defense=Trusting, rounds=2)
+    clients = {"count": 6, "attackers": [1]}
+    run = simulate(protocol=RING, clients=clients, attack="sign_flip", defense=Trusting, rounds=2)
+    assert run.last("attackers/norm") > 0  # its neighbour still attacks node 2
     assert run.records[-1]["final"]["diverged"]
     assert run.last("clients/non_finite") == 1
-    assert run.last("skipped") == pytest.approx(1 / 6)
+    assert run.last("skipped") == pytest.approx(1 / 5)
 
 
 def test_it_gives_the_same_bits_on_more_actors_and_after_resuming(checkpoint_every_round):
