@@ -105,7 +105,7 @@ def _sample(process: psutil.Process, home: Path, moment: float) -> Sample:
             shard = max(shard, member.memory_info().rss)
         if member.name() == "raylet":
             spilled = _size(Path(member.environ()["HOME"]), "**/ray_spilled_objects*/*")
-    checkpoints, driver = _size(home, "spool/*/*/checkpoint-*"), process.memory_info().rss
+    checkpoints, driver = _size(home, "spool/*/*/**/*.safetensors"), process.memory_info().rss
     return Sample(moment, len(family), memory, shared, checkpoints, spilled, driver, shard)
 
 

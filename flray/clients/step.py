@@ -93,6 +93,8 @@ class ClientStep:
         loss = None if training.loss is None else float(training.loss)
         return ClientResult(update, own, loss, training.metrics)
 
+    @torch.inference_mode(False)  # whoever judges a model may have turned gradients off
+    @torch.enable_grad()
     def fit_kept(self, model: Tensor, kept: Tensor | None, assignment: Assignment) -> Tensor:
         """The layers that stay, trained from these values while `model` stands still.
 

@@ -45,6 +45,7 @@ def test_every_attack_and_defence_runs_alike_on_any_workers_or_is_refused(kind, 
     needs_more = {"mix", "scripted", "word_trigger", "edge_case", "flower", "byzfl", "chain"}
     names = sorted(set(registry.built_ins(kind)) - needs_more)
     values = ATTACKED | WAYS[way] | {"clients": {"count": 11, "attackers": 2}}
+    values["data"] = SMALL["data"] | {"classes": 10}
     values |= {"attack": "sign_flip"} if kind == "defense" else {}
     cells = cells_of(**values, grid={kind: names})
     refused = {cell.coordinates[kind] for cell in cells if cell.incompatibility}
