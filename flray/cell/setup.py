@@ -8,14 +8,14 @@ from typing import Self
 import numpy as np
 import torch
 
-from flray.algorithms.personal import with_kept_layers
 from flray.cell.cohort import attackers_of
+from flray.cell.first_network import first_network
 from flray.config.schema import Config
 from flray.data.base import holdout_asked
 from flray.data.client_split import ClientSplit, lend, split_among_clients
-from flray.data.dataset import Dataset, as_tensor
+from flray.data.dataset import Dataset
 from flray.data.partitions import natural_clients
-from flray.models.network import CPU, Network, build_network
+from flray.models.network import CPU, Network
 from flray.randomness import stream
 from flray.state.base import State
 from flray.tasks.base import Analysis
@@ -87,11 +87,7 @@ class Setup:
 
     def network(self, device: torch.device = CPU) -> Network:
         """A network that holds the cell's first weights."""
-        config, rng = self.config, stream(self.config.seed, "weights")
-        network = build_network(config.model, config.task, self.dataset, rng, device)
-        if config.init:
-            network.load(as_tensor(np.frombuffer(config.init.weights, np.float32)))
-        return with_kept_layers(network, config.algorithm, config.task, self.dataset)
+        return first_network(self.config, self.dataset, device)
 
     def trainer(self, device: torch.device = CPU) -> Trainer:
         config = self.config

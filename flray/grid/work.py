@@ -84,7 +84,8 @@ def _training(config: Config, fit: ModelProfile) -> float:
     if product != COMPILED_PRODUCT:
         step += fit.layers * LAYER + fit.model_bytes * STEPPED_BYTE
     coding = fit.model_bytes * CODED_BYTE * bool(config.code)
-    return config.clients.sampled * (CLIENT + config.training.step_count(held) * step + coding)
+    steps = config.training.step_count(held) * (1 + config.algorithm.has_own_model)
+    return config.clients.sampled * (CLIENT + steps * step + coding)
 
 
 def _useful_workers(config: Config, fit: ModelProfile, client_state: int) -> int:

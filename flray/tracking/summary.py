@@ -95,6 +95,7 @@ def summarize(
         "nothing_poisoned": sums["poison_checked"] and not sums["attackers/poisoned"],
         "rounded_away": sums["rounded_away"] and 2 * sums["rounded_away"] >= sums["sums"],
         "doubtful": record["final"].get(FINDING, {}).get("doubts"),
+        "clients_untrained": metrics.get("clients/untrained"),
         "model_unchanged": record["final"].get("unchanged"),
         f"still_{'rising' if headline.sign > 0 else 'falling'}": (
             not is_attacked and is_still_improving(headline, curve)

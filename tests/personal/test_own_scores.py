@@ -11,6 +11,7 @@ from sklearn.metrics import f1_score, log_loss
 
 from flray.cell.scored_rows import own_holdout, own_tests
 from flray.simulation.scores import CellScores
+from flray.tracking.summary import summarize
 from tests.local import pretending, setup_of, simulate, simulation_of
 from tests.personal.support import SKEWED, WAYS, outputs_for, rows_of
 from tests.tasks import samples
@@ -73,6 +74,8 @@ def test_scores_are_of_each_honest_clients_own_model_on_its_own_rows(way, tmp_pa
     }
     assert {name: run.last(name) for name in wanted} == pytest.approx(wanted, rel=1e-4)
     assert run.series("clients/untrained")[-1] == (None if way == "ditto" else 7 - len(scored))
+    flags = summarize(run.records, setup.config.task.scorecard).flags
+    assert ("clients_untrained" in flags) == (way != "ditto")
 
     setup.analysis.write_files(tmp_path, json.loads(json.dumps(run.records[-1]["final"])), False)
     rows = list(csv.DictReader((tmp_path / "client_accuracy.csv").read_text().splitlines()))

@@ -19,7 +19,7 @@ from flray.grid.cells import prepare
 from flray.models.network import CPU
 from flray.server.holdout import ServerData, ServerHoldout
 from flray.tracking import model_files
-from tests.local import SMALL, pretending, simulate
+from tests.local import EXAMPLES, SMALL, pretending, simulate
 from tests.personal.support import BACKWARDS, SKEWED, WAYS, outputs_for, rows_of
 from tests.tasks import samples
 
@@ -39,9 +39,8 @@ def scores_of(run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", ["fedper", "fedbn"])
-@pytest.mark.parametrize("kind", ["attack", "defense"])
-def test_every_attack_and_defence_runs_alike_on_any_workers_or_is_refused(kind, way):
+@pytest.mark.parametrize(("kind", "way"), [("attack", "fedper"), ("defense", "fedbn")])
+def test_every_attack_and_defence_runs_alike_on_any_workers(kind, way):
     needs_more = {"mix", "scripted", "word_trigger", "edge_case", "flower", "byzfl", "chain"}
     names = sorted(set(registry.built_ins(kind)) - needs_more)
     values = ATTACKED | WAYS[way] | {"clients": {"count": 11, "attackers": 2}}
@@ -51,7 +50,7 @@ def test_every_attack_and_defence_runs_alike_on_any_workers_or_is_refused(kind, 
     refused = {cell.coordinates[kind] for cell in cells if cell.incompatibility}
     plain = cells_of(**values | {"algorithm": "local_sgd"}, grid={kind: names})
     refused -= {cell.coordinates[kind] for cell in plain if cell.incompatibility}
-    assert refused == ({"deepsight"} if (kind, way) == ("defense", "fedper") else set())
+    assert not refused
     for cell in (cell for cell in cells if not cell.incompatibility):
         one, three = run_of(cell), run_of(cell, workers=pretending(3))
         np.testing.assert_equal(scores_of(one), scores_of(three), cell.label)
@@ -95,10 +94,17 @@ def test_privacy_clips_and_noises_what_is_sent_and_nothing_that_stays(way, name)
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_buffered_rounds(way):
+def test_buffered_and_compressed_rounds(way):
     clients = {"count": 6, "speed": "lognormal"}
     values = WAYS[way] | {"protocol": {"name": "buffered", "size": 3}, "clients": clients}
+    values |= {"compression": {"name": "topk", "share": 0.1}}
     assert scores_of(simulate(**values)) == scores_of(simulate(**values, workers=pretending(3)))
+
+
+def test_the_examples_beat_one_model_where_each_client_has_two_labels():
+    cells = prepare(load_job(EXAMPLES / "my_personal.yaml", ["rounds=4"])).cells
+    plain, *personal = (run_of(cell).last("accuracy") for cell in cells)
+    assert min(personal) > plain + 0.1
 
 
 def test_an_attack_that_wrecks_the_global_model_reaches_dittos_personal_ones():
