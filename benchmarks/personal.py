@@ -49,11 +49,11 @@ def main() -> None:
     root = parser.parse_args().mnist
     loop.CHECKPOINT_SECONDS, loop.CHECKPOINT_SHARE = 0, float("inf")
     with as_in_a_worker():
-        for size in ((10_000, 100, 20), (50_000, 100, 20), (10_000, 100, 200)):
+        for size in ((10_000, 100, 20), (50_000, 100, 20), (10_000, 100, 100)):
             in_process(job(root, *size))
     with tempfile.TemporaryDirectory() as home:
-        timed = run_flray(job(root, 10_000, 10_000, 2), Path(home), watch=True)
-    print(f"flray run, all 10,000 clients in each of 2 rounds: {peak(timed)}")
+        timed = run_flray(job(root, 10_000, 10_000, 1), Path(home), watch=True)
+    print(f"flray run, all 10,000 clients in one round: {peak(timed)}")
 
 
 if __name__ == "__main__":
