@@ -97,6 +97,8 @@ def _useful_workers(config: Config, fit: ModelProfile, client_state: int) -> int
     client_state += fit.model_bytes * config.keeps_errors
     sent = fit.model_bytes * (not is_summed) + 3 * client_state
     tests = len(fit.dataset.y_test) * fit.products * _product(config) / 3 / config.evaluation.every
+    if config.gossip:  # every node's model travels too, and is scored
+        sent, tests = 2 * sent, tests * sampled
     saved = _training(config, fit) + tests - 2 * sampled * sent * SENT_BYTE
     if saved * config.rounds < 2 * START:  # a second worker would take over half of it
         return 1

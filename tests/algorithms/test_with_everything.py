@@ -16,6 +16,7 @@ from tests.local import (
     simulate,
     simulation_of,
 )
+from tests.personal.support import WAYS as PERSONAL
 
 every_way = pytest.mark.parametrize("way", WAYS_TO_TRAIN.values(), ids=WAYS_TO_TRAIN)
 every_algorithm = pytest.mark.parametrize("algorithm", registry.built_ins("algorithm"))
@@ -27,7 +28,11 @@ UNEVEN = {
 
 
 def test_the_ways_cover_every_built_in():
-    used = {c.name for way in WAYS_TO_TRAIN.values() for c in setup_of(**way).config.components()}
+    used = {
+        c.name
+        for way in (WAYS_TO_TRAIN | PERSONAL).values()
+        for c in setup_of(**way).config.components()
+    }
     for kind in ("algorithm", "optimizer", "schedule"):
         assert used >= registry.built_ins(kind).keys()
 
@@ -59,7 +64,7 @@ def test_under_she_it_is_the_same_within_rounding(way):
     )
 
 
-@every_algorithm
+@pytest.mark.parametrize("algorithm", sorted(registry.built_ins("algorithm").keys() - PERSONAL))
 @pytest.mark.parametrize("defense", registry.built_ins("defense"))
 def test_it_works_with_every_defence(algorithm, defense):
     values = {"algorithm": algorithm, "server": {"optimizer": "yogi", "lr": 0.01}}
