@@ -1,7 +1,7 @@
 """The errors that flray explains to its user instead of showing a traceback."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
 
@@ -39,6 +39,13 @@ class StorageError(Exception):
 
 class ServiceError(Exception):
     """A server did not start, ended, or stopped answering."""
+
+
+def causes_of(error: BaseException | None) -> Iterator[BaseException]:
+    """The error itself, then the one that led to it, and so on to the first."""
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def check_printable(text: str, key: str = "") -> None:

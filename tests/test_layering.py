@@ -10,7 +10,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "flray"
 LAYERS = """
     errors extras randomness home environment workers stopwatch memory capabilities escaping drawing
-    labels attacker_share validation component plugins registry arithmetic state
+    wording hooks labels attacker_share validation component plugins registry arithmetic state
     crypto data tasks convolutions models training algorithms optimizers defenses ecosystem
     selection compression
     attacks privacy transports graphs protocols migrations config cell evaluation clients server

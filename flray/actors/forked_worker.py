@@ -1,6 +1,5 @@
 """A client worker in a copy of this process. It starts at once, and a crash takes only the copy."""
 
-import ctypes
 import multiprocessing
 import pickle
 import signal
@@ -15,14 +14,13 @@ from typing import Any
 import torch
 from ray import cloudpickle
 
+from flray.actors.children import end_with_parent
 from flray.actors.client_actor import keep_freed_memory
 from flray.actors.pool import POLL_SECONDS
 from flray.data.dataset import Dataset
 from flray.errors import CellError, WorkerLost
 from flray.models.network import CPU
 from flray.simulation.worker import ClientWorker
-
-PR_SET_PDEATHSIG = 1
 
 
 def can_fork() -> bool:
@@ -72,7 +70,7 @@ class ForkedWorker:
 
 
 def _serve(pipe: Connection, datasets: dict[int, Dataset]) -> None:
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    end_with_parent(signal.SIGKILL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle
     keep_freed_memory()
     worker = ClientWorker(CPU)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from flray.algorithms.context import ServerContext, TrainingContext
-from flray.capabilities import defining
+from flray.capabilities import defining, promise
 from flray.component import Component
 
 
@@ -30,6 +30,9 @@ class ClientAlgorithm(Component):
     """Each client is scored on a model of its own."""
     keeps_control_variates: ClassVar[bool] = False
     """What a defence removes from the updates adds up in them, of which flray warns."""
+    dsgd_beta: ClassVar[float | None] = promise(None)
+    """Its `train` is the step of `dsgd` with this momentum, which flray can then compute for many
+    clients in one call. It is not inherited."""
 
     def train(self, context: TrainingContext) -> Tensor:
         """One client's round: the update that it sends, a value for each parameter."""

@@ -20,6 +20,10 @@ class Dsgd(ClientAlgorithm):
     beta: float = Field(0.9, ge=0, lt=1)
     """The client's momentum. 0 sends the plain gradient, and keeps nothing."""
 
+    @property
+    def dsgd_beta(self) -> float:  # type: ignore[override]
+        return self.beta
+
     def train(self, context: TrainingContext) -> Tensor:
         momentum = context.gradient() * (1 - self.beta)
         if "momentum" in context.state:

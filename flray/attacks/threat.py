@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from flray.attacks.base import Attack, NoAttack
 from flray.attacks.mix import Mix
+from flray.wording import listed
 
 
 class Role(NamedTuple):
@@ -83,7 +84,7 @@ def what_it_knows(attack: Attack) -> str:
     if isinstance(attack, NoAttack):
         return ""
     return " ".join(
-        f"{role.label or attack.title} was allowed to know {_listed(list(_known(role)))}."
+        f"{role.label or attack.title} was allowed to know {listed([*_known(role)], 'and')}."
         for role in roles_of(attack)
     )
 
@@ -96,7 +97,3 @@ def _known(role: Role) -> Iterator[str]:
         yield from ("the updates that they would send if honest", "the defence's rule")
     if role.lie and not role.own_only:
         yield "the honest clients' reports"
-
-
-def _listed(items: list[str]) -> str:
-    return f"{', '.join(items[:-1])} and {items[-1]}"

@@ -17,12 +17,12 @@ from flray.errors import InputError
 from flray.models.base import Model
 from flray.models.network import Network
 from flray.models.transformer import Transformers
+from flray.wording import first_few
 
 log = logging.getLogger(__name__)
 
 FROZEN = "frozen_sha256"
 COUNTER = "num_batches_tracked"  # every client starts it anew
-SHOWN = 3
 OTHER_COLUMNS = (
     ". It had other input columns. Read and split the table as it was then: "
     "`data.equal_rows: independent` and data.group change the training rows, data.keep brings an "
@@ -95,7 +95,7 @@ def _load(network: Network, file: Any, hint: str) -> None:
     stored = _without_wrapper([key for key in keys if not key.endswith(COUNTER)], trained)
     own = trained | frozen
     if unknown := [name for name in stored if name not in own]:
-        raise _misfit(f"it has {_some(unknown)}, and the model has {_some(own)}")
+        raise _misfit(f"it has {first_few(unknown)}, and the model has {first_few(own)}")
     for name, key in stored.items():
         if (shape := tuple(file.get_slice(key).get_shape())) != own[name].shape:
             wanted = tuple(own[name].shape)
@@ -103,7 +103,7 @@ def _load(network: Network, file: Any, hint: str) -> None:
     # Tied weights may be stored under one of their names.
     given = {own[name].data_ptr() for name in stored}
     if missing := [n for n, t in trained.items() if t.numel() and t.data_ptr() not in given]:
-        raise _misfit(f"it lacks {_some(missing)}")
+        raise _misfit(f"it lacks {first_few(missing)}")
     kept = [name for name in stored if name in frozen]
     same = all(torch.equal(file.get_tensor(stored[n]).to(own[n]), own[n]) for n in kept)
     digest = (file.metadata() or {}).get(FROZEN)
@@ -147,12 +147,6 @@ def _digest(tensors: dict[str, Tensor]) -> str:
         digest.update(name.encode())
         digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
-
-
-def _some(names: Iterable[str]) -> str:
-    listed = list(names)
-    more = f" and {len(listed) - SHOWN} more" if len(listed) > SHOWN else ""
-    return ", ".join(listed[:SHOWN]) + more
 
 
 def _misfit(how: str) -> InputError:

@@ -15,10 +15,10 @@ from flray.data.base import holdout_size
 from flray.data.describing import describe_data
 from flray.errors import InputError
 from flray.grid.cells import Cell, Grid, check_without_data, prepare
-from flray.grid.demand import counted
 from flray.grid.display import messages_on_stderr
 from flray.tracking.stored_models import weights_of_run
 from flray.tuning.contest import check_tuning
+from flray.wording import counted
 
 MOST_NAMED = 6
 LABELS = {"classes": "classes", "flags": "labels", "amounts": "targets", "values": "targets"}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import typer
 
-from flray.errors import InputError, StorageError
+from flray.errors import InputError, StorageError, causes_of
 
 FAILED, INTERRUPTED = 1, 130
 
@@ -17,7 +17,7 @@ def users_traceback() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        chain = list(_chain(error))
+        chain = list(causes_of(error))
         if any(isinstance(each, BdbQuit) for each in chain):  # `q` at the debugger's prompt
             raise typer.Exit(INTERRUPTED) from None
         if isinstance(error, InputError | StorageError) and not hasattr(error, "__notes__"):
@@ -27,12 +27,6 @@ def users_traceback() -> Iterator[None]:
             raise
         _print(error)
         raise typer.Exit(FAILED) from None
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__ or error.__context__
 
 
 def _from_the_users_code(error: BaseException) -> list[traceback.FrameSummary]:

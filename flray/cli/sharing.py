@@ -16,9 +16,9 @@ from flray.cli.tables import print_table
 from flray.environment import environment
 from flray.errors import InputError, ServiceError, StorageError
 from flray.escaping import one_line
-from flray.grid.demand import counted
 from flray.grid.display import messages_on_stderr
 from flray.home import flray_home
+from flray.report.estimates import RUNS_SCORE, number, with_unit
 from flray.sharing.exporting import export
 from flray.sharing.judging import Agreement, CheckedCell
 from flray.sharing.study import Altered, CellEnd
@@ -27,6 +27,7 @@ from flray.tracking import views
 from flray.tracking.history import read_experiments
 from flray.tracking.login import ray_token
 from flray.tracking.store import existing_store, quiet_mlflow
+from flray.wording import counted
 
 AGREES, DIFFERS, CANNOT = 0, 1, 2
 MOST_LISTED = 20
@@ -71,7 +72,7 @@ def verify_study(
         views.log.removeFilter(_is_a_warning)
     head = ["cell", "score", "in the file", "here", "verdict"]
     print_table(Console(), head, *map(_row, done.cells))
-    typer.echo("A run's score is the mean of its last evaluations.")
+    typer.echo(RUNS_SCORE)
     return _conclude(file, done)
 
 
@@ -85,19 +86,14 @@ def _row(checked: CheckedCell) -> list[str]:
 
     def value(outcome: CellEnd | None) -> str:
         found = (outcome.metrics | outcome.summary).get(score.name) if outcome else None
-        return "" if found is None else f"{score.factor * found:{score.digits}}"
+        return "" if found is None else number(found, score)
 
     # A name that the author has chosen could hide what ran.
     real = f" ({config.attack.title} vs {config.defense.title})" * bool(checked.entry.names)
     assert checked.agreement
     verdict = ": ".join(filter(None, (checked.agreement.value, checked.detail)))
     scores = value(checked.entry.expected), value(checked.found)
-    return [
-        one_line(checked.cell.label + real),
-        score.name + " (%)" * score.is_share,
-        *scores,
-        verdict,
-    ]
+    return [one_line(checked.cell.label + real), with_unit(score.name, score), *scores, verdict]
 
 
 def _conclude(file: Path, done: Verification) -> int:

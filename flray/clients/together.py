@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flray.algorithms.dsgd import Dsgd
 from flray.clients.honest import HonestClients, batch_stream
 from flray.component import Memory
 from flray.data.dataset import Samples
@@ -34,7 +33,7 @@ class Learner(NamedTuple):
     client: int
     data: Samples
     rows: np.ndarray
-    """Its own among `data`."""
+    """The places of the client's samples in `data`."""
 
 
 class Together:
@@ -44,8 +43,7 @@ class Together:
         config, self._trainer = honest.setup.config, honest.client_step.trainer
         self._config, self._model, self._state, self._threads = config, model, state, threads
         algorithm, self._readable = config.algorithm, dict[int, bool]()
-        # A subclass may train in another way.
-        self._beta = algorithm.beta if type(algorithm) is Dsgd else None
+        self._beta = algorithm.dsgd_beta
         is_plain = config.training.optimizer == "sgd" and not algorithm.has_client_half
         self.applies = bool(self._trainer.dense) and (is_plain or self._beta is not None)
 

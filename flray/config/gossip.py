@@ -6,6 +6,7 @@ from flray.attacks.threat import roles_of
 from flray.config.cell_settings import CellSettings
 from flray.defenses.base import Rule
 from flray.errors import InputError
+from flray.wording import first_few
 
 MOST_NAMED = 8
 
@@ -67,7 +68,7 @@ def _too_few_neighbors(config: CellSettings) -> InputError | None:
         return None
     node, f = short[0], config.defense_at(short[0]).f_if_any
     assumed = "" if f is None else f" with f = {f}"
-    others = f" Also short: {named(short[1:])}." if short[1:] else ""
+    others = f" Also short: {_named(short[1:])}." if short[1:] else ""
     lower = ", lower defense.f, or give each node its own in protocol.f" * bool(f)
     return InputError(
         f"{config.defense.title}{assumed} needs {needed[node]} neighbours, but node {node} has "
@@ -80,17 +81,16 @@ def disconnection(config: CellSettings, attackers: list[int]) -> InputError | No
     """Names the nodes that the graph cuts off. `attackers` are those of the cell's seed."""
     cause, parts = "the graph is disconnected", config.topology.parts()
     if len(parts) == 1 and config.is_attacked:
-        cause = f"the honest nodes are disconnected without the attackers, {named(attackers)}"
+        cause = f"the honest nodes are disconnected without the attackers, {_named(attackers)}"
         parts = config.topology.parts(without=attackers)
     if len(parts) == 1:
         return None
     return InputError(
-        f"{cause}: nothing joins {named(parts[0])} to {named(parts[-1])}. Use a denser graph, or "
+        f"{cause}: nothing joins {_named(parts[0])} to {_named(parts[-1])}. Use a denser graph, or "
         "set protocol.allow_disconnected to study just that.",
         "protocol.graph",
     )
 
 
-def named(nodes: list[int]) -> str:
-    rest = f" and {len(nodes) - MOST_NAMED:,} more" * (len(nodes) > MOST_NAMED)
-    return f"node{'s' * (len(nodes) > 1)} {', '.join(map(str, nodes[:MOST_NAMED]))}{rest}"
+def _named(nodes: list[int]) -> str:
+    return f"node{'s' * (len(nodes) > 1)} {first_few(nodes, MOST_NAMED)}"

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from flray.arithmetic.machine_code import has_avx2
 from flray.convolutions.function import PooledConvolution
+from flray.hooks import is_hooked
 
 Stage = Callable[[Tensor], Tensor]
 
@@ -19,7 +20,6 @@ PATTERNS = (
     (nn.Conv2d, nn.ReLU, nn.MaxPool2d),
     (nn.Conv2d, nn.MaxPool2d),
 )
-HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 def fused(module: nn.Module) -> Stage:
@@ -54,9 +54,8 @@ def first_block(layers: list[Any]) -> list[Any]:
     if not (pattern and has_avx2()):
         return []
     block = layers[: len(pattern)]
-    is_changed = any(vars(layer).get(name) for layer in block for name in ("forward", *HOOKS))
     is_covered = _is_plain(block[0]) and _halves(block[kinds.index(nn.MaxPool2d)])
-    return block if is_covered and not is_changed else []
+    return block if is_covered and not any(map(is_hooked, block)) else []
 
 
 def _is_plain(layer: nn.Conv2d) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from flray.data.dataset import Dataset
+from flray.wording import first_few
 
 MOST_NAMED = 12
 
@@ -38,5 +39,4 @@ def describe_data(data: Dataset) -> Iterator[str]:
 
 
 def _some(names: Sequence[str]) -> str:
-    shown = ", ".join(repr(name[:40]) for name in names[:MOST_NAMED])
-    return shown + f" and {len(names) - MOST_NAMED:,} more" * (len(names) > MOST_NAMED)
+    return first_few([repr(name[:40]) for name in names], MOST_NAMED)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from flray.config.sections import Resources
+from flray.wording import counted
 
 GB = 1e9
 SERVER_MEMORY = 0.5 * GB
@@ -94,7 +95,3 @@ def describe_nodes(nodes: Sequence[Node]) -> str:
 
 def in_words(memory: float) -> str:
     return f"{memory / GB:,.1f} GB" if memory >= GB else f"{max(memory / 1e6, 0.1):.1f} MB"
-
-
-def counted(number: float, noun: str) -> str:
-    return f"{number:g} {noun}{'' if number == 1 else 's'}"

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemaining
 from rich.table import Column
 
 from flray.grid.cells import Cell
-from flray.report.estimates import number
+from flray.report.estimates import in_a_sentence
 from flray.results import Result
 from flray.tasks.scores import Score
 
@@ -131,4 +131,4 @@ class Display:
 
 
 def _told(score: Score, values: dict[str, float]) -> str:
-    return f"{score.name} {number(values[score.name], score)}{'%' * score.is_share}"
+    return f"{score.name} {in_a_sentence(values[score.name], score)}"

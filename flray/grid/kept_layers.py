@@ -8,10 +8,11 @@ from flray.config.schema import Config
 from flray.data.dataset import Dataset, Unsuited
 from flray.models.layer_order import layers_in_order
 from flray.models.network import CPU
+from flray.wording import first_few
 
 log = logging.getLogger(__name__)
 
-SHOWN = 6
+MOST_NAMED = 6
 
 
 class KeptLayers(NamedTuple):
@@ -51,8 +52,7 @@ def kept_layers(config: Config, dataset: Dataset) -> KeptLayers:
     if not names:
         log.warning("%s: no layer stays with the clients, so they share one model.", pair)
         return KeptLayers()
-    more = f" and {len(names) - SHOWN} more" * (len(names) > SHOWN)
-    log.info("%s: each client keeps its own %s%s.", pair, ", ".join(names[:SHOWN]), more)
+    log.info("%s: each client keeps its own %s.", pair, first_few(names, MOST_NAMED))
     *_, last = layers_in_order(
         network.whole, config.task, dataset.train(CPU).take(slice(2))
     ).values()

@@ -13,12 +13,12 @@ from flray.grid.demand import (
     Demand,
     MemoryUse,
     Node,
-    counted,
     describe_nodes,
     fewest_wanted,
     in_words,
 )
 from flray.grid.shard_plan import shard_memory
+from flray.wording import counted
 
 CRYPTO_MEMORY = 0.15 * GB
 MOST_ACTORS_ON_A_GPU = 8

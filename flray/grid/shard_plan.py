@@ -10,11 +10,11 @@ from flray.grid.demand import (
     SERVER_MEMORY,
     Demand,
     Node,
-    counted,
     describe_nodes,
     fewest_wanted,
     in_words,
 )
+from flray.wording import counted
 
 SHARD_MEMORY = 0.4 * GB
 STRIPE_COPIES = 3  # that a shard works with

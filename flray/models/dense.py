@@ -2,6 +2,7 @@
 
 from torch import nn
 
+from flray.hooks import is_hooked
 from flray.tasks.logits import as_logits
 
 
@@ -23,9 +24,6 @@ def linear_layers(module: nn.Module) -> list[nn.Linear] | None:
 
 def is_altered(module: nn.Module) -> bool:
     """Whether a hook may change what it computes. flray's own leaves two or more logits alone."""
-    if module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks:
-        return True
     if any(each is not None and each._backward_hooks for each in module._parameters.values()):
         return True
-    hooks = (getattr(hook, "func", hook) for hook in module._forward_hooks.values())
-    return "forward" in vars(module) or any(hook is not as_logits for hook in hooks)
+    return is_hooked(module, harmless=as_logits)

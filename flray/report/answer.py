@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from math import ceil, isfinite
 
 from flray.report import readings
-from flray.report.estimates import SEEDS_FOR_AN_INTERVAL, number
+from flray.report.estimates import SEEDS_FOR_AN_INTERVAL, in_a_sentence, number
 from flray.report.layout import Group, is_a_choice
 from flray.report.records import History
 from flray.report.standings import Order, Standing, best_first
-from flray.report.wording import counted, listed
 from flray.tasks.scores import SUCCESS_RATE, Score
+from flray.wording import counted, listed
 
+MOST_NAMED = 4
 NO_ATTACK = "Nobody attacked, so this says nothing about robustness."
 
 
@@ -93,7 +94,7 @@ class _Contest:
             )
         yield from self._other_score(self.name(subject))
         if self.lacking and self.has_rivals:
-            yield f"Not ranked, for lack of results: {listed(self.lacking, 'and')}."
+            yield f"Not ranked, for lack of results: {listed(self.lacking, 'and', MOST_NAMED)}."
 
     def _comparison(self) -> Iterator[str]:
         best, second = self.rivals[:2]
@@ -102,12 +103,12 @@ class _Contest:
             yield f"{name} does best: its {result}."
             yield self._lead(best, second)
         elif self.seeds >= SEEDS_FOR_AN_INTERVAL:
-            others = listed(list(map(self.name, self.unbeaten)), "or")
+            others = listed(list(map(self.name, self.unbeaten)), "or", MOST_NAMED)
             seeds = min(len(each.by_seed) for each in (best, *self.unbeaten))
             yield f"None is clearly best: the first is {name}, whose {result}."
             yield f"Paired tests over {seeds} seeds cannot tell it from {others}."
         elif len(self.level) > 1:
-            names = listed(list(map(self.name, self.level)), "and")
+            names = listed(list(map(self.name, self.level)), "and", MOST_NAMED)
             yield f"{names} are level: for {name}, the {result}."
             yield _too_few(self.seeds)
         else:
@@ -159,7 +160,7 @@ class _Contest:
         notes = list(standing.worst.reading.notes)
         clean = group.baseline and readings.headline(group.baseline).estimate
         if clean and score == facet.headline:
-            notes.insert(0, f"{number(clean.mean, score)}{'%' * score.is_share} without attack")
+            notes.insert(0, f"{in_a_sentence(clean.mean, score)} without attack")
         return text + f" ({', '.join(notes)})" * bool(notes)
 
     def _place(self, group: Group, *but: str) -> str:
@@ -178,7 +179,7 @@ def _of_several(contests: list[_Contest]) -> Iterator[str]:
     leader = wins[0][0] if wins else None
     if leader:
         share = f"all {total}" if wins[0][1] == total else f"{wins[0][1]} of the {total}"
-        others = listed([f"{name} in {count}" for name, count in wins[1:]], "and")
+        others = listed([f"{name} in {count}" for name, count in wins[1:]], "and", MOST_NAMED)
         yield f"{leader} is ahead in {share} settings{f', {others}' * bool(others)}."
         own = [each for each in won if each.name(each.rivals[0]) == leader]
         if (seeds := max(each.seeds for each in own)) < SEEDS_FOR_AN_INTERVAL:

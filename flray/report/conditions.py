@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from flray.report.layout import NO_ATTACK
 from flray.report.records import CellRecord, History
-from flray.report.wording import listed
+from flray.wording import listed
 
 StoredSettings = Mapping[str, str]
 

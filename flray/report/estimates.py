@@ -53,6 +53,11 @@ def number(value: float, score: Score) -> str:
     return rounded(score.factor * value, score.digits)
 
 
+def in_a_sentence(value: float, score: Score) -> str:
+    """The same number with its unit, such as `47.1%`."""
+    return number(value, score) + "%" * score.is_share
+
+
 def rounded(value: float, digits: str) -> str:
     """A large value loses its decimals, and a huge one gets an exponent."""
     size = abs(value)

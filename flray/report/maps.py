@@ -1,7 +1,10 @@
 """The heat maps, in one form that the page, the tables and the pictures all draw from."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 from math import isfinite
+from string import ascii_lowercase
 
 from matplotlib.colors import to_hex
 
@@ -55,6 +58,13 @@ class HeatMap:
         colour = to_hex((red, green, blue))
         text = rounded(value, quantity.digits)
         return Tile(text, margin, reading.notes, colour, ink, quantity.better)
+
+
+def footnotes(notes: Iterable[str]) -> tuple[dict[str, str], str]:
+    """A letter or two for each distinct note of some tiles, and the legend: `a: diverged`."""
+    letters = ("".join(each) for n in (1, 2, 3) for each in product(ascii_lowercase, repeat=n))
+    marks = dict(zip(dict.fromkeys(notes), letters, strict=False))
+    return marks, "; ".join(f"{mark}: {note}" for note, mark in marks.items())
 
 
 def heat_maps(quantity: Quantity, facets: list[Facet]) -> list[HeatMap]:

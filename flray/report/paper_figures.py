@@ -20,8 +20,7 @@ from flray.report.comparison import Comparison, Contrast
 from flray.report.font import families
 from flray.report.layout import blocks
 from flray.report.line_plots import STROKES, LinePlot
-from flray.report.maps import CLEAN_MODEL, HeatMap, Tile
-from flray.report.wording import footnotes
+from flray.report.maps import CLEAN_MODEL, HeatMap, Tile, footnotes
 
 WIDTH = 3.25  # inches: the narrowest of the usual two-column styles
 POINTS = 72  # an inch

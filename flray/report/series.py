@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from flray.report import lifespan
 from flray.report.records import CellRecord
-from flray.tasks.scores import SUCCESS_RATE
+from flray.tasks.scores import SIMULATED_SECONDS, SUCCESS_RATE
 
-CLOCK, UPLOAD = "simulated_seconds", "bytes/up"
+CLOCK, UPLOAD = SIMULATED_SECONDS.name, "bytes/up"
 UNEQUAL = 1.1  # the ratio of two cells' uploads a round
 
 

@@ -17,7 +17,7 @@ from flray.report.line_plots import (
     y_scale,
 )
 from flray.report.quantities import SUCCESS, Quantity, headline_quantities
-from flray.report.wording import listed
+from flray.wording import listed
 
 NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d{1,2})?"
 PARAMETER = re.compile(rf"(?<=[( ])(\w+)=({NUMBER})(?=[,)])")
@@ -72,7 +72,7 @@ def _plots(axis: str, quantity: Quantity, found: dict[Labels, GroupsByValue]) ->
         marked = [note for _, notes in lines for note in notes]
         above = (e.label for e, _ in lines if any(point.mean > y.high for point in e.points))
         marked += [f"{label} (runs off the top)" for label in above]
-        caption = BAND + f" Marked: {listed(marked, 'and')}." * bool(marked)
+        caption = BAND + f" Marked: {listed(marked, 'and', most=4)}." * bool(marked)
         drawn = [line for line, _ in lines]
         if any(isfinite(point.mean) for line in drawn for point in line.points):
             yield LinePlot(

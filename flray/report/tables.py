@@ -11,9 +11,9 @@ from flray.report.comparison import Comparison, Contrast
 from flray.report.estimates import METHOD, RUNS_SCORE, SEEDS_FOR_AN_INTERVAL, rounded
 from flray.report.latex_floats import Float, floats
 from flray.report.latex_text import latex
-from flray.report.maps import CLEAN_MODEL, HeatMap, Tile
+from flray.report.maps import CLEAN_MODEL, HeatMap, Tile, footnotes
 from flray.report.quantities import Quantity
-from flray.report.wording import footnotes
+from flray.wording import counted
 
 SMALLEST_P = 0.0001
 ROWS_ON_A_PAGE = 25  # LaTeX cuts off a float that is higher than the page
@@ -49,8 +49,8 @@ def of_comparison(shown: Comparison) -> Table:
     rows: list[TableRow] = [[e.row, *_contrast(e, shown.quantity)] for e in shown.contrasts]
     method = (
         "Mean of the differences by seed ± 95% confidence interval, and a two-sided t-test, from "
-        f"{SEEDS_FOR_AN_INTERVAL} seeds up. Holm's correction is for {shown.family} "
-        f"test{'s' * (shown.family != 1)}. {RUNS_SCORE}"
+        f"{SEEDS_FOR_AN_INTERVAL} seeds up. Holm's correction is for "
+        f"{counted(shown.family, 'test')}. {RUNS_SCORE}"
     )
     return Table(shown.title, head, rows, facet.keyed(f"compare-{shown.quantity.key}"), method)
 

@@ -1,11 +1,9 @@
 """Starts Ray and MLflow as child processes, which end with the command that started them."""
 
-import ctypes
 import os
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,13 +13,13 @@ from typing import NoReturn, Self
 import psutil
 import requests
 
+from flray.actors.children import end_with_parent
 from flray.errors import InputError, ServiceError
 from flray.tracking.login import LOOPBACK
 
 START_SECONDS = 300
 STOP_SECONDS = 15
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-PR_SET_PDEATHSIG = 1
 
 
 @contextmanager
@@ -78,7 +76,7 @@ class Daemon:
             stderr=subprocess.STDOUT,
             pass_fds=sockets,
             start_new_session=True,
-            preexec_fn=_end_with_parent,
+            preexec_fn=end_with_parent,
         )
         self._family: set[psutil.Process] = {self._process}
 
@@ -146,11 +144,6 @@ def undisturbed() -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-def _end_with_parent() -> None:
-    if sys.platform == "linux":  # even if flray is killed with SIGKILL
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -21,9 +21,9 @@ from flray.sharing.study import CellEnd, RunOrigin
 from flray.tracking import schema
 from flray.tracking.inputs import further_files, stored_inputs
 from flray.tracking.store import Store
+from flray.wording import first_few
 
 VERSION, DATA = "version.", "the data"
-MOST_NAMED = 3
 RESTORE = (
     "Restore what ran, say with --files in which folder a copy of it is, or run the job again."
 )
@@ -55,13 +55,14 @@ class StoredCell:
         if is_unrecorded or (changed and is_earlier):
             raise InputError(
                 f"'{cell.label}' ran on an earlier flray, whose records cannot show that "
-                f"{_some(changed or [*files])} is still what ran. Run the job again."
+                f"{first_few(changed or [*files])} is still what ran. Run the job again."
             )
         if changed:
             is_guessed = any(name.startswith(UNKNOWN) for name in now)
             advice = " If a plugin only writes that file, give it `depends_on`." * is_guessed
             raise InputError(
-                f"since '{cell.label}' ran, this has changed: {_some(changed)}. {RESTORE}{advice}"
+                f"since '{cell.label}' ran, this has changed: {first_few(changed)}. "
+                f"{RESTORE}{advice}"
             )
 
 
@@ -137,8 +138,3 @@ def _has_no_name(value: Any) -> bool:
     if isinstance(value, dict):
         return value.get("name") == "" or _has_no_name([*value.values()])
     return isinstance(value, list) and any(map(_has_no_name, value))
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(names[:MOST_NAMED]) + more

@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from flray import migrations
 from flray.environment import HOME_LOCK
-from flray.errors import InputError, StorageError
+from flray.errors import InputError, StorageError, causes_of
 from flray.home import is_shared, make_private
 from flray.tracking import blank_store, database, login, moving, upgrading
 from flray.tracking.addresses import (
@@ -81,9 +81,7 @@ def connect(uri: str, home: Path) -> "MlflowClient":
         package = f"'flray[{EXTRAS[error.name]}]'" if error.name in EXTRAS else error.name
         raise InputError(f"this store needs {error.name}. Run: pip install {package}") from None
     except Exception as error:
-        cause = error
-        while deeper := cause.__cause__ or cause.__context__:
-            cause = deeper  # type: ignore[assignment]
+        *_, cause = causes_of(error)
         if uri == embedded_uri(home):
             raise StorageError(f"cannot open the store in {home}: {cause}") from error
         said = hiding_password(str(cause), uri)

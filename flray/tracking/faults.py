@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 import requests
 
-from flray.errors import InputError, StorageError
+from flray.errors import InputError, StorageError, causes_of
 from flray.tracking.addresses import is_server, without_password
 from flray.tracking.store import Store
 
@@ -49,8 +49,8 @@ def fault_of(error: Exception, store: Store) -> Fault:
         return Fault.TOO_LARGE
     if BUSY.search(said):
         return Fault.OUTAGE
-    kinds = {f"{k.__module__}.{k.__name__}" for e in _causes(error) for k in type(e).__mro__}
-    if any(isinstance(cause, sqlite3.Error) for cause in _causes(error)):
+    kinds = {f"{k.__module__}.{k.__name__}" for e in causes_of(error) for k in type(e).__mro__}
+    if any(isinstance(cause, sqlite3.Error) for cause in causes_of(error)):
         return Fault.OTHER
     if kinds & LOST_CONNECTION:
         return Fault.OUTAGE
@@ -93,14 +93,8 @@ def reading(store: Store) -> Iterator[None]:
         raise StorageError(f"cannot read from {without_password(store.uri)}: {cause}") from None
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__ or error.__context__
-
-
 def _status(error: Exception) -> int | None:
-    for cause in _causes(error):
+    for cause in causes_of(error):
         if isinstance(cause, requests.HTTPError) and cause.response is not None:
             return cause.response.status_code
         if found := STATUS.search(str(cause)):

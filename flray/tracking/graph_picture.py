@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw
 from flray import drawing
 from flray.drawing import BLACK, GREY, GRID, RED, SALMON, SHADES, SMALL, Axis, Plot
 from flray.graphs.topology import Topology
+from flray.report.estimates import number
 from flray.tasks.scores import Score
 
 MOST_LABELLED, MOST_ARRANGED, MOST_EDGES = 40, 200, 5000
@@ -42,10 +43,10 @@ def graph_picture(
     for colour in sorted(set(colours.tolist()), key=lambda each: each == RED):
         plot.dots(across[colours == colour], down[colours == colour], colour, radius)
     for node, (x, y) in enumerate(points if count <= MOST_LABELLED else ()):
-        text = f"{node}: {score.factor * values[node]:{score.digits}}" if is_honest[node] else node
+        text = f"{node}: {number(values[node], score)}" if is_honest[node] else node
         plot.write_inside(str(text), int(x), int(y) + radius + 9, SMALL)
     steps = np.linspace(0, 1, 5)
-    ticks = [(at, f"{score.factor * (low + at * (high - low)):{score.digits}}") for at in steps]
+    ticks = [(at, number(low + at * (high - low), score)) for at in steps]
     plot.colour_bar(BLUES, Axis(score.heading + ", %" * score.is_share, ticks))
     return drawing.png(plot.pixels)
 

@@ -4,8 +4,8 @@ from textwrap import shorten
 
 from flray.escaping import markdown
 from flray.grid.cells import Grid
-from flray.grid.demand import counted
 from flray.tracking import description, views
+from flray.wording import counted
 
 LONGEST_AXIS, MOST_AXES = 200, 12  # a tag holds 8,000 characters, escapes included
 

@@ -9,10 +9,9 @@ from flray.tracking import schema
 from flray.tracking.grids import by_cell
 from flray.tracking.inputs import stored_inputs
 from flray.tracking.store import Store
+from flray.wording import first_few
 
 log = logging.getLogger(__name__)
-
-MOST_NAMED = 3
 
 
 class Reuse:
@@ -38,7 +37,5 @@ class Reuse:
         run = self._by_setting.get(cell.setting)
         if before := run and stored_inputs(self._store, run.info.run_id).get("contents"):
             now = contents(cell.config, cell.dataset)
-            changed = [name for name in now | before if now.get(name) != before.get(name)]
-            more = f" and {len(changed) - MOST_NAMED} more" if len(changed) > MOST_NAMED else ""
-            if named := ", ".join(changed[:MOST_NAMED]):
-                log.info("%s: runs again. Changed: %s%s", cell.label, named, more)
+            if changed := [name for name in now | before if now.get(name) != before.get(name)]:
+                log.info("%s: runs again. Changed: %s", cell.label, first_few(changed))
