@@ -17,7 +17,7 @@ from flray.leaderboard.table import rows_of
 from flray.report.estimates import number
 from flray.tasks.scores import SUCCESS_RATE
 
-PAGE = Path(__file__).parents[1] / "docs" / "leaderboard.md"
+PAGE = Path(__file__).parents[1] / "docs" / "results" / "leaderboard.md"
 MARK = "<!-- `python -m benchmarks.leaderboard` writes all that follows. -->\n"
 LACKING = {"breaking": "breaking points", "seeds": "added seeds"}
 

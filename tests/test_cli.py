@@ -87,7 +87,7 @@ def test_list_shows_every_component_with_its_parameters_and_source(flray):
 
 
 def test_the_reference_page_is_current(flray):
-    assert flray("list", "--markdown")[1] == (ROOT / "docs/components.md").read_text()
+    assert flray("list", "--markdown")[1] == (ROOT / "docs/reference/components.md").read_text()
 
 
 def test_the_schema_accepts_every_shipped_job_and_refuses_mistakes():

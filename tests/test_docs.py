@@ -1,4 +1,4 @@
-"""The docs' code runs as it is written."""
+"""The docs' links resolve, and their code runs as it is written."""
 
 import ast
 import csv
@@ -16,12 +16,23 @@ import flray
 from flray.config.job import load_job
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+MANUAL = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def links(page):
+    """The file and the anchor of each link that stays in the repository."""
+    found = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text())
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in found]
 
 
 def execute(command, folder):
@@ -39,21 +50,43 @@ def folder(tmp_path):
     return tmp_path / "work"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_the_python_names_only_what_flray_has(page):
     for node in ast.walk(ast.parse("\n".join(blocks(page, "python")))):
         if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "flray":
             assert node.attr in flray.__all__
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_link_leads_to_a_file_and_a_heading(page):
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
-        target = page.parent / file if file else page
-        assert target.exists(), file
+    for target, anchor in links(page):
+        assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
+
+
+def test_every_page_and_picture_is_linked():
+    linked = {target for page in PAGES for target, _ in links(page) if target != page}
+    assert {path.resolve() for path in ROOT.glob("docs/**/*.*")} <= linked
+
+
+def test_the_code_names_only_pages_that_exist():
+    folders = ("flray", "benchmarks", "jobs", "examples", "deploy")
+    files = [ROOT / "cluster.yaml", *(p for each in folders for p in (ROOT / each).rglob("*.*"))]
+    texts = (file.read_text() for file in files if file.suffix in (".py", ".yaml"))
+    named = {name for text in texts for name in re.findall(r"docs/[\w/-]+\.md", text)}
+    assert named and not {name for name in named if not (ROOT / name).exists()}
+
+
+def test_the_manual_is_short():
+    assert sum(len(page.read_text().split()) for page in MANUAL) < 15_000
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")], ids=name_of)
+def test_every_yaml_snippet_is_a_valid_job(page):
+    for block in blocks(page, "yaml"):
+        assert load_job(yaml.safe_load(block)).variants
 
 
 def test_the_example_of_cases_and_exclusions():
@@ -69,7 +102,7 @@ def test_the_example_of_cases_and_exclusions():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p, "python") and p != TUTORIAL], ids=lambda page: page.name
+    "page", [p for p in PAGES if blocks(p, "python") and p != TUTORIAL], ids=name_of
 )
 def test_a_pages_python_runs_and_leaves_nothing_behind(page, folder):
     excerpts_need = "import flray, torch\nfrom pydantic import Field\n"

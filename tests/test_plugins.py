@@ -43,6 +43,12 @@ def test_the_example_defence_stops_what_breaks_fedavg():
     assert (ours["attackers/accepted"], ours["defense/radius"] > 0) == (0, True)
 
 
+def test_the_holed_example_stops_a_crude_attack_and_falls_to_the_search():
+    found = example_accuracies("holed_defense.yaml")
+    assert found["model_flip", "ZScore"]["accuracy"] > 0.8
+    assert found["auto", "ZScore"]["accuracy"] < 0.3
+
+
 def test_the_example_attack_holds_fedavg_back():
     found = example_accuracies("my_attack.yaml", "defense=fedavg")
     assert found["Rewind", "fedavg"]["loss"] > 2 * found["none", "fedavg"]["loss"]
@@ -82,7 +88,7 @@ def test_an_error_names_only_base_classes_that_exist(kind, tmp_path):
 
 @pytest.mark.parametrize("name", [name for name in flray.__all__ if name.endswith("Context")])
 def test_every_field_of_a_context_is_documented(name):
-    page = (EXAMPLES.parent / "docs" / "contexts.md").read_text()
+    page = (EXAMPLES.parent / "docs" / "reference" / "contexts.md").read_text()
     sections = {part.split()[0]: part for part in page.split("\n## ")}
     for field in dataclasses.fields(getattr(flray, name)):
         is_documented = f"| `{field.name}" in sections["Every"] + sections[f"`flray.{name}`"]

@@ -1,4 +1,4 @@
-"""The attacks and defences of docs/methods.md."""
+"""The attacks and defences of docs/results/methods.md."""
 
 import logging
 import warnings

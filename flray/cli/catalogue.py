@@ -26,7 +26,7 @@ In a defence's formula, u_i is the i-th of the round's n updates, and |u_i| is i
 
 Each attack and defence says whose code it was run beside, on the same inputs. An agreement is the
 largest difference as a share of the largest value. Where no authors' version is given, the defaults
-are it. [Published results](published.md#beside-the-authors-code) has the method."""
+are it. The [results](../results/published.md#beside-the-authors-code) have the method."""
 
 
 def print_catalogue(kind: str | None, markdown: bool) -> None:

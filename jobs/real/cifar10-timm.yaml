@@ -1,4 +1,4 @@
-# A pretrained ResNet-18 with a frozen base, against the cnn from scratch. See docs/ecosystem.md.
+# A pretrained ResNet-18 with a frozen base, against the cnn from scratch. See docs/results/real-data.md.
 name: cifar10-timm
 data: {name: npz, path: cifar10-subset.npz}
 clients: {count: 10}

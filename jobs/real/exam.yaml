@@ -1,4 +1,4 @@
-# Exam scores of pupils in 65 London schools, with each school as a client. See docs/tasks.md.
+# Exam scores of pupils in 65 London schools, with each school as a client. See docs/results/real-data.md.
 name: exam
 data:
   name: csv

@@ -1,4 +1,4 @@
-# The UCI heart disease data, with each of its four hospitals as a client. See docs/tables.md.
+# The UCI heart disease data, with each of its four hospitals as a client. See docs/results/real-data.md.
 name: heart
 data:
   name: csv

@@ -1,4 +1,4 @@
-# A sentence backdoor in an LSTM, its lifespan, and three defences. See docs/text.md.
+# A sentence backdoor in an LSTM, its lifespan, and three defences. See docs/results/real-data.md.
 name: shakespeare-backdoor
 data: {name: csv, path: shakespeare.csv, text: line, client: speaker}
 partition: natural

@@ -1,4 +1,4 @@
-# distilgpt2 with LoRA on Shakespeare's speeches, in the clear and under SHE. See docs/text.md.
+# distilgpt2 with LoRA on Shakespeare's speeches, in the clear and under SHE. See docs/results/real-data.md.
 name: shakespeare-lora
 data: {name: csv, path: shakespeare.csv, text: line, client: speaker, test_fraction: 0.02, holdout: 0}
 partition: iid

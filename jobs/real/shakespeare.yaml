@@ -1,4 +1,4 @@
-# Next-word prediction with each of Shakespeare's speakers as a client. See docs/text.md.
+# Next-word prediction with each of Shakespeare's speakers as a client. See docs/results/real-data.md.
 name: shakespeare
 data: {name: csv, path: shakespeare.csv, text: line, client: speaker}
 partition: natural

@@ -1,4 +1,4 @@
-# SST-2 sentences over 20 clients, with no download. See docs/text.md.
+# SST-2 sentences over 20 clients, with no download. See docs/results/real-data.md.
 name: sst2-bag
 data:
   name: csv

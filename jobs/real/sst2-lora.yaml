@@ -1,4 +1,4 @@
-# SST-2 with a pretrained encoder and LoRA, and a backdoor against three defences. See docs/text.md.
+# SST-2 with a pretrained encoder and LoRA, and a backdoor against three defences. See docs/results/real-data.md.
 name: sst2-lora
 data:
   name: csv

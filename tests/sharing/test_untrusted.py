@@ -1,4 +1,4 @@
-"""Files that `flray export` did not write. All are built by hand, from docs/sharing.md."""
+"""Files that `flray export` did not write. All follow docs/reference/formats.md."""
 
 import json
 import stat
