@@ -83,7 +83,16 @@ def test_the_manual_is_short():
     assert sum(len(page.read_text().split()) for page in MANUAL) < 15_000
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")], ids=name_of)
+@pytest.mark.parametrize(
+    "page",
+    [
+        # That page's snippets import Flower, ByzFL and Hugging Face's libraries.
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name == "ecosystem.md"))
+        for page in PAGES
+        if blocks(page, "yaml")
+    ],
+    ids=name_of,
+)
 def test_every_yaml_snippet_is_a_valid_job(page):
     for block in blocks(page, "yaml"):
         assert load_job(yaml.safe_load(block)).variants

@@ -43,6 +43,7 @@ def test_the_example_defence_stops_what_breaks_fedavg():
     assert (ours["attackers/accepted"], ours["defense/radius"] > 0) == (0, True)
 
 
+@pytest.mark.slow
 def test_the_holed_example_stops_a_crude_attack_and_falls_to_the_search():
     found = example_accuracies("holed_defense.yaml")
     assert found["model_flip", "ZScore"]["accuracy"] > 0.8
