@@ -5,22 +5,27 @@ from typing import Any
 
 from flray.attacks.backdoor import OwnPace
 from flray.attacks.threat import parts_of
-from flray.config import communication
+from flray.config import communication, gossip, task, timing
 from flray.config import privacy as private
 from flray.config.cell_settings import CellSettings
-from flray.config.gossip import gossip_conflict
-from flray.config.protocol_conflicts import timing_conflict
-from flray.config.task_conflicts import task_conflict
 from flray.errors import InputError
 from flray.training.settings import Training
 from flray.validation import validate
 
 
 def incompatibility(config: CellSettings) -> InputError | None:
-    found = task_conflict(config) or _nobody_attacks(config) or _training_conflict(config)
-    found = found or gossip_conflict(config) or timing_conflict(config)
-    found = found or communication.incompatibility(config)
-    return found or private.incompatibility(config) or _too_few_updates(config)
+    """The first reason why the cell cannot run, if it has any."""
+    checks = (
+        task.incompatibility,
+        _nobody_attacks,
+        _other_training,
+        gossip.incompatibility,
+        timing.incompatibility,
+        communication.incompatibility,
+        private.incompatibility,
+        _too_few_updates,
+    )
+    return next(filter(None, (check(config) for check in checks)), None)
 
 
 def _nobody_attacks(config: CellSettings) -> InputError | None:
@@ -44,7 +49,7 @@ def required_training(config: CellSettings) -> dict[str, Any]:
     return {key: value for key, value in checked if key in checked.model_fields_set}
 
 
-def _training_conflict(config: CellSettings) -> InputError | None:
+def _other_training(config: CellSettings) -> InputError | None:
     for key, wanted in required_training(config).items():
         if (given := getattr(config.training, key)) != wanted:
             typed, given = ("epochs", config.training.epochs) if given is None else (key, given)

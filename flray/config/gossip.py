@@ -11,14 +11,15 @@ from flray.wording import first_few
 MOST_NAMED = 8
 
 
-def gossip_conflict(config: CellSettings) -> InputError | None:
+def incompatibility(config: CellSettings) -> InputError | None:
     if not config.gossip:
         return None
-    found = (InputError(problem, key) for key, problem in _conflicts(config))
+    found = (InputError(problem, key) for key, problem in _needs_a_server(config))
     return next(found, None) or _too_few_neighbors(config)
 
 
-def _conflicts(config: CellSettings) -> Iterator[tuple[str, str]]:
+def _needs_a_server(config: CellSettings) -> Iterator[tuple[str, str]]:
+    """Each key whose value cannot work without a server, with the reason."""
     server, algorithm, clients = config.server, config.algorithm, config.clients
     if config.is_encrypted:
         yield "encryption", "hides updates from a server, but under gossip nodes read the models."

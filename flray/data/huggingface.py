@@ -16,7 +16,7 @@ from flray.data.dataset import Dataset
 from flray.data.formats import is_parquet
 from flray.data.names import nearest, split_of
 from flray.data.parquet import Parquet
-from flray.data.table import INDEPENDENT, Name
+from flray.data.table_keys import INDEPENDENT, Name
 from flray.data.targets import LabelKind
 from flray.errors import InputError
 from flray.memory import check_fits_in_memory

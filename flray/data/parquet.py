@@ -17,7 +17,8 @@ from flray.data.inputs import convert
 from flray.data.pictures import Background, PictureReader
 from flray.data.sheet import Sheet
 from flray.data.splitting import Split
-from flray.data.table import NO_TARGET, Csv, Inputs, Names
+from flray.data.table import Csv, Inputs
+from flray.data.table_keys import NO_TARGET, Names
 from flray.data.target_columns import TableLabels
 from flray.data.targets import LabelKind
 from flray.data.words import Words

@@ -1,18 +1,16 @@
 """The user's own table or texts, in a CSV, xlsx or Parquet file."""
 
-import codecs
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from flray.data import identifiers
-from flray.data.base import Arrays, UserFiles
+from flray.data.base import Arrays
 from flray.data.columns import as_ids, id_columns, input_columns, nothing_to_learn_from
 from flray.data.copies import copies_among, copies_among_texts
 from flray.data.dataset import Dataset
@@ -23,28 +21,13 @@ from flray.data.labels import LIKE_AMOUNTS, sign_of_amounts
 from flray.data.natural import NOBODY, NaturalClients, clients_from_codes
 from flray.data.sheet import Sheet
 from flray.data.splitting import TEST, TRAIN, Split, drawn_split, given_split
+from flray.data.table_keys import NO_TARGET, TableKeys
 from flray.data.target_columns import TableLabels, read_labels
 from flray.data.targets import LabelKind, read_targets
-from flray.data.text import LanguageVocabulary, Texts, Vocabulary, WordRule
+from flray.data.text import LanguageVocabulary, Texts, Vocabulary
 from flray.data.words import ABSENT, Words, category_of, joined
 from flray.errors import InputError
 from flray.randomness import stream
-
-INDEPENDENT = "none"
-NO_TARGET = "is required: name the column of the labels."
-SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-
-
-def _as_name(value: Any) -> Any:
-    """YAML reads the column 2020 as a number."""
-    return str(value) if type(value) in (int, float) else value
-
-
-Name = Annotated[str, BeforeValidator(_as_name)]
-Names = Annotated[
-    tuple[Name, ...],
-    BeforeValidator(lambda v: v if isinstance(v, list | tuple) else () if v is None else (v,)),
-]
 
 
 class Inputs(NamedTuple):
@@ -55,7 +38,7 @@ class Inputs(NamedTuple):
     added_to: Callable[[Dataset, Split], Dataset]
 
 
-class Csv(UserFiles):
+class Csv(TableKeys):
     """A table in a CSV, TSV, xlsx or Parquet file: a row for each sample, labelled by `target`.
 
     Words become categories, and missing values are filled and marked, from the training rows
@@ -63,106 +46,6 @@ class Csv(UserFiles):
     """
 
     name = "csv"
-
-    read_as: None = None
-    layout: None = None
-    scale: None = None
-    target: Name | tuple[Name, ...] | None = None
-    """The column of the labels, or a list of them for `multilabel` or `regression`. A task that
-    learns from `text` alone needs none."""
-    client: Name | None = None
-    """The column that says whose each row is, for `partition: natural`. It is no input."""
-    group: Name | None = None
-    """The column, such as a patient's id, whose rows stay on one side of every split. It is no
-    input. `none` says that the rows are independent, though a column looks like such an id."""
-    text: Name | None = None
-    """The column of the texts: to classify, or without a `target` to predict token by token. Other
-    columns are then no inputs."""
-    prompt: Name | None = None
-    """In place of `text`: the column that a language model reads before it gives the `answer`."""
-    answer: Name | None = None
-    """The column of the answers, whose tokens alone count in the loss and the scores."""
-    drop: Names = ()
-    """Columns to leave out."""
-    keep: Names = ()
-    """Columns that are inputs, though they look like an id or equal the target. `*` is all."""
-    test: Path | None = None
-    """A file of test rows, with the same columns."""
-    columns: Names = ()
-    """The columns' names, for a file with no header."""
-    categories: Names = ()
-    """Columns whose values are categories, though they look like numbers. If the target is among
-    them, `NA` and the like are classes."""
-    missing: dict[Name, Names] | Names = ()
-    """What stands for a missing value, besides an empty cell, NA, N/A, NaN, null, ?, - and .: a
-    list for all columns, or a list for each column by its name."""
-    max_tokens: int = Field(256, ge=8, le=100_000)
-    """A classifier gets the first so many of each text. For a language model a longer text fills
-    several rows."""
-    tokenizer: WordRule = "unicode"
-    """How a text is split into words. `simple` finds none in scripts without spaces. A pretrained
-    model has its own way."""
-    separator: str | None = None
-    """By default the one that fits: a comma, a semicolon, a tab or a bar."""
-    decimal: Literal[".", ","] | None = None
-    """By default the one that the numbers show."""
-    encoding: str | None = None
-    """By default UTF-8, UTF-16 or Windows-1252, whichever fits."""
-    sheet: Name | None = None
-    """Of a workbook with several. By default the one that has the target."""
-
-    @field_validator("target")
-    @classmethod
-    def _one_spelling(cls, given: Any) -> Any:
-        return given if not isinstance(given, tuple) or len(given) > 1 else next(iter(given), None)
-
-    @field_validator("group", mode="before")
-    @classmethod
-    def _false_is_none(cls, given: Any) -> Any:
-        return INDEPENDENT if given is False or given in ("None", "NONE") else given
-
-    @field_validator("separator")
-    @classmethod
-    def _one_character(cls, given: str | None) -> str | None:
-        separator = given and SEPARATOR_NAMES.get(given.lower(), given)
-        if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
-            raise ValueError("must be one character, or `tab`.")
-        return separator
-
-    @field_validator("encoding")
-    @classmethod
-    def _a_known_encoding(cls, given: str | None) -> str | None:
-        if given is None:
-            return None
-        try:
-            "a".encode(given)
-        except LookupError:
-            raise ValueError(f"'{given}' is unknown. Try cp1252 or utf-16.") from None
-        return codecs.lookup(given).name
-
-    @model_validator(mode="after")
-    def _nothing_is_ignored(self) -> Self:
-        if self.normalize and self._text:
-            raise InputError("is for images. Remove it.", "normalize")
-        if self.prompt or self.answer:
-            for key in ("prompt", "answer", "text", "target"):
-                if bool(getattr(self, key)) != (key in ("prompt", "answer")):
-                    raise InputError("give `prompt` and `answer`, and no `text` or `target`.", key)
-        if self._needs_target and not self.targets:
-            raise InputError(NO_TARGET, "target")
-        return self
-
-    @property
-    def _needs_target(self) -> bool:
-        return not self._text
-
-    @property
-    def targets(self) -> tuple[str, ...]:
-        return (self.target,) if isinstance(self.target, str) else self.target or ()
-
-    @property
-    def _text(self) -> str | None:
-        return self.text or self.answer
 
     def load(self, rng: np.random.Generator) -> Arrays:
         data = self.dataset()
@@ -238,13 +121,6 @@ class Csv(UserFiles):
             return Sheet(source, dialect, self.missing, self.categories)
         except InputError as error:
             raise error.under(key) from None
-
-    def _roles(self) -> dict[str, str]:
-        """The column that each of these keys names."""
-        group = None if self.group == INDEPENDENT else self.group
-        roles = {"client": self.client, "text": self.text, "group": group}
-        roles |= {"prompt": self.prompt, "answer": self.answer}
-        return {key: name for key, name in roles.items() if name is not None}
 
     def _input_names(self, sheet: Sheet) -> list[str]:
         roles: dict[int, str] = {}

@@ -7,7 +7,7 @@ from flray.attacks.base import Attack
 from flray.attacks.threat import parts_of
 from flray.config.natural import with_names
 from flray.config.schema import Config
-from flray.config.task_conflicts import attack_conflict
+from flray.config.task import attack_incompatibility
 from flray.data.dataset import Dataset, Unsuited
 from flray.data.partitions import natural_clients
 from flray.tasks.base import Task
@@ -38,7 +38,7 @@ def with_targets(config: Config, dataset: Dataset) -> Config:
 
 def unsuited(attack: Attack, task: Task, dataset: Dataset) -> Unsuited | None:
     """Why the attack does not suit this kind of data, if so. Any other error is raised."""
-    if conflict := attack_conflict(attack, task):
+    if conflict := attack_incompatibility(attack, task):
         return conflict
     try:
         attack.check(dataset.shape)

@@ -22,7 +22,7 @@ class KeptLayers(NamedTuple):
     has_output_layer: bool = False
     unsuited: Unsuited | None = None
 
-    def conflict(self, config: Config) -> Unsuited | None:
+    def incompatibility(self, config: Config) -> Unsuited | None:
         title = config.algorithm.title
         if self.names and config.evaluation.inversion:
             return Unsuited(

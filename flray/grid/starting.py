@@ -1,4 +1,7 @@
-"""`init: {cell: ...}`: finds the cell that another starts from. Cells go by their places."""
+"""Finds the cell that `init` names, and reads the weights that a cell starts from.
+
+A cell's place is its index in the grid's list of cells.
+"""
 
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -66,10 +69,16 @@ def check_start(source: Config, source_data: Dataset, own: Config, own_data: Dat
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "model.safetensors")
             path.write_bytes(named_weights.as_file(*_network(source, source_data)))
-            network, meaning = _network(own, own_data)
-            named_weights.load(network, path, meaning)
+            stored_weights(own, own_data, path)
     except InputError as error:
         raise InputError(error.problem, KEY) from None
+
+
+def stored_weights(config: Config, dataset: Dataset, path: Path) -> bytes:
+    """The flat vector of this cell's model, from a file of its tensors by name."""
+    network, meaning = _network(config, dataset)
+    named_weights.load(network, path, meaning)
+    return network.vector.numpy().tobytes()
 
 
 def _network(config: Config, dataset: Dataset) -> tuple[Network, dict[str, str]]:

@@ -15,7 +15,7 @@ import pytest
 import torchvision
 
 from flray import registry
-from flray.data import published
+from flray.data.mnist import IMAGE_SUMS
 from flray.errors import InputError
 
 IMAGES = np.random.default_rng(0).integers(256, size=(26, 28, 28), dtype=np.uint8)
@@ -70,16 +70,16 @@ def test_one_sets_files_never_pass_for_the_others(tmp_path, packed, monkeypatch)
     write_idx_files(raw, fashion.file_names(), packed=False)
     with pytest.raises(InputError, match="is mnist's file, not fashion_mnist's"):
         source("fashion_mnist", raw).dataset()
-    monkeypatch.setitem(published.IMAGE_SUMS, "mnist", {md5(raw / "train-images-idx3-ubyte")})
+    monkeypatch.setitem(IMAGE_SUMS, "mnist", {md5(raw / "train-images-idx3-ubyte")})
     write_idx_files(fashion.folder, fashion.file_names(), packed=packed)
     with pytest.raises(InputError, match="is mnist's file, not fashion_mnist's"):
         fashion.dataset()
 
 
 def test_the_sums_of_the_packed_images_are_torchvisions():
-    for name in published.IMAGE_SUMS:
+    for name in IMAGE_SUMS:
         sums = source(name, Path()).downloads()[1]
-        assert {md5 for file, md5 in sums.items() if "images" in file} <= published.IMAGE_SUMS[name]
+        assert {md5 for file, md5 in sums.items() if "images" in file} <= IMAGE_SUMS[name]
 
 
 def test_a_truncated_file_is_named(tmp_path):

@@ -9,7 +9,7 @@ from flray.data.dataset import Unsuited
 from flray.tasks.base import Task
 
 
-def attack_conflict(attack: Attack, task: Task) -> Unsuited | None:
+def attack_incompatibility(attack: Attack, task: Task) -> Unsuited | None:
     for part in (attack, *parts_of(attack)):
         if found := _lacks_classes(part, task, "attack"):
             return found
@@ -28,9 +28,9 @@ def attack_conflict(attack: Attack, task: Task) -> Unsuited | None:
     return None
 
 
-def task_conflict(config: CellSettings) -> Unsuited | None:
+def incompatibility(config: CellSettings) -> Unsuited | None:
     task = config.task
-    if conflict := attack_conflict(config.attack, task):
+    if conflict := attack_incompatibility(config.attack, task):
         return conflict
     if config.evaluation.inversion and not task.takes_soft_labels:
         return Unsuited(

@@ -5,7 +5,7 @@ from flray.config.cell_settings import CellSettings
 from flray.errors import InputError
 
 
-def timing_conflict(config: CellSettings) -> InputError | None:
+def incompatibility(config: CellSettings) -> InputError | None:
     protocol = config.protocol.title
     if config.protocol.is_asynchronous:
         return _needs_whole_rounds(config, protocol)
