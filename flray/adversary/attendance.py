@@ -19,7 +19,7 @@ from flray.state.base import State
 
 @dataclass(frozen=True)
 class Attendance:
-    """The real round's senders stay, each as far as its chance of being asked has held up."""
+    """Drops the real round's senders from later ones, as far as they are asked less often."""
 
     roster: Roster
     real: State

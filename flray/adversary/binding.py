@@ -1,4 +1,4 @@
-"""Holds what attackers craft, or only try, to the cell's compression."""
+"""Puts what attackers craft, or only try, through the cell's compression."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from flray.clients.coding import Coder, Decoded
 
 @dataclass(frozen=True)
 class Binding:
-    """No error is added to what they craft, so they can send every message that the code has."""
+    """Compresses attackers' updates with no error feedback, so they can send any valid message."""
 
     coder: Coder
     clients: Sequence[int]

@@ -37,7 +37,7 @@ class RoleGroup:
         reporter: Reporter,
         binding: Binding | None = None,
     ) -> None:
-        """`true` has what each of them really counts for."""
+        """`true` has each attacker's real count of samples, or under gossip its weight."""
         self._config, self._role, self._view = setup.config, role, view
         self._model, self._reporter, self._binding = model, reporter, binding
         claim = self._config.attack.claim_samples or role.attack.claim_samples

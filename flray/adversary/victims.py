@@ -30,13 +30,13 @@ from flray.state.memory import copy_for, copy_to
 
 
 class Encounter(NamedTuple):
-    """A victim in one round."""
+    """An honest node that hears from attackers in one round."""
 
     node: int
     weights: dict[int, int]
-    """Of all who send to it."""
+    """The Metropolis weight of each node that sends to it, itself included."""
     attackers: list[int]
-    kept: Memory
+    memory: Memory
     """Its model, and what its defence remembers if the attack may know that."""
 
     def share_of(self, clients: list[int]) -> float:
@@ -47,7 +47,7 @@ class CraftedForNodes(NamedTuple):
     rows: dict[int, np.ndarray]
     """For each victim a row from each of its attackers: the model sent, less the victim's own."""
     lengths: dict[int, list[float]]
-    """Those of the rows, which are not finite where a row is not."""
+    """Each row's length, which is not finite where the row is not."""
     attack_state: Memory
     lead: int | None
     """The victim that the attack's state follows."""
@@ -55,7 +55,7 @@ class CraftedForNodes(NamedTuple):
 
 
 class Victims:
-    """One round's. `trained` has a row for each node: its model after training."""
+    """Crafts for all of a round's victims. `trained` has each node's model after training."""
 
     def __init__(
         self,
@@ -99,7 +99,7 @@ class Victims:
         return CraftedForNodes(self._rows, lengths, copy_to(memory, CPU), lead, metrics)
 
     def _in_order(self, clients: set[int]) -> list[tuple[Encounter, list[int]]]:
-        """These attackers' victims with their own among them. The median one by weight leads."""
+        """Each victim of these clients, with those that reach it. The median by weight is first."""
         found = ((each, [c for c in each.attackers if c in clients]) for each in self._encounters)
         ranked = sorted((each for each in found if each[1]), key=lambda e: e[0].share_of(e[1]))
         return [ranked.pop((len(ranked) - 1) // 2), *ranked]
@@ -114,7 +114,7 @@ class Victims:
         rng: np.random.Generator,
         data_rng: np.random.Generator,
     ) -> dict[str, float]:
-        server, state = self._servers[encounter.node], state_at(self._state, encounter.kept)
+        server, state = self._servers[encounter.node], state_at(self._state, encounter.memory)
         width, weights, rows = server.layout.parameters, victim.weights, self._rows[victim.node]
         places = [encounter.attackers.index(client) for client in own]
         if not role.attack.trains:
@@ -155,7 +155,7 @@ class Victims:
     @np.errstate(over="ignore", invalid="ignore")
     def _seen_by(self, encounter: Encounter, senders: list[int]) -> np.ndarray:
         rows = self._trained.take(senders, axis=0)
-        rows -= encounter.kept["model"]
+        rows -= encounter.memory["model"]
         return rows
 
     def _on_device(self, values: np.ndarray) -> Tensor:

@@ -9,7 +9,7 @@ class Victim(NamedTuple):
     """An honest node with attackers among its neighbours. It stands in the server's place."""
 
     node: int
-    """Its id."""
+    """The id of the victim."""
     weights: dict[int, int]
     """The Metropolis weight, at any scale, of itself and of each neighbour that sends to it."""
     lead: Memory | None = None

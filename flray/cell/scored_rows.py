@@ -9,7 +9,7 @@ from flray.randomness import stream
 
 
 def own_tests(setup: Setup) -> OwnRows:
-    """Those that the data gives a client, or else a share with its own mix of labels."""
+    """Each client's test rows: those that the data names, or else some with its mix of labels."""
     data, natural, count = setup.dataset, setup.analysis.natural, len(setup.split.sizes)
     rows, rng = np.arange(len(data.y_test)), stream(setup.config.seed, "own tests")
     if natural and natural.test is not None:
@@ -23,7 +23,7 @@ def own_tests(setup: Setup) -> OwnRows:
 
 
 def own_holdout(setup: Setup, was_read: bool) -> OwnRows:
-    """The same for the holdout's scored rows, of which some clients may get none."""
+    """Each client's share of the holdout's scored rows. Some clients may get none."""
     data, natural, count = setup.dataset, setup.analysis.natural, len(setup.split.sizes)
     rows = setup.split.holdout[: setup.holdout_scored(was_read)]
     rng = stream(setup.config.seed, "own holdout rows")

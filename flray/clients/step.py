@@ -47,7 +47,7 @@ class Assignment(NamedTuple):
     client: int
     data: Samples
     rows: np.ndarray
-    """Its own among `data`."""
+    """The places of the client's samples in `data`."""
     rng: np.random.Generator
     """Draws the batches."""
     tampering: Tampering = Tampering()

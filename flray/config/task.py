@@ -30,8 +30,8 @@ def attack_incompatibility(attack: Attack, task: Task) -> Unsuited | None:
 
 def incompatibility(config: CellSettings) -> Unsuited | None:
     task = config.task
-    if conflict := attack_incompatibility(config.attack, task):
-        return conflict
+    if found := attack_incompatibility(config.attack, task):
+        return found
     if config.evaluation.inversion and not task.takes_soft_labels:
         return Unsuited(
             f"inversion guesses each label as probabilities of the classes, and the task "

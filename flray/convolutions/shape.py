@@ -20,7 +20,7 @@ class Shape(NamedTuple):
     channels: int
     filters: int
     side: int
-    """Of a filter."""
+    """The height and the width of a filter."""
     has_relu: bool
     lanes: int
     """The floats in a vector. No sum runs across a vector, so no result depends on this."""

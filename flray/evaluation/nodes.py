@@ -20,7 +20,7 @@ class NodeScores(NamedTuple):
 def score_node(
     setup: Setup, scorer: Scorer, node: int, model: Tensor, holdout_was_read: bool
 ) -> NodeScores:
-    """A worker's part."""
+    """Scores one node's model. It runs on a worker."""
     scores, details = evaluate(setup, partial(scorer.tally, model), holdout_was_read)
     by_client = setup.analysis.by_client(details)
     return NodeScores(scores, np.nan if by_client is None else float(by_client[node]))

@@ -35,13 +35,13 @@ class OwnModel(NamedTuple):
 
 
 Totals = dict[str, BatchResult]
-"""By the name of the set."""
+"""The results by the name of their set: `test`, `holdout` or an attack's goal."""
 
 
 def tally_own(
     setup: Setup, scorer: Scorer, model: Tensor, shared: Memory, models: list[OwnModel]
 ) -> Totals:
-    """A worker's part. `model` is the global one, and `shared` the algorithm's state."""
+    """Runs on a worker. `model` is the global one, and `shared` is the algorithm's state."""
     by_set = defaultdict(list)
     for memory, tests, held_out in models:
         load_own_model(scorer.network, setup.config.algorithm, model, shared, memory)
@@ -120,7 +120,7 @@ class PersonalScores:
 
 
 def _calls(models: list[OwnModel]) -> Iterator[list[OwnModel]]:
-    """They do not depend on the number of workers, and so neither does the order of any sum."""
+    """Groups the models into calls, whatever the number of workers, so sums keep their order."""
     call, rows, size = list[OwnModel](), 0, 0
     for model in (each for each in models if len(each.tests) or len(each.held_out)):
         call.append(model)

@@ -90,7 +90,7 @@ class ErdosRenyi(RandomGraph):
     name = "erdos_renyi"
 
     p: float = Field(0.7, gt=0, le=1)
-    """That chance."""
+    """The chance that two nodes are joined."""
 
     def expected_edges(self, nodes: int) -> float:
         return self.p * comb(nodes, 2)
@@ -105,7 +105,7 @@ class RandomRegular(RandomGraph):
     name = "random_regular"
 
     d: PositiveInt = 4
-    """That number."""
+    """The number of neighbours of each node."""
 
     def expected_edges(self, nodes: int) -> float:
         return nodes * min(self.d, nodes) / 2
@@ -141,7 +141,7 @@ class BarabasiAlbert(RandomGraph):
     name = "barabasi_albert"
 
     m: PositiveInt = 2
-    """How many it joins."""
+    """How many nodes each new one joins."""
 
     def expected_edges(self, nodes: int) -> float:
         return (nodes - self.m) * self.m

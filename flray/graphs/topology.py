@@ -18,7 +18,7 @@ MOST_KEPT = 4
 @dataclass(frozen=True)
 class Topology:
     neighbors: list[list[int]]
-    """Each node's, in the order of their ids."""
+    """Each node's neighbours, in the order of their ids."""
 
     def weights(self, node: int, senders: Collection[int]) -> dict[int, int]:
         """The weights of a node and of those of its neighbours that are among `senders`, by id.
@@ -36,7 +36,7 @@ class Topology:
         return dict(sorted(weights.items()))
 
     def parts(self, without: Collection[int] = ()) -> list[list[int]]:
-        """The groups of nodes that can reach each other without those, the smallest first."""
+        """The connected groups that are left `without` some nodes, the smallest first."""
         seen, parts = set(without), []
         for first in range(len(self.neighbors)):
             if first not in seen:

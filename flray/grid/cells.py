@@ -75,7 +75,7 @@ class Grid:
     cells: list[Cell]
     demand: Demand
     sources: dict[int, int] = field(default_factory=dict)
-    """By their places: the cells that wait for another's final model, each with that other."""
+    """For each cell that starts from another's final model, that other. Both are indices."""
     settled: frozenset[str] = frozenset()
     """The ids of the cells that others have started from, which must not run anew."""
 

@@ -38,8 +38,8 @@ def with_targets(config: Config, dataset: Dataset) -> Config:
 
 def unsuited(attack: Attack, task: Task, dataset: Dataset) -> Unsuited | None:
     """Why the attack does not suit this kind of data, if so. Any other error is raised."""
-    if conflict := attack_incompatibility(attack, task):
-        return conflict
+    if found := attack_incompatibility(attack, task):
+        return found
     try:
         attack.check(dataset.shape)
     except Unsuited as reason:

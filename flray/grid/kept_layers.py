@@ -41,7 +41,7 @@ class KeptLayers(NamedTuple):
 
 
 def kept_layers(config: Config, dataset: Dataset) -> KeptLayers:
-    """It also tells the user which they are."""
+    """Finds the layers that stay with the clients, and logs their names."""
     if not config.algorithm.keeps_layers:
         return KeptLayers()
     try:

@@ -7,7 +7,7 @@ from flray.leaderboard.breaking import BROKEN, Blow, bisect
 from flray.leaderboard.challenge import CHALLENGER
 from flray.leaderboard.record import CellKey
 from flray.leaderboard.table import rows_of, share, unplanted
-from flray.report.estimates import METHOD, SEEDS_FOR_AN_INTERVAL, number
+from flray.report.estimates import METHOD, SEEDS_FOR_AN_INTERVAL, in_a_sentence, number
 from flray.report.standings import Standing, standings
 from flray.tasks.scores import SUCCESS_RATE, Score
 
@@ -123,7 +123,7 @@ def _told(board: Board, blow: Blow) -> str:
     before = board.mean(board.all_seeds(CHALLENGER, board.setting.clean or ""), score.name) or 0
     return (
         f"{start} {blow.attack} takes its {score.in_a_sentence} from {number(before, score)} to "
-        f"{number(after, score)}{'%' * score.is_share}."
+        f"{in_a_sentence(after, score)}."
     )
 
 

@@ -37,7 +37,7 @@ class Aggregator(ABC):
     data: ServerData
     bound: BufferBound | None
     node: int | None = field(default=None, kw_only=True)
-    """Under gossip: whose it is."""
+    """Under gossip: the node that aggregates."""
 
     @abstractmethod
     def decide(

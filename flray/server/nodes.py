@@ -27,21 +27,21 @@ def first_nodes(config: Config, state: State, parameters: int) -> dict[int, Memo
         if deviation := config.gossip.scatter:
             rng, model = stream(config.seed, "scatter", client=node), model.copy()
             model[:parameters] += deviation * rng.standard_normal(parameters, np.float32)
-        nodes[node] = deepcopy(kept_of(state) | {"model": None}) | {"model": model}
+        nodes[node] = deepcopy(memory_of(state) | {"model": None}) | {"model": model}
     return nodes
 
 
 def state_at(state: State, own: Memory) -> State:
-    """The state of the node that has kept `own`, as if it were the server."""
+    """The state of the node whose memory is `own`, as if it were the server."""
     return State(state.round, algorithm=state.algorithm, **own)
 
 
-def kept_of(state: State) -> Memory:
+def memory_of(state: State) -> Memory:
     return {name: getattr(state, name) for name in OWN_FIELDS}
 
 
 class NodeServers(dict[int, Server]):
-    """Each node's, made when it is first asked for."""
+    """Each node's `Server`, made when it is first asked for."""
 
     def __init__(self, server: Server) -> None:
         self._server = server

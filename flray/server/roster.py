@@ -22,7 +22,7 @@ MOST_ITERATIONS = 100
 
 @dataclass(frozen=True)
 class Roster:
-    """Pure, so a fork of the server has its own bans. It is never told who attacks."""
+    """Chooses clients from a `State` alone, so a fork has its own bans. It knows no attacker."""
 
     config: Config
     counted: np.ndarray
@@ -65,7 +65,7 @@ class Roster:
         return replace(state, selection=memory), _logged(context)
 
     def weights(self, state: State) -> np.ndarray:
-        """Each client's, from 0 to 1. They know nothing of a selection's own `choose`."""
+        """Each client's weight of being asked, from 0 to 1. A selection's `choose` is not in it."""
         selection = self.config.selection
         context = self._context(state, stream(self.config.seed, "selection weights", state.round))
         with reading_only(selection, state.selection, selection.writes_in_place, ONLY_IN_OBSERVE):

@@ -34,7 +34,7 @@ STORE, CHECKED_REPORT = "store", "verified"
 class Verification:
     study: Study
     cells: list[CheckedCell]
-    """Those of the sample."""
+    """The cells that ran again: all, or the sample."""
     is_report_confirmed: bool
     page: Path | None
     """The report of the file's numbers, if they agree and a folder was named."""

@@ -34,7 +34,7 @@ class Exchange:
                 self.weights[node].clear()
         met = ((n, [c for c in held if c in attacking]) for n, held in self.weights.items())
         self.victims = {node: own for node, own in met if own} if attacking else {}
-        """The attackers that send to each."""
+        """The attackers that send to each honest node that has any."""
         self._absent = absences(sent)
         self.decisions: dict[int, Decision] = {}
         self._lengths: dict[int, list[float]] = defaultdict(list)
@@ -48,7 +48,7 @@ class Exchange:
         ]
 
     def record(self, setup: Setup, f: list[int], stepped_from: np.ndarray) -> RoundRecord:
-        """`f` has each node's, if the defence has any."""
+        """`f` has the attackers that each node's defence assumes, if it assumes any."""
         sent, decisions, neighbors = self._sent, self.decisions.values(), self._topology.neighbors
         shares, held = self._shares()
         rows = [self._row(setup, node, shares.get(node)) for node in sent.cohort.sampled]

@@ -14,7 +14,7 @@ from flray.component import Memory
 from flray.data.dataset import as_tensor
 from flray.protocols.base import Played
 from flray.randomness import stream
-from flray.server.nodes import NodeServers, first_nodes, kept_of, reports_of, state_at
+from flray.server.nodes import NodeServers, first_nodes, memory_of, reports_of, state_at
 from flray.server.step import ServerResult
 from flray.simulation.dispatch import Sent
 from flray.simulation.federation import Federation
@@ -85,8 +85,8 @@ class Peers(Federation):
     def _crafted(self, state: State, exchange: Exchange, trained: np.ndarray) -> CraftedForNodes:
         encounters, knows_defense = [], self.setup.config.attack.needs_honest
         for node, attackers in exchange.victims.items():
-            kept = state.nodes[node] if knows_defense else {"model": state.nodes[node]["model"]}
-            encounters.append(Encounter(node, exchange.weights[node], attackers, kept))
+            memory = state.nodes[node] if knows_defense else {"model": state.nodes[node]["model"]}
+            encounters.append(Encounter(node, exchange.weights[node], attackers, memory))
         if not encounters:
             return CraftedForNodes({}, {}, state.attack, None, {})
         with self.watch.phase("attack"):
@@ -117,7 +117,7 @@ class Peers(Federation):
         streams = partial(stream, self.setup.config.seed, round=state.round, client=node)
         own, result = self._servers[node].step(own, updates, streams, self._donates)
         exchange.decisions[node] = replace(result.decision, result=None)
-        return kept_of(own), result
+        return memory_of(own), result
 
     def _following(self, attacker: int, nodes: dict[int, Memory], sent: Sent) -> Memory:
         """An attacker goes on from its victims' mean, as it would from a server's model.

@@ -13,7 +13,7 @@ from flray.state.base import State
 
 
 class CellScores:
-    """Those are the global model, the clients' personal ones, or the ones of a protocol's nodes."""
+    """Scores the global model, the clients' personal ones, or those of a protocol's nodes."""
 
     def __init__(self, federation: Federation) -> None:
         self._setup, self._workers = federation.setup, federation.clients

@@ -34,7 +34,7 @@ class Files(NamedTuple):
     needs: list[str]
     """The names of its parts. A client's memory is that in the last one that has it."""
     parts: dict[str, memoryview]
-    """Those that came with it."""
+    """The parts that came with the main file, by name."""
 
 
 def split(content: bytes) -> Files:

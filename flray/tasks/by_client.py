@@ -28,7 +28,7 @@ def client_scores(headline: Score) -> tuple[Score, Score]:
 
 
 def worst_and_mean(headline: Score, honest: np.ndarray) -> dict[str, float]:
-    """Those metrics, from the honest clients' scores. A client with NaN has none."""
+    """The worst and the mean of the honest clients' scores. A client with NaN has none."""
     if not len(known := honest[~np.isnan(honest)]):
         return {}
     worst, mean = (score.name for score in client_scores(headline))

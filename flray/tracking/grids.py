@@ -13,7 +13,7 @@ class StoredGrid(NamedTuple):
     number: int
     """Its place among its experiment's grids, from 1. It never changes."""
     parent: Any
-    """Its run in MLflow."""
+    """The run in MLflow that stands for the whole grid."""
 
     @property
     def run_id(self) -> str:
@@ -30,9 +30,9 @@ class Contents(NamedTuple):
 
     name: str
     runs: list[Any]
-    """Those that have not been deleted, newest first."""
+    """The runs that have not been deleted, newest first."""
     grids: list[StoredGrid]
-    """Those that can be read, in the order of their numbers."""
+    """The grids that can be read, in the order of their numbers."""
 
     def grid(self, number: int) -> StoredGrid:
         for grid in self.grids:

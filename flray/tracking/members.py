@@ -32,7 +32,7 @@ class Members:
         self._is_deleted = cache(store.is_deleted)
 
     def tags(self, cell: Cell, stored: Mapping[str, str] = {}) -> dict[str, str]:
-        """Those to set on the cell's run, which has the `stored` ones."""
+        """The tags to set on the cell's run, which has the `stored` ones."""
         line = self._lines[cell.id]
         tags = description.tags(cell, self._parent_id, line)
         tags[self._tag] = line.group_name(self._tag)

@@ -27,7 +27,7 @@ SCORED_AT_ONCE = 32
 
 
 class Momenta(NamedTuple):
-    """Of some clients under dsgd."""
+    """The momentum of each of some clients under dsgd, before and after their step."""
 
     beta: float
     before: list[Tensor | None]
