@@ -39,6 +39,10 @@ class OwnData:
     def task(self) -> Task:
         return self._honest.setup.config.task
 
+    @property
+    def has_personal_models(self) -> bool:
+        return self._honest.setup.config.algorithm.is_personal
+
     def sample(self, draw: int = 0) -> Samples:
         """About as many as a client trains on, so that a score costs less than a training."""
         settings, data = self._trainer.settings, self._honest.data

@@ -109,6 +109,10 @@ class AttackerData(Protocol):
     def task(self) -> Task:
         """What the federation learns."""
 
+    @property
+    def has_personal_models(self) -> bool:
+        """Whether clients are scored on models of their own, and not on the global one."""
+
     def sample(self, draw: int = 0) -> Samples:
         """A few batches of them. Each round and each `draw` gives others."""
 

@@ -25,6 +25,7 @@ from flray.attacks.auto.moves import (
     Roles,
 )
 from flray.attacks.auto.screening import Screening
+from flray.attacks.auto.strength import WEAKEST, Dial
 from flray.errors import CellError, InputError
 from flray.state import checkpoint
 from tests.local import pretending, setup_of, simulate, simulation_of
@@ -141,6 +142,27 @@ def test_it_reads_neither_the_test_set_nor_an_honest_clients_data():
 def test_it_doubts_a_result_that_it_could_not_predict():
     run = simulate(**CELL | {"rounds": 12}, attack="auto", defense=KeepsOneAtRandom)
     assert any("predicted the real ones in only" in doubt for doubt in finding(run)["doubts"])
+
+
+def test_it_says_that_it_does_not_aim_at_personal_models():
+    run = simulate(**CELL | {"rounds": 1}, attack="auto", algorithm="ditto")
+    assert [doubt for doubt in finding(run)["doubts"] if "personal" in doubt]
+
+
+def test_a_ruinous_move_is_taken_on_until_the_model_diverges():
+    run = simulate(**CELL | {"rounds": 1, "data": "digits"}, attack="auto")
+    assert run.records[-1]["final"]["diverged"]
+
+
+def test_a_strength_that_has_collapsed_finds_the_edge_again(monkeypatch):
+    scenes = []
+    monkeypatch.setattr(
+        "flray.attacks.auto.scripted.Scripted.move",
+        lambda _, scene, context: scenes.append(scene) or (Move(), 0.0),
+    )
+    simulate(**CELL | {"rounds": 1}, attack="scripted", defense="multi_krum")
+    edge = Dial(scenes[0], Move()).swept().bisected(3).best
+    assert Dial(scenes[0], Move()).around(WEAKEST).best > edge / 2 > 100 * WEAKEST
 
 
 @pytest.mark.slow

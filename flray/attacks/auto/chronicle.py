@@ -19,6 +19,10 @@ ARRIVED = 0.5  # of the expected push
 REFUTED = 3  # rounds in a row
 PREDICTED = 0.75  # of the rounds
 BACKING_OFF, RETURNING, LEAST_MARGIN = 0.8, 1.05, 0.1
+INDIRECT = (
+    "The search aims at the global model, but clients use personal ones, to which a fixed attack "
+    "may do more harm."
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class Chronicle:
         square, along = kernels.dots(torch.stack([push, calm - scene.model]), push).tolist()
         if strength and 0 < square < inf:
             self.memory["expected"] = (push, along, square)
+        self.memory["is_indirect"] = scene.aim.own.has_personal_models
         self.memory["is_ruined"] = scene.calm_harm >= scene.aim.ruin
         self.memory["expects_ruin"] = scene.calm_harm < scene.aim.ruin <= harm
         spells = self.memory.setdefault("spells", [])
@@ -99,7 +104,7 @@ class Chronicle:
         return words.said(Move(**first["move"]), median(strengths), first["start"], has_waited)
 
     def doubts(self) -> tuple[str, ...]:
-        """A model that is ruined, and not only in the simulation, leaves none."""
+        """A model that is ruined, and not only in the simulation, leaves none about the search."""
         memory, doubts = self.memory, list[str]()
         if memory.get("gain", 0) > CLEARLY_MORE:
             doubts.append(
@@ -112,7 +117,7 @@ class Chronicle:
                 f"The simulated decisions predicted the real ones in only {predicted} of "
                 f"{compared} rounds, so the search may have been misled."
             )
-        return () if memory["is_ruined"] else tuple(doubts)
+        return (*(() if memory["is_ruined"] else doubts), *[INDIRECT] * memory["is_indirect"])
 
 
 def _shortest(strengths: list[float]) -> float | list[float]:
