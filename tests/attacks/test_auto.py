@@ -150,7 +150,7 @@ def test_it_says_that_it_does_not_aim_at_personal_models():
 
 
 def test_a_ruinous_move_is_taken_on_until_the_model_diverges():
-    run = simulate(**CELL | {"rounds": 1, "data": "digits"}, attack="auto")
+    run = simulate(**CELL | {"rounds": 2, "data": "digits"}, attack="auto")
     assert run.records[-1]["final"]["diverged"]
 
 
