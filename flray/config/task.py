@@ -30,8 +30,8 @@ def attack_incompatibility(attack: Attack, task: Task) -> Unsuited | None:
 
 def incompatibility(config: CellSettings) -> Unsuited | None:
     task = config.task
-    if found := attack_incompatibility(config.attack, task):
-        return found
+    if reason := attack_incompatibility(config.attack, task):
+        return reason
     if config.evaluation.inversion and not task.takes_soft_labels:
         return Unsuited(
             f"inversion guesses each label as probabilities of the classes, and the task "
