@@ -46,7 +46,8 @@ class _Contest:
         if attacked and all(group.is_targeted for group in attacked):
             self.scores.reverse()  # a backdoor leaves the headline score alone
         has_one_attack = len({group.labels["attack"] for group in facet.groups}) == 1
-        has_rival_rows = len(facet.columns) == 1 and has_one_attack and is_a_choice(facet.row_axis)
+        are_rows_chosen = is_a_choice(facet.row_axis, facet.case_keys)
+        has_rival_rows = len(facet.columns) == 1 and has_one_attack and are_rows_chosen
         self.is_by_group = not attacked or has_rival_rows
         self.tables = {score: self._table(score) for score in self.scores}
         table = self.tables[self.scores[0]]
@@ -100,7 +101,7 @@ class _Contest:
         best, second = self.rivals[:2]
         name, result = self.name(best), self.result(best)
         if self.is_sure:
-            yield f"{name} does best: its {result}."
+            yield f"{name} does best{self._limit(name)}: its {result}."
             yield self._lead(best, second)
         elif self.seeds >= SEEDS_FOR_AN_INTERVAL:
             others = listed(list(map(self.name, self.unbeaten)), "or", MOST_NAMED)
@@ -114,6 +115,14 @@ class _Contest:
         else:
             yield f"{name} is ahead: its {result}."
             yield f"The next is {self.name(second)}, with {_value(second)}. {_too_few(self.seeds)}"
+
+    def _limit(self, name: str) -> str:
+        """A defence that ruins the model also stops a backdoor, and the other way round."""
+        first, other = self.scores
+        table = [each for each in self.tables[other] if each.is_comparable]
+        if any(rival.beats(own) for own in table if self.name(own) == name for rival in table):
+            return f" on {_named(first)}, but not on {_named(other)}"
+        return ""
 
     def _lead(self, best: Standing, second: Standing) -> str:
         score, others = best.score, "every ranked rival" if self.rivals[2:] else "that rival"
@@ -151,9 +160,8 @@ class _Contest:
         rivals_axis = facet.column_axis * self.has_rivals
         own = "" if self.is_by_group else self._place(group, "attack", "defense", rivals_axis)
         place = ", ".join(filter(None, (own, setting)))
-        what = "backdoor success" if score == SUCCESS_RATE else score.in_a_sentence
         is_worst = bool(setting) or not self.is_by_group
-        text = f"{'worst-case ' * is_worst}{what} is {_value(standing)}"
+        text = f"{'worst-case ' * is_worst}{_named(score)} is {_value(standing)}"
         text += f" under {group.labels['attack']}" * group.is_attacked + f" at {place}" * bool(
             place
         )
@@ -187,6 +195,8 @@ def _of_several(contests: list[_Contest]) -> Iterator[str]:
         else:
             sure = sum(each.is_sure and not each.lacking for each in own) or "none"
             yield f"Paired tests put {leader} ahead of every rival in {sure} of them."
+        if unranked := sum(leader not in map(each.name, each.rivals) for each in contests):
+            yield f"It lacks results in {unranked} of the {total}, where it may do worse."
     elif compared:
         yield f"None is ahead in any of the {total} settings."
     for score in dict.fromkeys(score for each in contests for score in each.scores):
@@ -207,6 +217,10 @@ def _of_several(contests: list[_Contest]) -> Iterator[str]:
 
 def _worst(table: list[Standing]) -> Standing:
     return min(table, key=lambda each: each.merit)
+
+
+def _named(score: Score) -> str:
+    return "backdoor success" if score == SUCCESS_RATE else score.in_a_sentence
 
 
 def _value(standing: Standing) -> str:

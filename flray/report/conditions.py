@@ -45,6 +45,9 @@ def conditions(history: History) -> dict[str, str]:
     for key, (heading, usual) in IF_SET.items():
         if any(each.get(key, usual) != usual for each in stored):
             found[heading] = _component(stored, key)
+    starts = [each.get("init", "none") != "none" for each in stored]
+    if any(starts):
+        found["First weights"] = _either("a stored model" if s else "random" for s in starts)
     for role, heading in (("attack", "Attack"), ("defense", "Defence")):
         if len(names := {run.shown(role) for run in runs}) == 1 and names != {NO_ATTACK}:
             found[heading] = names.pop()
@@ -88,7 +91,7 @@ def _component(
         parameters = dict.fromkeys(p for _, _, p in own if only is None or p in only)
         values = {p: _values(alike, f"{key}.{p}") for p in parameters if p != "code"}
         told = ", ".join(f"{parameter} {text}" for parameter, text in values.items() if text)
-        texts.append(name + f" ({told})" * bool(told))
+        texts.append(name + f" ({told})" * bool(told and name != "none"))
     return _either(texts)
 
 

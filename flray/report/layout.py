@@ -16,6 +16,9 @@ DEFENDERS_KEYS = (
     *("defense", "case", "algorithm", "server", "privacy", "encryption"),
     *("protocol", "selection", "compression"),
 )
+PROBLEMS_KEYS = ("data", "task", "partition", "clients", "attack")
+SERVERS_OWN = ("data.holdout", "data.server_share", "clients.per_round", "clients.weights")
+"""The defender sets these, although their sections describe the problem."""
 
 
 @dataclass(eq=False)
@@ -61,7 +64,8 @@ class Facet:
     number: int
     """Its place among the report's facets, from 1."""
     looks: tuple[int, ...] = ()
-    """Those of its grid's `History`."""
+    case_keys: tuple[str, ...] = ()
+    """Both are those of its grid's `History`."""
     rows: dict[str, dict[str, Group]] = field(default_factory=dict)
 
     @property
@@ -79,7 +83,7 @@ class Facet:
     @property
     def has_rivals(self) -> bool:
         """Whether its columns are several defences, or other choices of the defender."""
-        return len(self.columns) > 1 and is_a_choice(self.column_axis)
+        return len(self.columns) > 1 and is_a_choice(self.column_axis, self.case_keys)
 
     def titled(self, start: str) -> str:
         return ", ".join(filter(None, (start, self.title)))
@@ -92,7 +96,8 @@ class Facet:
 def arrange(history: History) -> list[Facet]:
     has_several_scores = len({run.scorecard.headline for run in history.runs}) > 1
     apart = [axis for axis in history.axes if has_several_scores and axis in TASK_AXES]
-    row_axis, column_axis, facet_axes = _roles([a for a in history.axes if a not in apart])
+    together, case_keys = [axis for axis in history.axes if axis not in apart], history.case_keys
+    row_axis, column_axis, facet_axes = _roles(together, case_keys)
     facet_axes += apart
     facets: dict[tuple[object, ...], Facet] = {}
     placed: set[tuple[Group, int]] = set()
@@ -100,7 +105,8 @@ def arrange(history: History) -> list[Facet]:
         labels = _labels(run)
         headline, parts = run.scorecard.headline, [f"{axis}={labels[axis]}" for axis in facet_axes]
         title = ", ".join(parts + [f"score={headline.name}"] * (has_several_scores and not apart))
-        new = Facet(title, headline, row_axis, column_axis, len(facets) + 1, history.looks)
+        number = len(facets) + 1
+        new = Facet(title, headline, row_axis, column_axis, number, history.looks, case_keys)
         facet = facets.setdefault((headline, *parts), new)
         row = facet.rows.setdefault(labels[row_axis], {})
         group = row.setdefault(labels[column_axis], Group(labels))
@@ -119,18 +125,31 @@ def blocks(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
     return [items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count)]
 
 
-def is_a_choice(axis: str) -> bool:
-    """Whether the defender picks the value, so that the best counts, and not the worst."""
+def is_a_choice(axis: str, case_keys: Sequence[str] = ()) -> bool:
+    """Whether the defender picks the value, so that the best counts, and not the worst.
+
+    Cases that set the data or the attackers are no rivals, or the easiest one would win.
+    """
+    sections = (key.partition(".")[0] for key in case_keys if key not in SERVERS_OWN)
+    if axis == "case" and any(section in PROBLEMS_KEYS for section in sections):
+        return False
     return axis.partition(".")[0] in DEFENDERS_KEYS
 
 
-def _roles(axes: list[str]) -> tuple[str, str, list[str]]:
+def _roles(axes: list[str], case_keys: Sequence[str]) -> tuple[str, str, list[str]]:
     """The axes of the rows, the columns and the facets.
 
-    Attacks go down and defences across. Where one of them does not vary, another axis is used.
+    Attacks go down and defences across. Where one of them does not vary, another axis is used:
+    for the columns a choice of the defender's, if there is one.
     """
     varying = dict.fromkeys(_role(axis, axes) for axis in axes if axis != "seed")
     further = [axis for axis in varying if axis not in ("attack", "defense")]
+    across = int("attack" not in varying)
+    if "defense" not in varying and further[across:]:
+        candidates = [*further[across:], *further[:across]]
+        chosen = next((a for a in candidates if is_a_choice(a, case_keys)), candidates[0])
+        further.remove(chosen)
+        further.insert(across, chosen)
     rows, columns = (
         role if role in varying or not further else further.pop(0) for role in ("attack", "defense")
     )
@@ -149,7 +168,10 @@ def _labels(run: CellRecord) -> dict[str, str]:
 
 
 def _find_baselines(facet: Facet) -> None:
-    """Rows of a `case` axis may differ in more than their attack, so settings are compared."""
+    """Rows of a `case` axis may differ in more than their attack, so settings are compared.
+
+    A cell that others start from is not their baseline, since it has trained for fewer rounds.
+    """
     by_attack = facet.row_axis.partition(".")[0] == "attack"
     for column in facet.columns:
         groups = [row[column] for row in facet.rows.values() if column in row]
@@ -158,9 +180,14 @@ def _find_baselines(facet: Facet) -> None:
             alike = (
                 each
                 for each in clean
-                if by_attack or _settings_but_attack(each) == _settings_but_attack(group)
+                if (by_attack and len(_starts(each) | _starts(group)) < 2)
+                or _settings_but_attack(each) == _settings_but_attack(group)
             )
             group.baseline = next(alike, None)
+
+
+def _starts(group: Group) -> set[str]:
+    return {run.settings.get("init", "none") for run in group.runs if run.settings}
 
 
 def _settings_but_attack(group: Group) -> dict[str, str]:

@@ -67,6 +67,7 @@ def merge(grids: list[History]) -> History:
         runs=runs,
         started=max(grid.started for grid in grids),
         run_id=", ".join(grid.run_id for grid in grids),
+        case_keys=tuple(dict.fromkeys(key for grid in grids for key in grid.case_keys)),
         notes=(f"It merges {len(grids)} grids.", *(n for grid in grids for n in grid.notes)),
     )
 

@@ -66,6 +66,11 @@ def as_html(
         scores=list(dict.fromkeys(facet.headline for facet in facets)),
         maps={name: [each for each in shown if each.quantity.section == name] for name in sections},
         rankings=rankings,
+        notes_on_ranks=dict.fromkeys(
+            sentence
+            for table in filter(None, rankings.values())
+            for sentence in re.split(r"(?<=\.) ", table.method)
+        ),
         comparisons=list(map(of_comparison, comparisons)),
         plots=plots,
         charts=curves.charts(facets),

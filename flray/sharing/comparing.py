@@ -19,9 +19,19 @@ FOR_NOISE = 1.5
 """Secret noise makes a new draw, which may lie a little outside a few others."""
 FOR_THE_REST = 2.0
 """A cell has hundreds of numbers besides its main scores, and some lie far out by chance."""
+ONE_EVENT_DECIDES = {
+    *("detection_precision", "rounds_until_caught", "never_caught"),
+    *("skipped_rounds", "discarded_rounds", "non_finite_updates"),
+}
+"""Under noise, a rare event that no rerun has met can move these totals by any amount."""
+SHARES_OF_EVENTS = {
+    *("attackers_rejected", "honest_rejected", "detection_recall", "detection_auc"),
+    "share_outnumbered",
+}
+LEAST_WIDTH_OF_EVENTS = 0.05
 WARNINGS = {
     *("diverged", "attack_absent", "attack_dropped", "nothing_poisoned", "model_unchanged"),
-    *("doubtful", "rounded_away", "epsilon_simulated", "epsilon_partial"),
+    *("doubtful", "rounded_away", "epsilon_simulated", "epsilon_partial", "attackers_not_asked"),
 }
 """The flags that a file of format 1 must not leave out."""
 
@@ -94,8 +104,11 @@ class SeedSpread:
         values, given = self._values(), SeedSpread(expected, self.scorecard)._values()
         widths = self._widths(values)
         for number, own in given.items():
+            if number.name in ONE_EVENT_DECIDES and not widths.get(number):
+                continue
             if len(own) == len(expected) and (len(own) == 1 or all(map(_is_finite, own))):
                 width = FOR_NOISE * widths.get(number, 0) / sqrt(len(own))
+                width = max(width, LEAST_WIDTH_OF_EVENTS * (number.name in SHARES_OF_EVENTS))
                 yield from self._miss(number, fmean(own), values.get(number, []), width, None)
 
     def _miss(

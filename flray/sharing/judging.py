@@ -93,6 +93,8 @@ def _compare_bits(checked: CheckedCell, found: CellEnd, is_promised: bool) -> No
         checked.settle(Agreement.DIFFERS, lacking)
     elif is_promised and (expected.finding, expected.doubts) != (found.finding, found.doubts):
         checked.settle(Agreement.DIFFERS, f"here the search says: {found.finding}")
+    elif is_promised and (flags := {*expected.flags} ^ {*found.flags}):
+        checked.settle(Agreement.DIFFERS, f"only one of the two has the flag {min(flags)}")
     elif not unequal(expected, found):
         checked.settle(Agreement.BITS)
 

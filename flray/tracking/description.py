@@ -28,7 +28,8 @@ from flray.validation import fields_by_key
 
 LIBRARIES = (
     *("torch", "torchvision", "ray", "mlflow", "numpy", "gmpy2", "tenseal"),
-    *("optuna", "transformers", "peft", "dp-accounting"),
+    *("optuna", "transformers", "peft", "dp-accounting", "timm", "datasets"),
+    *("llvmlite", "scipy", "scikit-learn", "networkx", "pandas", "pillow"),
 )
 LONGEST_VALUE = 6000
 

@@ -8,12 +8,14 @@ from typing import Any
 
 from flray import migrations
 from flray.errors import InputError
+from flray.labels import value_label
 from flray.report.records import CellRecord, History
 from flray.tracking import schema
 from flray.tracking.tuned_settings import by_their_ranges
 
 IGNORED = ("seed", "evaluation.probes", "data.root")
 SHORT = 6
+OF_ONE_SOURCE = ("init.run", "init.code")
 
 
 def of_run(run: Any) -> dict[str, str]:
@@ -35,6 +37,7 @@ def of_run(run: Any) -> dict[str, str]:
 
 def comparable(grids: list[History]) -> list[History]:
     """Gives all runs the same keys. An unstarted run takes another seed's, or is left out."""
+    grids = list(map(_by_their_sources, grids))
     runs = [run for grid in sorted(grids, key=lambda grid: grid.started) for run in grid.runs]
     if not any(run.settings for run in runs):
         raise InputError("no cell of these grids has started yet, so there is nothing to merge.")
@@ -47,6 +50,28 @@ def comparable(grids: list[History]) -> list[History]:
         note = f"{left} cells of '{grid.name}' have not started, and are left out."
         filled.append(replace(grid, runs=kept, notes=grid.notes + (note,) * bool(left)))
     return by_their_ranges(filled)
+
+
+def _by_their_sources(grid: History) -> History:
+    """Names the cell that another starts from by its settings, since each seed has its own run."""
+    by_id = {(run.run_id, run.seed): run for run in grid.runs if run.settings}
+
+    def source_of(run: CellRecord) -> CellRecord | None:
+        return by_id.get((run.settings.get("init.run"), run.seed))
+
+    pairs = [(run, source) for run in grid.runs if (source := source_of(run))]
+    telling = {
+        k for run, source in pairs for k, _ in source.settings.items() - run.settings.items()
+    }
+
+    def described(run: CellRecord) -> dict[str, str]:
+        if not (source := source_of(run)):
+            return run.settings
+        shown = ((k, v) for k, v in described(source).items() if k in {*telling, "init.cell"})
+        rest = {key: v for key, v in run.settings.items() if key not in OF_ONE_SOURCE}
+        return rest | {"init.cell": value_label(dict(sorted(shown)))}
+
+    return replace(grid, runs=[replace(run, settings=described(run)) for run in grid.runs])
 
 
 def _completed(run: CellRecord, keys: set[tuple[str, str | None]]) -> dict[str, str]:

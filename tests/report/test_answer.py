@@ -16,8 +16,9 @@ from tests.report.helpers import SETTINGS, history_of, run_of, seeds_of, study
 GOOD, POOR = [0.8, 0.81, 0.82], [0.5, 0.52, 0.51]
 
 
-def said(runs):
-    return " ".join(answer([Order(facet) for facet in arrange(history_of(runs))]))
+def said(runs, case_keys=()):
+    history = replace(history_of(runs), case_keys=case_keys)
+    return " ".join(answer([Order(facet) for facet in arrange(history)]))
 
 
 def pair(good=GOOD, poor=POOR, attack="ipm", **fields):
@@ -119,6 +120,54 @@ def test_several_facets_count_the_wins_and_give_the_leaders_worst_anywhere():
     assert said(runs) == (
         "median is ahead in 2 of the 3 settings, fedavg in 1. Paired tests put median ahead of "
         "every rival in 1 of them. Its worst-case accuracy is 10.0 ± 0.0% under ipm at x=c."
+    )
+
+
+def test_cases_are_rivals_only_if_they_pose_one_problem():
+    labelled = (
+        {"attack": "ipm", "case": "easy" if r.defense == "median" else "hard"} for r in pair()
+    )
+    runs = [replace(r, defense="krum", labels=own) for r, own in zip(pair(), labelled, strict=True)]
+    assert said(runs, ("defense", "data.holdout")).startswith("case=easy does best")
+    for key in ("clients.malicious", "data", "partition.alpha"):
+        assert said(runs, (key,)).startswith(
+            "For krum, the worst-case accuracy is 51.0 ± 2.5% under ipm at case=hard."
+        )
+
+
+@pytest.mark.parametrize("axes", [("algorithm", "share"), ("share", "algorithm")])
+def test_the_order_of_the_axes_does_not_change_the_answer(axes):
+    runs = [
+        replace(r, defense="krum", labels={a: share if a == "share" else r.defense for a in axes})
+        for share, good in (("0.1", [0.9] * 3), ("0.4", GOOD))
+        for r in pair(good)
+    ]
+    assert said(runs).startswith("algorithm=median does best: its worst-case accuracy is 81.0")
+
+
+def test_a_defence_that_ruins_the_model_is_not_simply_the_best_against_a_backdoor():
+    runs = backdoor("ruinous", [0, 0, 0], 0.1) + backdoor("median", [0.5, 0.51, 0.52], 0.9)
+    runs[-1].summary["accuracy"] = 0.91
+    assert said(runs).startswith("ruinous does best on backdoor success, but not on accuracy: its")
+
+
+def test_a_leader_that_lacks_results_somewhere_is_said_to():
+    runs = pair(axes={"x": "a"}) + seeds_of("ipm", POOR, axes={"x": "b"})
+    runs += seeds_of("ipm", GOOD, "median", axes={"x": "b"}, status="not_applicable")
+    assert "It lacks results in 1 of the 2, where it may do worse." in said(runs)
+
+
+def test_the_cell_that_an_attacked_one_starts_from_is_not_its_baseline():
+    later = SETTINGS | {"init": "stored", "compression": "topk"}
+    attacked = seeds_of("ipm", GOOD, settings=later)
+    first = SETTINGS | {"init": "none", "compression": "none", "compression.error_feedback": "true"}
+    runs = seeds_of("none", POOR, settings=first) + attacked
+    assert "without attack" not in said(runs)
+    assert "51.0% without attack" in said(seeds_of("none", POOR, settings=later) + attacked)
+    told = conditions(history_of(runs))
+    assert (told["First weights"], told["Compression"]) == (
+        "random or a stored model",
+        "none or topk",
     )
 
 

@@ -186,3 +186,20 @@ def test_a_display_name_does_not_outlive_its_component():
         {"defense": {"name": "krum", "as": "K"}}, ["defense.name=median"]
     ).variants
     assert variant.shown("defense") == "median"
+
+
+def test_cells_that_start_from_others_merge_whatever_runs_those_had():
+    def staged(seeds, rounds=2):
+        cases = [{"as": "first", "rounds": rounds}, {"as": "then", "init": {"cell": "first"}}]
+        grid = grid_of(grid={"case": cases, "defense": ["fedavg", "median"], "seed": seeds})
+        firsts, later = grid.runs[: 2 * len(seeds)], grid.runs[2 * len(seeds) :]
+        for source, run in zip(firsts, later, strict=True):
+            del run.settings["init.cell"]
+            run.settings.update({"init.run": source.run_id, "init.code": source.run_id})
+        return grid
+
+    pairs = [
+        f"|{case}|{defense}|3" for case in ("first", "then") for defense in ("fedavg", "median")
+    ]
+    assert tiles(staged([0, 1]), staged([2])) == pairs
+    assert [tile[-1] for tile in tiles(staged([0]), staged([1], rounds=1))] == ["1"] * 8

@@ -108,3 +108,22 @@ def test_secret_noise_passes_when_honest_and_not_when_all_seeds_are_raised():
 
     assert sum(passes(0) for _ in range(200)) >= 199
     assert sum(passes(0.1) for _ in range(200)) <= 4
+
+
+def test_a_rare_event_under_secret_noise_is_no_difference():
+    def ended(recall, rounds):
+        totals = {"detection_recall": recall, "rounds_until_caught": rounds}
+        return outcome(0.8, str(recall), summary=totals)
+
+    def verdict(claim):
+        return verdicts(claim, rerun=lambda _: ended(0, 6), is_noisy=True)[0]
+
+    assert verdict(ended(1 / 12, 3.5)) == [SPREAD]
+    assert verdict(ended(0.5, 1)) == [DIFFERS]
+
+
+def test_on_the_same_processor_the_flags_must_be_the_same():
+    assert verdicts(outcome(0.8, "ours"), origin=HERE)[0] == [BITS]
+    assert verdicts(outcome(0.8, "ours", flags=("diverged",)), origin=HERE)[0] == [DIFFERS]
+    banned = outcome(0.8, flags=("attackers_not_asked",))
+    assert verdicts(outcome(0.8), rerun=lambda _: banned)[0] == [DIFFERS]
