@@ -76,9 +76,11 @@ class CellSettings(Settings):
     model: Annotated[Model, built("model"), AsSpec] = Field("mlp", validate_default=True)
     init: Annotated[Init | None, BeforeValidator(init_from)] = None
     """The first weights, in place of those from the seed."""
-    clients: Annotated[Clients, BeforeValidator(clients_section)] = Clients()
     protocol: Annotated[Protocol, built("protocol"), AsSpec] = Field(
         "rounds", validate_default=True
+    )
+    clients: Annotated[Clients, BeforeValidator(clients_section)] = Field(
+        Clients(), validate_default=True
     )
     selection: Annotated[Selection, built("selection"), AsSpec] = Field(
         "uniform", validate_default=True

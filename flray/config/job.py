@@ -77,9 +77,10 @@ def load_job(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequenc
         is_narrowed = any(key != EXCLUDE for key, _ in changes)
         given = dict(values)  # `expand` drops the exclusions that match nothing
         variants = expand(values, folder, is_narrowed)
-        if _lacks_attackers(variants):
-            log.info("%s is left out, so it is %g.", attacker_share.KEY, attacker_share.DEFAULT)
-            values = overridden(given, [(attacker_share.KEY, attacker_share.DEFAULT)])
+        if defaults := list(_shared_defaults(variants)):
+            for key, value in defaults:
+                log.info("%s is left out, so it is %g.", key, value)
+            values = overridden(given, defaults)
             variants = expand(values, folder, is_narrowed=True)
         variants = with_room_to_tune(variants)
     except InputError as error:
@@ -87,11 +88,16 @@ def load_job(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequenc
     return Job(name, list(values["grid"]), variants, values, folder, file_name, lines, tuning)
 
 
-def _lacks_attackers(variants: list[Variant]) -> bool:
-    """Whether the job names an attack but no attackers, so that any defence would look robust."""
-    given = {key for each in variants for key in each.config.clients.model_fields_set}
-    is_attacked = any(each.config.is_attacked for each in variants)
-    return is_attacked and given.isdisjoint({"malicious", "attackers"})
+def _shared_defaults(variants: list[Variant]) -> Iterator[tuple[str, float]]:
+    """The keys that no cell gives, and for which all need one value to be compared."""
+    configs = [each.config for each in variants]
+    given = {key for each in configs for key in each.clients.model_fields_set}
+    counts = {each.clients.count for each in configs}
+    if len(counts) > 1 and "count" not in given and not any(each.awaits_data for each in configs):
+        yield "clients.count", max(counts)
+    # With an attack but no attackers, any defence would look robust.
+    if any(each.is_attacked for each in configs) and given.isdisjoint({"malicious", "attackers"}):
+        yield attacker_share.KEY, attacker_share.DEFAULT
 
 
 def _tuning(given: Any, folder: Path) -> Tuning:

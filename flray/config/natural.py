@@ -1,5 +1,6 @@
-"""The `clients` section under `partition: natural`, whose count and names come with the data."""
+"""The `clients` section, whose count may follow from the protocol, or come with natural clients."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from flray.config.clients import MAX_CLIENTS, Clients
 from flray.data.names import nearest, spelling
 from flray.data.partitions import Partition
 from flray.errors import InputError
-from flray.validation import validate
+from flray.validation import canonical, validate
 
 
 class AwaitedClients(Clients):
@@ -38,7 +39,20 @@ class AwaitedClients(Clients):
 def clients_section(values: Any, info: ValidationInfo) -> Clients:
     is_natural = "partition" in info.data and info.data["partition"].is_natural
     kind = AwaitedClients if is_natural and not isinstance(values, Clients) else Clients
-    return validate(kind, {} if values is None else values, info.context or Path())
+    values, folder = {} if values is None else values, info.context or Path()
+    if is_natural or "protocol" not in info.data or not _lacks_count(values):
+        return validate(kind, values, folder)
+    given = values if isinstance(values, Mapping) else {}
+    count = min(info.data["protocol"].default_clients(Clients().count), MAX_CLIENTS)
+    clients = validate(Clients, {**given, "count": count}, folder)
+    clients.model_fields_set.remove("count")
+    return clients
+
+
+def _lacks_count(values: Any) -> bool:
+    if isinstance(values, Clients):
+        return not values.model_fields_set
+    return isinstance(values, Mapping) and "count" not in map(canonical, values)
 
 
 def awaits_names(partition: Partition, clients: Clients) -> bool:

@@ -20,6 +20,11 @@ class Graph(Component):
         """About how many edges it has, so that too large a graph is refused before it is made."""
         return 0
 
+    @property
+    def named_nodes(self) -> int | None:
+        """How many nodes it has, if it says so itself. That is the default of `clients.count`."""
+        return None
+
 
 class Edges(Graph):
     """The edges that you list. `{edges: [[0, 1], [1, 2]]}` needs no name."""
@@ -40,3 +45,7 @@ class Edges(Graph):
 
     def pairs(self, nodes: int) -> Iterable[tuple[int, int]]:
         return self.edges
+
+    @property
+    def named_nodes(self) -> int | None:
+        return 1 + max(map(max, self.edges)) if self.edges else None

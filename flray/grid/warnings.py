@@ -21,6 +21,9 @@ def warnings_for(config: Config, job: Job) -> Iterator[str]:
     if config.attack.start > config.rounds:
         yield f"Nobody attacks: attack.start is after the last round, {config.rounds}."
     yield from _idle_parts(config)
+    asks_all = clients.sampled == clients.count
+    if asks_all and not (config.selection.is_uniform or config.selection.writes_in_place):
+        yield f"{config.selection.title} changes nothing: all are asked. Set clients.per_round."
     for plugin in config.plugins():
         if why := why_unknown(plugin):
             yield f"{plugin.title} runs again every time, and is never resumed: {why}."

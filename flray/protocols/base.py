@@ -82,6 +82,10 @@ class Protocol(Component):
     is_asynchronous: ClassVar[bool] = False
     """Updates may arrive in a later round than their model's, through `context.collect`."""
 
+    def default_clients(self, usual: int) -> int:
+        """`clients.count` where the job leaves it out, and it would otherwise be `usual`."""
+        return usual
+
     def for_clients(self, count: int, per_round: int) -> Self:
         """Itself with the defaults that follow from the section `clients`, or an InputError."""
         return self

@@ -48,6 +48,9 @@ class Buffered(Protocol):
     exponent: float = Field(0.5, ge=0, le=10)
     """How fast an update's weight falls with its age. At 0 all weigh alike."""
 
+    def default_clients(self, usual: int) -> int:
+        return max(usual, self.size or 0, self.concurrency or 0)
+
     def for_clients(self, count: int, per_round: int) -> Self:
         concurrency = self.concurrency or per_round
         size = self.size or min(ceil(concurrency / 2), USUAL_SIZE)

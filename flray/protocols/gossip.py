@@ -40,6 +40,9 @@ class Gossip(Protocol):
     allow_disconnected: bool = False
     """Run although some honest nodes can reach each other only through attackers, or not at all."""
 
+    def default_clients(self, usual: int) -> int:
+        return self.graph.named_nodes or usual
+
     def for_clients(self, count: int, per_round: int) -> Self:
         if self.f is not None and len(self.f) != count:
             raise InputError(f"needs a number for each of the {count} nodes.", "f")

@@ -132,7 +132,7 @@ class Scorecard:
         """
         score = self.scores.get(metric)
         is_error = score in self.of_task and score and score.sign and not score.is_share
-        if score and (is_error or score in (self.headline, self.holdout)):
+        if score and (is_error or score in (self.headline, self.holdout, CONSENSUS_ERROR)):
             return score.or_worst(value)
         return value if isfinite(value) else None
 

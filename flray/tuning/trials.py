@@ -6,6 +6,7 @@ from itertools import count, islice
 from statistics import fmean
 from typing import NamedTuple
 
+from flray.cell.cohort import attackers_of
 from flray.config.expansion import Variant
 from flray.config.job import MAX_NAME, Job
 from flray.config.keys import without
@@ -17,7 +18,7 @@ from flray.results import Result, Results
 from flray.tasks.scores import HOLDOUT_SUCCESS_RATE
 from flray.validation import validate
 
-FIRST_SEED = 1_000_000
+FIRST_SEED, MOST_SEEDS_TRIED = 1_000_000, 1000
 WORST_MERIT = -1e100  # of a model that diverged: finite, so that it still beats an invalid trial
 SUFFIX = "-tuning"
 ROLES = ("attack", "defense")
@@ -42,9 +43,7 @@ class Trials:
     """Runs trials in an experiment of their own, and none of them twice."""
 
     def __init__(self, job: Job, run: RunJob) -> None:
-        reported = {variant.config.seed for variant in job.variants}
-        unused = (seed for seed in count(FIRST_SEED) if seed not in reported)
-        self._seeds, self._run = list(islice(unused, job.tuning.seeds)), run
+        self._seeds, self._run = trial_seeds(job), run
         axes = [axis for axis in job.axes if axis not in (*ROLES, "seed")]
         name = job.name[: MAX_NAME - len(SUFFIX)] + SUFFIX
         self._job = replace(job, name=name, axes=[*axes, *ROLES, "seed"])
@@ -73,6 +72,32 @@ class Trials:
         shown = variant.coordinates | {role: _label(trial, role) for role in ROLES}
         coordinates = {axis: shown.get(axis) for axis in self._job.axes}
         return [Variant(coordinates | {"seed": each.seed}, each, variant.names) for each in configs]
+
+
+def trial_seeds(job: Job) -> list[int]:
+    """Seeds that the job does not report, and whose attackers cut no graph of gossip apart.
+
+    On one that did, the attacked trials would not apply, and the search would see no attack.
+    """
+    configs = [variant.config for variant in job.variants]
+    reported = {config.seed for config in configs}
+    peers = (c for c in configs if c.gossip and c.is_attacked and not c.awaits_data)
+    joined = {repr((c.gossip, c.clients)): c for c in peers if _is_joined(c, c.seed)}.values()
+    unused = islice((seed for seed in count(FIRST_SEED) if seed not in reported), MOST_SEEDS_TRIED)
+    suited = (seed for seed in unused if all(_is_joined(config, seed) for config in joined))
+    if len(seeds := list(islice(suited, job.tuning.seeds))) < job.tuning.seeds:
+        problem = (
+            "is cut apart by the attackers of nearly every seed, so tuning has none to try values "
+            "on. Use a denser graph, or list the attackers' ids in clients.attackers."
+        )
+        raise job.locate(InputError(problem, "protocol.graph"))
+    return seeds
+
+
+def _is_joined(config: Config, seed: int) -> bool:
+    if config.gossip and config.gossip.allow_disconnected:
+        return True
+    return len(config.topology.parts(without=attackers_of(config.clients, seed).tolist())) == 1
 
 
 def _label(trial: TuningTrial, role: str) -> str:
