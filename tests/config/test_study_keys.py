@@ -122,7 +122,7 @@ def test_an_exclusion_that_an_override_has_emptied_only_warns(caplog):
         ({"exclude": [{"defense": ["fedavg", "krumm"]}]}, "no cell has the defense 'krumm'"),
         ({"exclude": [{"defense": "fedavg"}]}, "leaves no cell"),
         ({"init": "model.safetensors"}, "must be .*`{run"),
-        ({"init": {"run": "a", "path": "b"}}, "either `run` or `path`"),
+        ({"init": {"run": "a", "path": "b"}}, "one of `cell`, `run` and `path`"),
         ({"init": {"run": "../../x"}}, "a run's id alone"),
         ({"tracking": {"save_updates": True}}, "a list of rounds"),
         ({"tracking": {"save_updates": 1}, "encryption": "she"}, "that she hides"),
