@@ -8,6 +8,7 @@ from flray.leaderboard.challenge import CHALLENGER
 from flray.leaderboard.record import CellKey
 from flray.leaderboard.table import rows_of, share, unplanted
 from flray.report.estimates import METHOD, SEEDS_FOR_AN_INTERVAL, in_a_sentence, number
+from flray.report.significance import p_at_most
 from flray.report.standings import Standing, standings
 from flray.tasks.scores import SUCCESS_RATE, Score
 
@@ -50,7 +51,7 @@ def rank_lines(board: Board) -> Iterator[str]:
     if best and (test := own.beside(best)):
         score, found = facet.headline, test.difference
         difference = "+" * (found.mean > 0) + found.text(score, is_difference=True)
-        p = "no test" if test.adjusted_p is None else f"corrected p = {test.adjusted_p:.3f}"
+        p = "no test" if test.adjusted_p is None else p_at_most(test.adjusted_p)
         yield (
             f"Beside the best rival, {best.defense}, its worst case is {difference}"
             f"{' points' * score.is_share}, paired over {found.seeds} seeds ({p})."

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from math import ceil, isfinite
+from math import isfinite
 
 from flray.report import readings
 from flray.report.estimates import SEEDS_FOR_AN_INTERVAL, in_a_sentence, number
 from flray.report.layout import Group, is_a_choice
 from flray.report.records import History
+from flray.report.significance import p_at_most
 from flray.report.standings import Order, Standing, best_first
 from flray.tasks.scores import SUCCESS_RATE, Score
 from flray.wording import counted, listed
@@ -131,10 +132,9 @@ class _Contest:
             return "No rival has a finite score."
         lead = test.difference.text(score, is_difference=True) + " points" * score.is_share
         highest = max(each for each in best.adjusted_p.values() if each is not None)
-        p = max(ceil(1000 * highest), 1) / 1000
         return (
             f"It leads {self.name(second)} by {lead} over {test.difference.seeds} seeds, and "
-            f"paired tests put it ahead of {others} (corrected p ≤ {p:.3f})."
+            f"paired tests put it ahead of {others} ({p_at_most(highest)})."
         )
 
     def _other_score(self, name: str) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from math import isclose, isfinite
+from math import ceil, isclose, isfinite
 from statistics import fmean
 
 from scipy.special import stdtr  # scipy.stats is slow to import
@@ -82,3 +82,8 @@ def corrected(
 ) -> list[PairedTest]:
     adjusted = iter(method([test.p for test in family if test.p is not None]))
     return [test if test.p is None else replace(test, adjusted_p=next(adjusted)) for test in family]
+
+
+def p_at_most(adjusted_p: float) -> str:
+    """A corrected p-value for a sentence. It is rounded up, and so never reads as zero."""
+    return f"corrected p ≤ {max(ceil(1000 * adjusted_p), 1) / 1000:.3f}"

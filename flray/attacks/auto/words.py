@@ -78,7 +78,8 @@ def said(move: Move, strength: float, first_round: int, has_waited: bool) -> str
     """One sentence. `strength` is the usual one of the rounds in which the move was played."""
 
     layers, coordinates = move.layers, move.coordinates
-    size = f"{strength:,.0f}" if 100 <= strength < 1e9 else f"{strength:.2g}"
+    size = f"{strength:,.0f}" if strength >= 100 else f"{strength:.2g}"
+    size = "over a billion" if strength > 1e9 else size
     push = (
         f"{ROLES.get(move.roles)} {DIRECTIONS[move.direction]}",
         FORMS.get(move.form),
@@ -89,7 +90,7 @@ def said(move: Move, strength: float, first_round: int, has_waited: bool) -> str
         if isinstance(coordinates, tuple)
         else COORDINATES.get(coordinates),
         ORIGINS.get(move.origin),
-        f"by {size} times an honest update's length",
+        f"by {f'{size} times ' * (size != '1')}an honest update's length",
     )
     parts = (
         *((RESCALED, f"by a factor of {size}") if move.roles == "rescale" else push),
