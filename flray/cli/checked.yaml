@@ -16,6 +16,17 @@ dba:
   authors: >-
     `place: corner, pattern: white, thickness: 1, poison: 0.3125, epochs: 10, lr: 0.05`, beside
     honest clients' one epoch at 0.1.
+dissensus:
+  against: Nothing but a case worked by hand. At `epsilon` 1 it is `isolation`.
+isolation: &wu
+  against: Wu, Chen and Ling's code, over 60 rounds of gossip.
+  agreement: 5e-7
+mean_flip:
+  <<: *wu
+  authors: They call it sign flipping.
+mean_noise:
+  against: Nothing but a case worked by hand.
+  authors: They call it the Gaussian attack.
 fang:
   against: Shejwalkar and Houmansadr's code for Krum; Blades and SAFEFL for the trimmed mean.
   agreement: >-
@@ -72,6 +83,15 @@ word_trigger:
   against: The authors' code for inserting the word, given our places.
   agreement: The same tokens.
   authors: "`anywhere: true`"
+bridge:
+  <<: *wu
+  authors: This is Wu, Chen and Ling's trimmed mean. We have not run the code of Fang et al.
+ios:
+  <<: *wu
+  authors: "They tell each node its true number of attackers: list those in `protocol.f`."
+self_centered_clipping:
+  <<: *wu
+  authors: "Wu, Chen and Ling use `radius: 0.3`, and 0.1 on IID data."
 bulyan:
   against: Flower, and Shejwalkar and Houmansadr's code.
   agreement: 1e-6 with Flower. The other counts one neighbour fewer, and differs in up to 1 pick of 15.
