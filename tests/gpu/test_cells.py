@@ -170,7 +170,8 @@ def test_a_frozen_recurrent_layer(gpu):
     ("kind", "name"), [c for c in COMPONENTS if c[0] in ("encryption", "privacy", "algorithm")]
 )
 def test_attacks_under_each_protection_and_algorithm(gpu, kind, name, attack, tmp_path):
-    assert_follows_the_cpu(gpu, cell_with(kind, name, tmp_path) | {"attack": attack} | INVERSION)
+    curious = {} if name in ("fedper", "fedbn") else INVERSION  # which needs the whole model
+    assert_follows_the_cpu(gpu, cell_with(kind, name, tmp_path) | {"attack": attack} | curious)
 
 
 OPTIONS = {
