@@ -47,7 +47,7 @@ def _section(board: Board) -> Iterator[str]:
     rows = rows_of(board)
     for row in rows:
         variant = next(iter(board.setting.variants[row["defence"]].values()))
-        row["encryption"] = private_under(variant.config.defense)
+        row["encryption"] = private_under(variant.config)
     yield from _markdown(rows)
     yield from ("", "The search beside the best fixed attack, on the first seeds:", "")
     yield from _markdown([_attacks(board, row["defence"]) for row in rows])

@@ -5,7 +5,7 @@ from typing import Any
 
 from flray.config.cell_settings import CellSettings
 from flray.data.dataset import DataShape
-from flray.defenses.base import Defense, Rule
+from flray.defenses.base import Rule
 from flray.defenses.steps.bucketing import first_buckets
 from flray.errors import InputError
 from flray.privacy.accounting import check_reachable, noise_for
@@ -69,11 +69,13 @@ def central_noise(config: CellSettings, privacy: Central) -> float:
     return noise_for(privacy, rate, config.rounds)
 
 
-def private_under(defense: Defense) -> str:
-    """The least that it takes to hide the updates from this defence's server."""
-    if EncryptedTransport.serves(defense):
+def private_under(config: CellSettings) -> str:
+    """The least that it takes to hide the updates from this cell's defence."""
+    if config.gossip:  # its nodes read their neighbours' models
+        return "no"
+    if EncryptedTransport.serves(config.defense):
         return "one key"
-    return "two servers" if TwoServerTransport.serves(defense) else "no"
+    return "two servers" if TwoServerTransport.serves(config.defense) else "no"
 
 
 def incompatibility(config: CellSettings) -> InputError | None:

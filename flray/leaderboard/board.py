@@ -83,7 +83,7 @@ class Board:
             scorecard=config.task.scorecard,
             goals={SUCCESS_RATE.name: config.attack.spec()} if config.attack.has_goal else {},
             tuned=tuple(described(self.choice(key.defense, key.attack))),
-            private=private_under(config.defense),
+            private=private_under(config),
             status=outcome.status,
             reason=outcome.reason,
             flags=tuple(outcome.flags),

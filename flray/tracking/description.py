@@ -159,7 +159,7 @@ def _entry(cell: Cell) -> dict[str, Any]:
             if name != getattr(config, role).title
         },
         "tuned": described(cell.tuned),
-        "private": private_under(config.defense),
+        "private": private_under(config),
         "seed": config.seed,
         "rounds": config.rounds,
         "scores": config.task.scorecard.as_text(),

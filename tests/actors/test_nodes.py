@@ -149,6 +149,7 @@ def shipped_cluster():
     return (Path(__file__).parents[2] / "cluster.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_clients_share_a_gpu_encryption_has_its_node_and_servers_spread(cluster, tmp_path, capsys):
     import ray
 

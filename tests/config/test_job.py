@@ -89,7 +89,13 @@ def test_a_mistake_names_its_key(values, override, message):
         load_job(values, [override])
 
 
-@pytest.mark.parametrize("path", sorted(Path("jobs").rglob("*.yaml")), ids=str)
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, id=str(path), marks=[pytest.mark.slow] * ("leaderboard" in path.parts))
+        for path in sorted(Path("jobs").rglob("*.yaml"))
+    ],
+)
 def test_every_shipped_job_is_valid(path):
     assert any(not each.config.incompatibility() for each in load_job(path).variants)
 

@@ -75,6 +75,7 @@ def test_neither_a_small_grid_nor_a_finished_one_starts_ray(tmp_path):
     assert (again, had_ray) == (results, False)
 
 
+@pytest.mark.slow
 def test_an_actor_joins_the_driver_for_long_rounds(tmp_path):
     values = {"training": {"steps": 1000}, "defense": "median", "attack": "alie", "rounds": 4}
     values["clients"] = {"count": 6, "attackers": 1}

@@ -118,6 +118,7 @@ def test_a_fault_of_cuda_fails_its_cell_and_not_the_next():
 SHARDED = {"model": {"name": "mlp", "hidden": 1600}, "clients": {"count": 7, "malicious": 0.2}}
 
 
+@pytest.mark.slow
 def test_a_killed_shard_changes_nothing(tmp_path):
     gate = Gate(tmp_path, at=2)
     values = SHARDED | {"attack": gate.attack, "defense": {"name": "krum", "steps": ["nnm"]}}
@@ -145,6 +146,7 @@ def test_shard_actors_give_the_bits_of_the_server(shards):
     assert ["flray.shard_nodes" in each for each in tags] == [True] * 5 + [False]
 
 
+@pytest.mark.slow
 def test_a_killed_crypto_worker_changes_nothing(tmp_path):
     gate = Gate(tmp_path, at=2)
     values = {"clients": SOME_ATTACK, "attack": gate.attack, "encryption": "she"}

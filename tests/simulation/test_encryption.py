@@ -15,6 +15,7 @@ from flray.transports.encrypted import add_ciphertexts
 from tests.local import setup_of, simulate, simulation_of
 
 
+@pytest.mark.slow
 def test_she_matches_the_plain_aggregate_for_resnet18_and_its_buffers():
     data = {"name": "synthetic", "samples": 24, "test_samples": 4, "classes": 4, "holdout": 0}
     values = {"model": "resnet18", "data": data, "clients": {"count": 2}, "rounds": 1}

@@ -105,7 +105,7 @@ def test_the_rules_that_need_the_whole_matrix():
         for name in registry.built_ins("defense")
     }
     whole = {name for name, config in rules.items() if config.rule and not config.can_shard}
-    recent = {"alignins", "deepsight", "fldetector", "lasa"}
+    recent = {"alignins", "bridge", "deepsight", "fldetector", "lasa"}
     assert whole == {"dnc", "foolsgold", "robust_lr", "signguard", *recent}
 
 

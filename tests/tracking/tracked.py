@@ -74,8 +74,7 @@ def run_cells(tracker, grid, fails=lambda cell: False):
             upload.end("failed", "client 3 raised\nTraceback")
         else:
             setup = Setup.of(cell.config, cell.dataset)
-            upload.spool.rewind()
-            steps = list(simulation_of(setup).run())
+            steps = list(simulation_of(setup).run(upload.spool.rewind()))
             upload.commit([step.record for step in steps], steps[-1].checkpoint)
             upload.end("finished")
     return tracker.parent_id, tracker.finish()
