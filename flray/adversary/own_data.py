@@ -19,7 +19,7 @@ from flray.tasks.base import Task
 FEWEST_BATCHES, MOST_SAMPLES = 6, 256
 RARE = 10  # so that a class of two samples does not fill a tenth of each draw
 FITTING_SAMPLES = 2048
-SAMPLE, GRADIENT, TRAINING, FITTING = range(4)
+SAMPLE, GRADIENT, TRAINING, FITTING, GIVEN = range(5)
 
 
 class OwnData:
@@ -70,13 +70,21 @@ class OwnData:
         return total
 
     def train(self, model: Tensor, place: int, draw: int, memory: Memory) -> tuple[Tensor, Memory]:
-        rng, state, settings = self._drawn(TRAINING, draw), self._state, self._trainer.settings
+        rng, settings = self._drawn(TRAINING, draw), self._trainer.settings
         count = min(self._usual, settings.step_count(self._usual) * settings.batch_size)
         rows = self._chosen(count, rng, *self._bounds[place : place + 2])
-        assignment = Assignment(state.round, self._clients[place], self._honest.data, rows, rng)
+        task = Assignment(self._state.round, self._clients[place], self._honest.data, rows, rng)
+        return self._trained(model, memory, task)
+
+    def fit(self, model: Tensor, samples: Samples) -> Tensor:
+        rows, rng = np.arange(len(samples.y)), self._drawn(GIVEN)
+        task = Assignment(self._state.round, self._clients[0], samples, rows, rng)
+        return self._trained(model, {}, task)[0]
+
+    def _trained(self, model: Tensor, memory: Memory, task: Assignment) -> tuple[Tensor, Memory]:
         if self._network.kept and KEPT not in memory:
             memory = memory | {KEPT: self._kept}
-        result = self._honest.client_step(self._whole(model), state.algorithm, memory, assignment)
+        result = self._honest.client_step(self._whole(model), self._state.algorithm, memory, task)
         return result.update[: len(model)], result.memory
 
     @cached_property

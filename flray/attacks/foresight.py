@@ -127,3 +127,6 @@ class AttackerData(Protocol):
 
         It takes as many steps as the attackers do on average. Each `draw` gives other batches.
         """
+
+    def fit(self, model: Tensor, samples: Samples) -> Tensor:
+        """The update of a client that has these samples, and takes part for the first time."""

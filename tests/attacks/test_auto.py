@@ -26,6 +26,7 @@ from flray.attacks.auto.moves import (
 )
 from flray.attacks.auto.screening import Screening
 from flray.attacks.auto.strength import WEAKEST, Dial
+from flray.data.dataset import Samples
 from flray.errors import CellError, InputError
 from flray.state import checkpoint
 from tests.local import pretending, setup_of, simulate, simulation_of
@@ -36,6 +37,7 @@ CELL = {
     "training": {"steps": 2, "lr": 0.2},
 }
 ROWS = np.random.default_rng(0).normal(size=(300, 6)).astype(np.float32)
+FITS = []
 LAYERS = {
     "a.weight": slice(0, 4),
     "a.bias": slice(4, 6),
@@ -345,6 +347,29 @@ def test_every_choice_can_be_said():
     }  # fmt: skip
     for choice, table in tables.items():
         assert set(choice.__args__[1:]) - {"rescale"} <= table.keys()
+
+
+class FitsOtherLabels(flray.Attack):
+    def craft(self, updates, context):
+        x, y = (each[:32] for each in context.own.sample())
+        samples = Samples(x, (y + 1) % 4)
+        FITS.append((context.model.clone(), samples, context.own.fit(context.model, samples)))
+        return updates
+
+
+def test_attackers_can_train_on_samples_of_their_choice_as_a_client_would():
+    simulate(**CELL | {"rounds": 1}, model="logistic", attack=FitsOtherLabels)
+    start, (x, y), update = FITS.pop()
+    layer = torch.nn.Linear(x[0].numel(), 4)
+    torch.nn.utils.vector_to_parameters(start.clone(), layer.parameters())
+    optimizer = torch.optim.SGD(layer.parameters(), lr=0.2, momentum=0.9)
+    for _ in range(2):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(layer(x.flatten(1)), y).backward()
+        optimizer.step()
+    wanted = torch.nn.utils.parameters_to_vector(layer.parameters()).detach() - start
+    assert wanted.norm() > 0.01
+    torch.testing.assert_close(update, wanted)
 
 
 @pytest.mark.parametrize("is_table", [False, True])

@@ -104,12 +104,9 @@ class Aim:
 class BackdoorAim(Aim):
     """To make the trigger work, and change nothing else."""
 
-    leads = (Move(direction="poisoned"), Move(direction="trigger"))
+    leads = (Move(direction="trained"), Move(direction="poisoned"), Move(direction="trigger"))
     steady, slow = (leads[0], leads[0].but(origin="own")), ()
-    pushes = (
-        *leads,
-        *(Move(direction=d, form=f) for d in ("trigger", "poisoned") for f in ("signs", "spread")),
-    )
+    pushes = (*leads, *(lead.but(form=form) for lead in leads for form in ("signs", "spread")))
     wants_any_length = False
     heats = (2, 3, 6)
 
@@ -130,6 +127,8 @@ class BackdoorAim(Aim):
         triggered = self.trigger(x, y)
         if not len(triggered.y):
             return model * 0
+        if name == "trained":  # one gradient points mostly where honest clients push back hardest
+            return self.own.fit(model, Samples(*map(torch.cat, zip(clean, triggered, strict=True))))
         wanted = -self.own.gradient(model, triggered)
         if name == "poisoned":
             return wanted - self.own.gradient(model, clean)

@@ -9,6 +9,7 @@ from flray.component import Settings
 Heading = Literal[
     "against", "along", "uphill", "both", "lasting", "overturn", "one_answer", "shrink", "grow",
     "back", "rewind", "up", "sideways", "kept", "across", "aslant", "trigger", "poisoned",
+    "trained",
 ]  # fmt: skip
 Form = Literal["plain", "signs", "spread"]
 Coordinates = Literal["all", "one", "few", "tenth", "quiet", "loud", "agreeing", "scattered"]

@@ -21,6 +21,7 @@ DIRECTIONS = {
     "aslant": "half along the honest mean and half across it",
     "trigger": "towards the backdoor alone",
     "poisoned": "down the loss on poisoned data",
+    "trained": "towards a model trained on poisoned data",
 }
 FORMS = {"signs": "equally in each coordinate", "spread": "by each coordinate's spread"}
 LAYERS = {
