@@ -15,10 +15,13 @@ import requests
 
 from flray.errors import InputError, StorageError
 from flray.service.processes import Daemon, answers, reserved_port
+from flray.tracking import mirror
 from flray.tracking.connection import ARTIFACT_ROOT
+from flray.tracking.spool import Spool
 from flray.tracking.store import open_store, quiet_mlflow
 from tests.end_to_end.support import LIGHT, SOME_ATTACK, Command, Gate, steps_of, store_of, wait_for
 from tests.local import simulate
+from tests.tracking.test_parts import Clients
 from tests.tracking.tracked import grid_of, track, tracker_of
 
 pytestmark = pytest.mark.slow
@@ -94,6 +97,21 @@ def test_a_credential_that_expires_stops_the_grid_and_loses_nothing(mlflow, tmp_
         with pytest.raises(StorageError, match="refuses these credentials"):
             track(store, grid_of("expires"))
         assert list(tmp_path.glob("spool/*/*/checkpoint-*"))
+
+
+def test_a_checkpoint_in_parts_passes_through_the_server(mlflow, tmp_path, monkeypatch):
+    monkeypatch.setattr(mirror, "MIRROR_SECONDS", 0)
+    monkeypatch.setattr(mirror, "MIRROR_SHARE", float("inf"))
+    with quiet_mlflow():
+        store, run = open_store(tmp_path / "home", mlflow), Clients(tmp_path / "here")
+        run_id = store.client.create_run(store.client.create_experiment("parts")).info.run_id
+        copy = mirror.Mirror(store, run.spool, "cell")
+        for changed in (5, 200, 5, 5):
+            run.play(changed)
+            copy.update(run_id)
+        mirror.restore_mirror(store, run_id, there := Spool(tmp_path / "there"))
+        assert len(store.files(run_id).list_artifacts(mirror.MIRRORED_PARTS)) == 3
+    assert run.is_in(there.rewind())
 
 
 def test_an_artifact_that_is_too_large_is_named_and_kept(mlflow, tmp_path, caplog):
