@@ -55,6 +55,12 @@ class Browser:
         (element,) = self._find(selector).values()
         self._post(f"/element/{element}/click")
 
+    def follow(self, selector):
+        """Clicks a link, and goes on in the tab that it opens."""
+        self.click(selector)
+        _, opened = requests.get(f"{self._url}/window/handles", timeout=60).json()["value"]
+        self._post("/window", handle=opened)
+
     def press(self, key):
         strokes = [{"type": kind, "value": key} for kind in ("keyDown", "keyUp")]
         self._post("/actions", actions=[{"type": "key", "id": "keyboard", "actions": strokes}])

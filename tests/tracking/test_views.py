@@ -91,11 +91,11 @@ def test_the_printed_link_opens_on_its_own_grids_curves_after_another_has_run(tm
             browser.evaluate(f"{SECOND_SECTION}.scrollIntoView()")
             assert browser.wait_for(LEGEND)[0].startswith("1 targeted_label_flip")
 
-            seeds = f"a[href*='{parent}{views.SEEDS}']"  # in the experiment's description
-            browser.evaluate(f"document.querySelector({seeds!r}).click()")
+            browser.click("[data-component-id$='metadata_editor.expand_button']")  # older grids
+            browser.follow(f"a[href*='{parent}{views.SEEDS}']")
             browser.wait_for(f"{DRAWN('accuracy')}.length == 4")
             colours = {run_id: colour for run_id, colour, _ in browser.evaluate(DRAWN("accuracy"))}
-            assert [colours[each.run_id] for each in results] == [BLUE, BLUE, ORANGE, ORANGE]
+            assert [colours[each.run_id] for each in results] == [ORANGE, ORANGE, BLUE, BLUE]
 
             browser.open(f"{url}/{overview}")
             browser.open(browser.wait_for(LINK("Open its report")))
@@ -106,6 +106,6 @@ def test_the_printed_link_opens_on_its_own_grids_curves_after_another_has_run(tm
             browser.wait_for("document.getElementById('curves').getBoundingClientRect().top < 50")
     finals = [result.metrics["accuracy"] for result in results]
     assert means == [
-        ["1 targeted_label_flip vs fedavg", ORANGE, pytest.approx(sum(finals[2:]) / 2)],
-        ["2 none vs fedavg", BLUE, pytest.approx(sum(finals[:2]) / 2)],
+        ["1 targeted_label_flip vs fedavg", BLUE, pytest.approx(sum(finals[2:]) / 2)],
+        ["2 none vs fedavg", ORANGE, pytest.approx(sum(finals[:2]) / 2)],
     ]
