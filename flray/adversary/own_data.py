@@ -73,18 +73,18 @@ class OwnData:
         rng, settings = self._drawn(TRAINING, draw), self._trainer.settings
         count = min(self._usual, settings.step_count(self._usual) * settings.batch_size)
         rows = self._chosen(count, rng, *self._bounds[place : place + 2])
-        task = Assignment(self._state.round, self._clients[place], self._honest.data, rows, rng)
-        return self._trained(model, memory, task)
+        work = Assignment(self._state.round, self._clients[place], self._honest.data, rows, rng)
+        return self._trained(model, memory, work)
 
     def fit(self, model: Tensor, samples: Samples) -> Tensor:
         rows, rng = np.arange(len(samples.y)), self._drawn(GIVEN)
-        task = Assignment(self._state.round, self._clients[0], samples, rows, rng)
-        return self._trained(model, {}, task)[0]
+        work = Assignment(self._state.round, self._clients[0], samples, rows, rng)
+        return self._trained(model, {}, work)[0]
 
-    def _trained(self, model: Tensor, memory: Memory, task: Assignment) -> tuple[Tensor, Memory]:
+    def _trained(self, model: Tensor, memory: Memory, work: Assignment) -> tuple[Tensor, Memory]:
         if self._network.kept and KEPT not in memory:
             memory = memory | {KEPT: self._kept}
-        result = self._honest.client_step(self._whole(model), self._state.algorithm, memory, task)
+        result = self._honest.client_step(self._whole(model), self._state.algorithm, memory, work)
         return result.update[: len(model)], result.memory
 
     @cached_property
