@@ -1,33 +1,28 @@
 """Gives each cell of a grid to a free cell runner, and again if it loses a worker."""
 
 import logging
-import threading
 import time
 from collections import deque
-from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import count, islice
 from pathlib import Path
 
-from flray.actors.cell_runner import NO_CUDA, CellRunner, RemoteCellRunner
+from flray.actors.cell_runner import CellRunner, RemoteCellRunner
+from flray.actors.cell_training import CellTraining, ModelFiles
 from flray.actors.forked_worker import ForkedWorker, can_fork
-from flray.actors.pool import SharedValue
 from flray.actors.scaling import Scaler
 from flray.actors.session import Session
 from flray.actors.telemetry import GridTelemetry
-from flray.config.schema import Config
 from flray.errors import CellError, WorkerLost
 from flray.grid.breakdowns import Breakdowns
 from flray.grid.cells import Cell, Grid
 from flray.grid.display import Display
-from flray.grid.lineage import RoundEntry
 from flray.grid.pace import Pace
 from flray.grid.plan import Allocation
 from flray.grid.shared_prefix import shared_prefixes
 from flray.results import Result
-from flray.simulation.loop import Progress
 from flray.tracking.shared_rounds import SharedRounds
 from flray.tracking.tracker import Tracker
 from flray.tracking.upload import Upload
@@ -38,8 +33,6 @@ MOST_LOSSES_AT_ONE_ROUND = 4
 MOST_RUNNERS = 1024
 POLL_SECONDS = 0.25
 WORTH_RAY_SECONDS = 10  # of work left: Ray and a second runner take about half that to start
-
-ModelFiles = dict[str, bytes] | None
 
 
 @dataclass(eq=False)
@@ -58,18 +51,15 @@ class Scheduler:
         self._grid, self._display, self._ray = grid, display, ray
         self._wanted, self._work = grid.cells[0].config.resources, grid.demand.work
         self._sources = grid.job.plugin_sources()
-        self._telemetry: GridTelemetry | None = None
         self._needs_actors = False
         self._pace = Pace((cell.label, cell.config.rounds) for cell in grid.cells)
+        self._training = CellTraining(grid, display, self._pace)
         self._threads = ThreadPoolExecutor(MOST_RUNNERS, "runner")
         self._runners: dict[int, CellRunner | RemoteCellRunner] = {}
         self._running: dict[int, tuple[Reservation, Future[ModelFiles]]] = {}
         self._unclaimed = deque(grid.cells)
         self._claimed: deque[Reservation] = deque()
-        self._data = {id(cell.dataset): SharedValue(cell.dataset) for cell in grid.cells}
         self._elsewhere: set[str] = set()
-        self._unwarned = threading.Lock()
-        self._shared: dict[str, SharedRounds] = {}
         self._breakdowns = Breakdowns()
         self._cleanup = ExitStack()
         # On a cluster the driver has no CPU of its own.
@@ -90,7 +80,7 @@ class Scheduler:
         self._scaler = Scaler(self._wanted, self._grid.demand, self._ray.is_connected)
         self._cleanup.callback(self._scaler.release)
         if self._ray.is_connected:
-            self._telemetry = GridTelemetry(self._grid.job.name)
+            self._training.telemetry = GridTelemetry(self._grid.job.name)
         if will_run and (cells := self._grid.demand.cells):
             if not (self._ray.is_connected or self._can_begin_alone(self._scaler.runners(cells))):
                 self._connect()
@@ -103,7 +93,7 @@ class Scheduler:
             shared = SharedRounds(
                 prefix, Path(self._cleanup.enter_context(tracker.scratch_folder()))
             )
-            self._shared |= dict.fromkeys(prefix.forks, shared)
+            self._training.shared |= dict.fromkeys(prefix.forks, shared)
         self._unclaimed = deque(
             cell for cell in self._unclaimed if not self._end_without_running(cell, tracker)
         )
@@ -190,7 +180,7 @@ class Scheduler:
         with self._display.paused():  # Ray's first lines would tear the bars
             self._ray.connect()
         self._scaler.connect()
-        self._telemetry = GridTelemetry(self._grid.job.name)
+        self._training.telemetry = GridTelemetry(self._grid.job.name)
 
     def _end_without_running(self, cell: Cell, tracker: Tracker) -> bool:
         """Ends a cell that needs no runner, and returns whether this was one."""
@@ -203,7 +193,7 @@ class Scheduler:
         return result is not None
 
     def _end(self, cell: Cell, result: Result, reused: bool = False) -> None:
-        if shared := self._shared.get(cell.id):
+        if shared := self._training.shared.get(cell.id):
             shared.leave(cell)
         if result.status == "finished":
             self._breakdowns.note_finished(cell)
@@ -230,7 +220,7 @@ class Scheduler:
                 runner = self._runners.get(number) or self._open(number, allocation)
                 self._running[number] = (
                     claim,
-                    self._threads.submit(self._train, runner, claim.upload),
+                    self._threads.submit(self._training.train, runner, claim.upload),
                 )
             elif number and allocation.trains:
                 starting.add(number)  # other processes have the rest, and may yet drop them
@@ -257,7 +247,7 @@ class Scheduler:
     def _claim_first(self, tracker: Tracker, held_up: list[Cell]) -> Reservation | None:
         for _ in range(len(self._unclaimed)):
             cell = self._unclaimed.popleft()
-            shared = self._shared.get(cell.id)
+            shared = self._training.shared.get(cell.id)
             if (shared and shared.holds_up(cell)) or tracker.holds_up(cell):
                 held_up.append(cell)
                 continue
@@ -288,53 +278,6 @@ class Scheduler:
         self._runners[number] = runner
         return runner
 
-    def _train(self, runner: CellRunner | RemoteCellRunner, upload: Upload) -> ModelFiles:
-        cell, spool = upload.cell, upload.spool
-        config, data = cell.config, self._data[id(cell.dataset)]
-        if config.mechanism:
-            config = config.model_copy(update={"privacy": config.mechanism.with_key(spool.key())})
-
-        def run(config: Config, checkpoint: bytes | None, until: int) -> Iterator[Progress]:
-            for progress in runner.run(config, data, checkpoint, until):
-                if progress.record.pop(NO_CUDA, False) and self._unwarned.acquire(blocking=False):
-                    log.warning(
-                        "Client actors hold a share of a GPU but train on the CPU: torch finds no "
-                        "CUDA device on their node that it can use."
-                    )
-                yield progress
-
-        checkpoint = spool.rewind()
-        how = "going on from its shorter run" if upload.continues else "resuming"
-        if shared := self._shared.get(cell.id):
-            how = "leaving the rounds that it shares" if shared.catch_up(upload) else how
-            self._begin(upload, how)
-            for record in shared.train(upload, run):
-                self._count(cell, record)
-            checkpoint, how = spool.rewind(), ""
-        self._begin(upload, how)
-        records = []
-        is_done = spool.round >= config.rounds
-        for record, state in () if is_done else run(config, checkpoint, config.rounds):
-            records.append(record)
-            if state is not None:
-                upload.commit(records, state)
-                records = []
-            self._count(cell, record)
-        if not config.tracking.save_model:
-            return None
-        return runner.export(config, data, spool.models(config.algorithm.is_personal))
-
-    def _begin(self, upload: Upload, how: str) -> None:
-        cell, done = upload.cell, upload.spool.round
-        self._display.start(cell.label, done, cell.config.rounds, how)
-        self._pace.start(cell.label, cell.config.rounds - done)
-
-    def _count(self, cell: Cell, record: RoundEntry) -> None:
-        self._display.advance(cell.label, record["round"], record["metrics"])
-        self._pace.advance(cell.label, record["metrics"]["seconds/round"])
-        if self._telemetry:
-            self._telemetry.count_round(record["metrics"])
-
     def _conclude(self, number: int, claim: Reservation, future: Future[ModelFiles]) -> None:
         upload, cell, error = claim.upload, claim.upload.cell, future.exception()
         result: Result
@@ -348,8 +291,8 @@ class Scheduler:
             claim.lost_after = upload.spool.round
             if claim.losses < MOST_LOSSES_AT_ONE_ROUND:
                 log.warning("%s: lost a worker (%s)", cell.label, error)
-                if self._telemetry:
-                    self._telemetry.count_restart()
+                if self._training.telemetry:
+                    self._training.telemetry.count_restart()
                 self._claimed.append(claim)
                 return
             error = CellError(f"workers keep dying after round {claim.lost_after}: {error}")
