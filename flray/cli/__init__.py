@@ -226,7 +226,7 @@ def challenge(
     ] = None,
     setting: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Only this setting; by default all that are recorded."),
+        typer.Option(metavar="NAME", help="Only this setting; by default all."),
     ] = None,
 ) -> None:
     """Rank a defence among the leaderboard's recorded rivals, and search for what breaks it."""

@@ -46,12 +46,6 @@ def challenge(
         _store_as_one_grid(job, measurers, runner)
     for board in (each.board for each in measurers):
         typer.echo("\n".join([*verdict.table_lines(board), *verdict.rank_lines(board), ""]))
-    run = {each.board.setting.name for each in measurers}
-    if not names and (left := [each.name for each in settings if each.name not in run]):
-        typer.echo(
-            f"Left out, since their rivals have not been recorded: {', '.join(left)}. "
-            f"`--setting {shlex.quote(left[0])}` runs one with its rivals."
-        )
     typer.echo(f"All tables and figures: flray report {job.name} --compare {CHALLENGER}\n")
     for each in measurers:
         typer.echo("\n".join(verdict.verdict_lines(each.board, partial(_save_replay, each))))

@@ -10,7 +10,6 @@ from flray.leaderboard.board import Board
 from flray.leaderboard.checking import disagreements
 from flray.leaderboard.measuring import Measurer, blank_record
 from flray.leaderboard.record import RESULTS, SettingRecord, path_of
-from flray.leaderboard.recording import RANKED
 from flray.leaderboard.setting import Setting
 
 log = logging.getLogger(__name__)
@@ -18,8 +17,8 @@ log = logging.getLogger(__name__)
 CHALLENGER = "challenger"
 
 
-def chosen(settings: list[Setting], names: Sequence[str], folder: Path = RESULTS) -> list[Setting]:
-    """The settings that are named, or else those that have been recorded, or else all."""
+def chosen(settings: list[Setting], names: Sequence[str]) -> list[Setting]:
+    """The settings that are named, or else all that the challenger has entered."""
     cases = {each.name: each.name.partition(" ")[0] for each in settings}
     if unknown := [name for name in names if name not in (*cases, *cases.values())]:
         advice = suggestion(unknown[0], set(cases.values()))
@@ -29,9 +28,7 @@ def chosen(settings: list[Setting], names: Sequence[str], folder: Path = RESULTS
         entered = [each for each in entered if {each.name, cases[each.name]} & set(names)]
     if not entered:
         raise InputError("your defence is left out of every setting. See `exclude`.")
-    records = ((each, SettingRecord.read(path_of(each, folder))) for each in entered)
-    recorded = [each for each, record in records if record and RANKED in record.stages]
-    return entered if names else recorded or entered
+    return entered
 
 
 def prepared(setting: Setting, runner: Runner) -> Measurer:

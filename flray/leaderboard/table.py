@@ -42,7 +42,8 @@ def unplanted(board: Board, defense: str) -> str:
 
 
 def share(board: Board, attackers: int) -> str:
-    return f"{100 * attackers / board.record.clients:.3g}%"
+    percent = 100 * attackers / board.record.clients
+    return f"{percent:.0f}%" if percent >= 10 else f"{percent:.2g}%"
 
 
 def breaking_point(board: Board, found: Bisection) -> str:

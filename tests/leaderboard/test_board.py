@@ -158,12 +158,12 @@ def test_a_parameter_that_is_newer_than_the_record_counts_only_where_it_is_given
     assert stored.still_valid(given)[1] == ["clients.dropout is 0.5"]
 
 
-def test_only_recorded_settings_are_chosen_unless_named(recorded):
+def test_all_settings_are_chosen_unless_some_are_named():
     settings = [small := challenged_by("fedavg"), other := replace(small, name="other")]
-    assert chosen(settings, [], recorded) == [small]
-    assert chosen(settings, ["other"], recorded) == chosen([other], [], recorded) == [other]
+    assert chosen(settings, []) == [small, other]
+    assert chosen(settings, ["other"]) == [other]
     with pytest.raises(InputError, match="no setting 'smal'"):
-        chosen(settings, ["smal"], recorded)
+        chosen(settings, ["smal"])
 
 
 @pytest.mark.parametrize("task", ["classification", ORDINAL])
