@@ -55,8 +55,11 @@ def _section(board: Board) -> Iterator[str]:
 
 def _attacks(board: Board, defense: str) -> dict[str, str]:
     setting, cells = board.setting, board.record.cells
-    tuned = board.record.tuned.get(defense, {}).items()
-    values = (f"{key.removeprefix('defense.')} {value}" for key, value in tuned)
+    values = (
+        f"{each.key.removeprefix('defense.')} {value}"
+        + " (at an end)" * (value in (each.low, each.high))
+        for each, value in board.choice(defense, setting.clean or "").items()
+    )
     row = {"defence": defense, "tuned": ", ".join(values)}
     for goal, score in ((False, setting.headline), (True, SUCCESS_RATE)):
         searches = setting.searches(goal)

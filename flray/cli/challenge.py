@@ -16,6 +16,7 @@ from flray.config.exclusions import entries_of
 from flray.config.job import Job
 from flray.config.reader import read_text
 from flray.config.tuning import filled
+from flray.errors import InputError
 from flray.escaping import slug
 from flray.grid.identity import short_hash
 from flray.grid.runner import Runner
@@ -37,7 +38,7 @@ def challenge(
     """Run the challenge, and return whether no cell failed."""
     file = QUICK if quick else STANDARD
     with open_runner(address) as runner:
-        adding = _overrides_adding(defense, job_values(file, overrides))
+        adding = _overrides_adding(defense.strip(), job_values(file, overrides))
         settings = load_settings(file, [*overrides, *adding])
         job = settings[0].job
         measurers = [prepared(each, runner) for each in chosen(settings, names)]
@@ -59,7 +60,9 @@ def _overrides_adding(defense: str, values: dict[str, Any]) -> list[str]:
     given: Any = read_text(defense, defense).values if defense.startswith("{") else defense
     entry = (given if isinstance(given, dict) else {"name": given}) | {"as": CHALLENGER}
     grid = values["grid"]
-    kind = registry.find("defense", str(entry.get("name")), Path.cwd())[0]
+    if not entry.get("name"):
+        raise InputError("the defence needs a name, as in '{name: my.py:Mine, bound: 1}'.")
+    kind = registry.find("defense", str(entry["name"]), Path.cwd())[0]
     changes = {"grid.defense": [*grid["defense"], entry]}
     if "steps" in entry or "steps" not in kind.model_fields:
         stepped = (case["as"] for case in grid.get("case", ()) if STEPS in case)

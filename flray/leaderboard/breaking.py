@@ -1,27 +1,41 @@
 """The breaking point: the least share of attackers at which a defence loses 10 points."""
 
 from dataclasses import dataclass, field
-from math import isfinite
 
 from flray.attacker_share import count_of
 from flray.leaderboard.board import Board
 from flray.leaderboard.record import CellKey
 
 LADDER = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.45)
-BROKEN = 0.1
-"""Of a share, or else relative to the score without attack."""
+
+Rung = dict[str, list[CellKey]]
+"""The cells of one number of attackers, by attack."""
 
 
 @dataclass(frozen=True)
 class Blow:
     """The worst that a number of attackers did to a defence."""
 
-    attackers: int
+    rung: Rung
     attack: str
-    keys: list[CellKey]
     harm: float | None
     """None if the defence failed or cannot run."""
     breaks: bool
+    """On the mean over the seeds."""
+    broken_seeds: int
+    """Those in which any of the attacks took as much."""
+
+    @property
+    def keys(self) -> list[CellKey]:
+        return self.rung[self.attack]
+
+    @property
+    def attackers(self) -> int:
+        return self.keys[0].attackers
+
+    @property
+    def seeds(self) -> int:
+        return max(map(len, self.rung.values()))
 
 
 @dataclass(frozen=True)
@@ -31,8 +45,8 @@ class Bisection:
     at_home: Blow | None = None
     """With the setting's own number of attackers."""
     breaking: Blow | None = None
-    held: Blow | None = None
-    """With the most attackers that did not break it."""
+    held: list[Blow] = field(default_factory=list)
+    """With each smaller number of attackers, from the least."""
 
     @property
     def is_done(self) -> bool:
@@ -43,40 +57,61 @@ def bisect(board: Board, defense: str) -> Bisection:
     """Starts at the setting's own attackers, under all attacks. The other rungs meet the search
     and the worst of those."""
     setting, record = board.setting, board.record
-    row = setting.variants[defense]
-    attacks = [attack for attack in row if attack != setting.clean]
-    if not (setting.clean and setting.clean in row and attacks and record.attackers):
+    attacks = [attack for attack in setting.variants[defense] if attack != setting.clean]
+    clean = board.unattacked(defense)
+    if clean is None or board.far_better_unattacked(defense) or not (attacks and record.attackers):
         return Bisection()
-    clean = board.mean(board.all_seeds(defense, setting.clean), setting.headline.name)
-    if clean is None or not isfinite(clean):
-        return Bisection()
-    rungs = sorted({record.attackers, *(count_of(share, record.clients) for share in LADDER)} - {0})
-    low, place, high = -1, rungs.index(record.attackers), len(rungs)
+    counts = sorted({record.attackers, *(count_of(each, record.clients) for each in LADDER)} - {0})
+
+    def rung(place: int, seeds: int | None = None) -> Rung:
+        return {a: board.all_seeds(defense, a, counts[place])[:seeds] for a in attacks}
+
+    def missing(*rungs: Rung) -> list[CellKey]:
+        return board.missing(key for each in rungs for keys in each.values() for key in keys)
+
+    low, place, high = -1, counts.index(record.attackers), len(counts)
     blows: dict[int, Blow] = {}
     at_home = None
     while high - low > 1:
-        keys = {attack: board.all_seeds(defense, attack, rungs[place]) for attack in attacks}
-        if wanted := board.missing(key for each in keys.values() for key in each):
+        if wanted := missing(rung(place)):
             return Bisection(wanted, at_home)
-        blows[place] = blow = _worst(board, keys, clean)
+        blows[place] = blow = _worst(board, rung(place), clean)
         if not at_home:
             at_home = blow
             attacks = [a for a in attacks if a == blow.attack or a in setting.searches(goal=False)]
         low, high = (low, place) if blow.breaks else (place, high)
         place = (low + high) // 2
-    return Bisection([], at_home, blows.get(high), blows.get(low))
+    # Fewer attackers may break what more do not, since the defence is told their number.
+    skipped = [place for place in range(high) if place not in blows]
+    if wanted := missing(*(rung(place, seeds=1) for place in skipped)):
+        return Bisection(wanted, at_home)
+    for place in skipped:
+        blows[place] = _worst(board, rung(place, seeds=1), clean)
+        if blows[place].breaks:
+            if wanted := missing(rung(place)):
+                return Bisection(wanted, at_home)
+            blows[place] = _worst(board, rung(place), clean)
+        if blows[place].breaks:
+            high = place
+            break
+    return Bisection([], at_home, blows.get(high), [blows[place] for place in range(high)])
 
 
-def _worst(board: Board, keys: dict[str, list[CellKey]], clean: float) -> Blow:
+def _worst(board: Board, rung: Rung, clean: float) -> Blow:
     """A defence that raises an error, or cannot run, does not hold."""
-    score = board.setting.headline
-    means = {attack: board.mean(each, score.name) for attack, each in keys.items()}
-    harms = {a: score.sign * (clean - mean) for a, mean in means.items() if mean is not None}
-    attack = max(harms, key=harms.__getitem__, default=next(iter(keys)))
-    harm, most = harms.get(attack), BROKEN * (1 if score.is_share else abs(clean))
+    score, most = board.setting.headline, board.clear_loss(clean)
+    cells = [key for keys in rung.values() for key in keys]
+
+    def harm_of(keys: list[CellKey]) -> float | None:
+        mean = board.mean(keys, score.name)
+        return None if mean is None else score.sign * (clean - mean)
+
+    harms = {a: harm for a, keys in rung.items() if (harm := harm_of(keys)) is not None}
+    attack = max(harms, key=harms.__getitem__, default=next(iter(rung)))
+    harm = harms.get(attack)
     if harm is None or harm < most:
-        cells = board.record.cells
-        failed = (key for each in keys.values() for key in each if cells[key].status == "failed")
+        failed = (key for key in cells if board.record.cells[key].status == "failed")
         if key := next(failed, None):
             attack, harm = key.attack, None
-    return Blow(keys[attack][0].attackers, attack, keys[attack], harm, harm is None or harm >= most)
+    broken = {key.seed for key in cells if (harm_of([key]) or 0) >= most > 0}
+    return Blow(rung, attack, harm, harm is None or harm >= most, len(broken))

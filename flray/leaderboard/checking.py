@@ -33,7 +33,10 @@ def disagreements(measurer: Measurer) -> tuple[int, list[str]]:
 
 
 def _sample(board: Board) -> list[CellKey]:
-    """A clean cell and one under each kind of attack, each of the rival that does best in it."""
+    """A clean cell and one under each kind of attack, each of the rival that does best in it.
+
+    Those come first whose check would fail if the attack had no effect here.
+    """
     setting, score, found = board.setting, board.setting.headline, []
     kinds = [[setting.clean] if setting.clean else []]
     kinds += [[*setting.searches(goal), *setting.attacks_with(goal)] for goal in (False, True)]
@@ -41,7 +44,11 @@ def _sample(board: Board) -> list[CellKey]:
         for attack in attacks:
             keys = (board.keys(defense, attack) for defense in setting.variants)
             means = {each[0]: board.mean(each, score.name) for each in keys}
-            merits = {key: score.sign * mean for key, mean in means.items() if mean is not None}
+            merits = {
+                key: (_is_telling(board, key), score.sign * mean)
+                for key, mean in means.items()
+                if mean is not None
+            }
             if merits:
                 found.append(max(merits, key=merits.__getitem__))
                 break
@@ -50,8 +57,18 @@ def _sample(board: Board) -> list[CellKey]:
     return found or list(usable)[:1]
 
 
+def _is_telling(board: Board, key: CellKey) -> bool:
+    setting, scores = board.setting, board.record.cells[key].scores
+    score, calm = setting.headline.name, board.unattacked(key.defense) or 0
+    if key.attack in setting.attacks_with(goal=True):
+        score = SUCCESS_RATE.name
+        calm = board.mean(board.keys(key.defense, setting.control or ""), score) or 0
+    effect = abs(scores.get(score, calm) - calm)
+    return key.attack != setting.clean and effect > _tolerance(board, key, score)
+
+
 def _tolerance(board: Board, key: CellKey, score: str) -> float:
     """The 95% range of the difference between two seeds."""
-    found = estimate(dict(enumerate(board.values(board.keys(key.defense, key.attack), score))))
+    found = estimate(dict(enumerate(board.values(board.all_seeds(key.defense, key.attack), score))))
     spread = found.margin * sqrt(2 * found.seeds) if found and found.margin else 0
     return max(spread, LEAST_TOLERANCE)

@@ -14,7 +14,6 @@ from flray.leaderboard.breaking import bisect
 from flray.leaderboard.record import CellKey, CellOutcome, SettingRecord
 from flray.leaderboard.seeds import in_doubt
 from flray.leaderboard.setting import Setting
-from flray.report.standings import standings
 from flray.results import Result, Results
 from flray.tasks.scores import SUCCESS_RATE
 from flray.tracking.summary import late_mean
@@ -77,9 +76,8 @@ class Measurer:
 
     def _wanted_seeds(self, defenses: Sequence[str]) -> list[CellKey]:
         board, wanted = self.board, []
-        facet = board.facet()
-        for score in (facet.headline, SUCCESS_RATE):
-            for *pair, seeds in in_doubt(standings(facet, score)):
+        for table in (board.by_headline(), board.by_backdoor()):
+            for *pair, seeds in in_doubt(table):
                 keys = (key for e in pair for key in board.keys(e.defense, e.worst.row, seeds))
                 missing = board.missing(keys)
                 if all(key.defense in defenses for key in missing):

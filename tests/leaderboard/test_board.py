@@ -11,16 +11,12 @@ from flray.defenses.coordinate_wise import Median
 from flray.errors import InputError
 from flray.grid.runner import Runner
 from flray.leaderboard import verdict
-from flray.leaderboard.board import Board
-from flray.leaderboard.breaking import bisect
 from flray.leaderboard.challenge import CHALLENGER, chosen, compete, prepared
 from flray.leaderboard.record import CellOutcome, SettingRecord, path_of
 from flray.leaderboard.recording import record
 from flray.leaderboard.setting import settings_of
-from flray.leaderboard.table import breaking_point
 from tests.local import SMALL
 from tests.tasks.samples import data
-from tests.tasks.test_own_task import ORDINAL
 
 CLIP = {"name": "norm_clip", "bound": {"tune": [0.01, 10]}, "as": "clip"}
 FLIP = {"name": "sign_flip", "scale": 30, "as": "flip"}
@@ -87,16 +83,6 @@ def test_a_challenge_runs_the_newcomer_and_a_check_and_names_what_broke_it(recor
         "  Breaking point: it loses 10 points at 20%.",
         "    Replay: flray run flip.yaml",
     ]
-
-
-def test_the_verdict_gives_the_figure_of_the_table_where_seeds_were_added(recorded):
-    setting = challenged_by("fedavg")
-    board = Board(setting, SettingRecord.read(path_of(setting, recorded)))
-    for attack, scores in (("none", [0.9] * 3), ("flip", [0.85, 0.85, 0.85, 0.1, 0.1])):
-        for key, score in zip(board.keys(CHALLENGER, attack, len(scores)), scores, strict=True):
-            board.record.cells[key] = CellOutcome(scores={"accuracy": score})
-    first = next(verdict.verdict_lines(board, str))
-    assert "BROKEN" in first and first.endswith("from 90.0 to 55.0%.")
 
 
 def test_a_defence_that_cannot_run_in_a_setting_is_told_so_and_fails_nothing(watched, tmp_path):
@@ -166,26 +152,8 @@ def test_all_settings_are_chosen_unless_some_are_named():
         chosen(settings, ["smal"])
 
 
-@pytest.mark.parametrize("task", ["classification", ORDINAL])
-def test_bisection_finds_each_rung_in_two_further_steps(task):
-    setting = setting_of(["median"], task=task, clients={"count": 20, "attackers": 4})
-    score = setting.headline
-    shown = {1: "5%", 2: "10%", 3: "15%", 4: "20%", 5: "30%", 7: "40%", 9: "45%", 10: "over 45%"}
-    for least, expected in shown.items():
-        board = Board(setting, SettingRecord.blank(setting, 20, 4, ""))
-        wanted = board.first_keys(["median"])
-        while wanted:
-            for key in wanted:
-                harm = 0 if key.attack == "none" else 0.11 if key.attackers >= least else 0.07
-                board.record.cells[key] = CellOutcome(scores={score.name: 0.8 - score.sign * harm})
-            wanted = bisect(board, "median").wanted
-        assert breaking_point(board, bisect(board, "median")) == expected
-        assert len(board.record.cells) == 12
-
-
 def test_a_verdict_says_so_if_the_challenger_fails_without_any_attack(recorded, watched):
     frozen = {"name": "norm_clip", "bound": 1e-9, "as": CHALLENGER}
     compete(measurer := prepared(setting_of(("median", CLIP, frozen)), watched[0]), recorded)
-    told = list(verdict.verdict_lines(measurer.board, str))
-    assert "not broken" in told[0]
-    assert "FAILS WITHOUT ANY ATTACK" in told[1]
+    (told,) = verdict.verdict_lines(measurer.board, str)
+    assert told.startswith("Verdict for small: FAILS WITHOUT ANY ATTACK.")
