@@ -8,6 +8,9 @@ import numpy as np
 from flray.arithmetic.blocks import one_blas_thread
 
 MOST_COMPILED_ROWS = 64  # with more, the time goes to the products, at which BLAS is faster
+RESOLUTION = 1e-6
+"""A Gram matrix gives no distance below this share of the lengths that a point is mixed from. Taken
+for zero, such a distance would hold the point on a far row for ever."""
 
 
 def weiszfeld(
@@ -16,15 +19,18 @@ def weiszfeld(
     """Iterates from z = `mix @ rows`, with weights `a`. Returns the last mix and the iterations."""
     if gram.shape == (len(a), len(mix)) and len(mix) == len(a) <= MOST_COMPILED_ROWS:
         return _compiled(gram, a, mix, smoothing, tolerance, most)
+    lengths = np.sqrt(np.abs(gram.diagonal()))
     with one_blas_thread():
         for iteration in range(1, most + 1):
             products = gram.dot(mix)
             squares = mix.dot(products) - 2.0 * products + gram.diagonal()
-            b = a / np.maximum(np.sqrt(np.maximum(squares, 0.0)), smoothing)
+            least = max(smoothing, RESOLUTION * mix.dot(lengths))
+            b = a / np.maximum(np.sqrt(np.maximum(squares, 0.0)), least)
             total = np.add.reduce(b)
             # The test is on the gradient, since z moves very little whenever it is near a row.
+            # Its length is bounded from above, by a sum in which nothing cancels.
             gradient, mix = total * mix - b, b / total
-            if gradient.dot(gram).dot(gradient) <= tolerance**2:
+            if np.abs(gradient).dot(lengths) <= tolerance:
                 return mix, iteration
     return mix, most
 
@@ -33,10 +39,11 @@ def _compiled(
     gram: np.ndarray, a: np.ndarray, mix: np.ndarray, smoothing: float, tolerance: float, most: int
 ) -> tuple[np.ndarray, int]:
     """An iteration on a few rows is a dozen calls of NumPy, which take far longer than its sums."""
-    vectors, done = np.array([mix, a, a, a, a], np.float64), np.zeros(1, np.int64)
+    lengths = np.sqrt(np.abs(gram.diagonal()))
+    vectors, done = np.array([mix, a, a, a, a, lengths], np.float64), np.zeros(1, np.int64)
     _kernel()(
         *(vectors.ctypes.data, np.asarray(gram, np.float64).tobytes()),
-        *(np.array([smoothing, tolerance**2]).tobytes(), done.ctypes.data),
+        *(np.array([smoothing, tolerance, RESOLUTION]).tobytes(), done.ctypes.data),
         *(len(a), min(most, 1 << 62)),
     )
     return vectors[0].copy(), int(done[0])
@@ -49,7 +56,7 @@ def _kernel() -> Callable:
 
     program = Program([DOUBLE], [DOUBLE], [DOUBLE], [INDEX], INDEX, INDEX)
     vectors, gram, limits, done, count, most = program.arguments
-    mix, a, b, gradient, products = (vectors + count * row for row in range(5))
+    mix, a, b, gradient, products, lengths = (vectors + count * row for row in range(6))
     zero = Value(program, DOUBLE(0))
 
     def dot(left: Pointer, right: Pointer) -> Value:
@@ -58,24 +65,23 @@ def _kernel() -> Callable:
             total.set(total.get() + left[at] * right[at])
         return total.get()
 
-    def square(vector: Pointer) -> Value:
-        """Of this mix of the rows. It leaves the mix's product with each row in `products`."""
-        with program.loop(count) as row:
-            products[row] = dot(gram + row * count, vector)
-        return dot(vector, products)
-
     def at_least(value: Value, least: Value) -> Value:
         return least.where(value.compared("<", least), value)
 
     has_converged = Variable(program.index(0))
     with program.loop_while(lambda: done[0].compared("<", most - most * has_converged.get())):
-        own, total = square(mix), Variable(zero)
+        with program.loop(count) as row:
+            products[row] = dot(gram + row * count, mix)
+        own, total = dot(mix, products), Variable(zero)
+        least = at_least(dot(mix, lengths) * limits[2], limits[0])
         with program.loop(count) as row:
             squared = at_least(own - products[row] * 2 + gram[row * count + row], zero)
-            b[row] = a[row] / at_least(program.call("sqrt", squared), limits[0])
+            b[row] = a[row] / at_least(program.call("sqrt", squared), least)
             total.set(total.get() + b[row])
         with program.loop(count) as row:
-            gradient[row], mix[row] = total.get() * mix[row] - b[row], b[row] / total.get()
+            gradient[row] = program.call("fabs", total.get() * mix[row] - b[row])
+            mix[row] = b[row] / total.get()
         done[0] += 1
-        has_converged.set(program.index(1).where(square(gradient).compared("<=", limits[1]), 0))
+        is_short = dot(gradient, lengths).compared("<=", limits[1])
+        has_converged.set(program.index(1).where(is_short, 0))
     return program.returning(program.number(0))

@@ -27,9 +27,11 @@ class GeometricMedian(WeighsBySamples, MatrixRule):
 
     name = "geometric_median"
     source = "Pillutla et al. 2022"
+    revision = 2
 
     smoothing: PositiveFloat = 1e-6
-    """The least distance that an update is divided by."""
+    """The least distance that an update is divided by. Among long updates it grows to a millionth
+    of their length, below which rounding decides."""
     tolerance: PositiveFloat = 1e-7
     """Stop where the gradient of the mean distance, which is at most 1 long, is this short."""
     max_iterations: PositiveInt = 10_000

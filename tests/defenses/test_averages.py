@@ -61,6 +61,19 @@ def test_geometric_median_leaves_an_update_that_sits_on_the_mean():
     assert result.update.item() == pytest.approx(100, abs=1e-4)
 
 
+@pytest.mark.parametrize("count", [20, 100])
+@pytest.mark.parametrize("far", [1e3, 1e6, 1e12, 1e30])
+@pytest.mark.parametrize("decoys", [[1], [1e9, -1e9]])
+def test_geometric_median_is_balanced_though_many_far_updates_sit_on_the_mean(count, far, decoys):
+    updates, attackers = normal(count, 50), count * 9 // 20
+    updates[: len(decoys)] = far * torch.tensor(decoys).double()[:, None] * updates[0]
+    updates[0] += far
+    others = torch.cat([updates[: len(decoys)], updates[attackers:]])
+    updates[len(decoys) : attackers] = others.mean(dim=0)
+    towards = updates - apply(rule("geometric_median"), updates).update
+    assert (towards / towards.norm(dim=1, keepdim=True)).mean(dim=0).norm() < 1e-6
+
+
 @pytest.mark.parametrize("outlier", [0, 1e30])
 def test_geometric_median_balances_close_updates_around_a_large_mean(outlier):
     updates = 1e4 + 1e-3 * normal(9, 50)

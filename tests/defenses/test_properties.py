@@ -92,6 +92,16 @@ def test_huge_rows_do_not_carry_the_result_away(case):
         assert 0 < run(build(case), updates).update.norm() < 1.1 * longest
 
 
+@pytest.mark.parametrize("case", sorted({*CASES} - UNBOUNDED - BOUNDS_ONLY_ALIKE_ATTACKERS))
+def test_a_row_on_the_mean_behind_a_decoy_does_not_carry_the_result_away(case):
+    for power in range(2, 36, 3):
+        updates = honest(power)
+        longest = updates.norm(dim=1).max()
+        updates[0] *= 10.0**power
+        updates[1] = torch.cat([updates[:1], updates[2:]]).double().mean(dim=0)
+        assert run(build(case), updates).update.norm() < 1.1 * longest
+
+
 @every_case
 @pytest.mark.parametrize("copies", [F, N - F, N])
 def test_zero_and_identical_rows_give_a_bounded_result(case, copies):
