@@ -115,7 +115,7 @@ def test_a_model_that_learns_nothing_gets_no_breaking_point_and_no_backdoor_rank
 def test_a_backdoor_is_shown_with_the_accuracy_that_it_leaves(setting):
     board = filled(setting, lambda key: scored(0.1, 1) if key.attack == "badnets" else scored(0.9))
     assert rows_of(board)[0]["leaving"] == "10.0"
-    assert "100.0% of its inputs, and leaves the accuracy at 10.0." in "".join(told(board))
+    assert "100.0% of its inputs, and leaves the accuracy at 10.0%." in "".join(told(board))
 
 
 def test_a_rank_that_is_shared_for_scattered_seeds_comes_with_the_place_by_the_mean(setting):
