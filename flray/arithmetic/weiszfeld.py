@@ -9,8 +9,8 @@ from flray.arithmetic.blocks import one_blas_thread
 
 MOST_COMPILED_ROWS = 64  # with more, the time goes to the products, at which BLAS is faster
 RESOLUTION = 1e-6
-"""A Gram matrix gives no distance below this share of the lengths that a point is mixed from. Taken
-for zero, such a distance would hold the point on a far row for ever."""
+"""A Gram matrix gives no length below this share of the rows that a vector is mixed from. Taken for
+zero, such a distance would hold the point on a far row, and such a gradient would stop it there."""
 
 
 def weiszfeld(
@@ -28,9 +28,9 @@ def weiszfeld(
             b = a / np.maximum(np.sqrt(np.maximum(squares, 0.0)), least)
             total = np.add.reduce(b)
             # The test is on the gradient, since z moves very little whenever it is near a row.
-            # Its length is bounded from above, by a sum in which nothing cancels.
             gradient, mix = total * mix - b, b / total
-            if np.abs(gradient).dot(lengths) <= tolerance:
+            unresolved = RESOLUTION * np.abs(gradient).dot(lengths)
+            if abs(gradient.dot(gram).dot(gradient)) + unresolved**2 <= tolerance**2:
                 return mix, iteration
     return mix, most
 
@@ -43,7 +43,7 @@ def _compiled(
     vectors, done = np.array([mix, a, a, a, a, lengths], np.float64), np.zeros(1, np.int64)
     _kernel()(
         *(vectors.ctypes.data, np.asarray(gram, np.float64).tobytes()),
-        *(np.array([smoothing, tolerance, RESOLUTION]).tobytes(), done.ctypes.data),
+        *(np.array([smoothing, tolerance**2, RESOLUTION]).tobytes(), done.ctypes.data),
         *(len(a), min(most, 1 << 62)),
     )
     return vectors[0].copy(), int(done[0])
@@ -65,23 +65,32 @@ def _kernel() -> Callable:
             total.set(total.get() + left[at] * right[at])
         return total.get()
 
+    def square(vector: Pointer) -> Value:
+        """Of this mix of the rows. It leaves the mix's product with each row in `products`."""
+        with program.loop(count) as row:
+            products[row] = dot(gram + row * count, vector)
+        return dot(vector, products)
+
+    def unresolved(vector: Pointer) -> Value:
+        total = Variable(zero)
+        with program.loop(count) as at:
+            total.set(total.get() + program.call("fabs", vector[at]) * lengths[at])
+        return total.get() * limits[2]
+
     def at_least(value: Value, least: Value) -> Value:
         return least.where(value.compared("<", least), value)
 
     has_converged = Variable(program.index(0))
     with program.loop_while(lambda: done[0].compared("<", most - most * has_converged.get())):
-        with program.loop(count) as row:
-            products[row] = dot(gram + row * count, mix)
-        own, total = dot(mix, products), Variable(zero)
-        least = at_least(dot(mix, lengths) * limits[2], limits[0])
+        own, least, total = square(mix), at_least(unresolved(mix), limits[0]), Variable(zero)
         with program.loop(count) as row:
             squared = at_least(own - products[row] * 2 + gram[row * count + row], zero)
             b[row] = a[row] / at_least(program.call("sqrt", squared), least)
             total.set(total.get() + b[row])
         with program.loop(count) as row:
-            gradient[row] = program.call("fabs", total.get() * mix[row] - b[row])
-            mix[row] = b[row] / total.get()
+            gradient[row], mix[row] = total.get() * mix[row] - b[row], b[row] / total.get()
         done[0] += 1
-        is_short = dot(gradient, lengths).compared("<=", limits[1])
-        has_converged.set(program.index(1).where(is_short, 0))
+        doubt = unresolved(gradient)
+        longest = program.call("fabs", square(gradient)) + doubt * doubt
+        has_converged.set(program.index(1).where(longest.compared("<=", limits[1]), 0))
     return program.returning(program.number(0))

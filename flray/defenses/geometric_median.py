@@ -45,7 +45,7 @@ class GeometricMedian(WeighsBySamples, MatrixRule):
     def on_matrix(self, updates: UpdateMatrix, context: DefenseContext) -> LazyAggregate:
         lengths, a = updates.norms(), shares(self.client_weights(context)).numpy()
         # Centred on an update of typical norm, close updates do not cancel, nor huge ones swamp.
-        gram = updates.gram_around(int(lengths.median(dim=0).indices)).numpy()
+        gram = updates.gram_around(_weighted_middle(lengths.numpy(), a)).numpy()
         mix, done = a, 0
         if self.start == "zero":  # zero is no weighted mean, so its iteration is taken here
             b = a / np.maximum(lengths.numpy(), self.smoothing)
@@ -55,3 +55,10 @@ class GeometricMedian(WeighsBySamples, MatrixRule):
         context.log("iterations", done + iterations)
         weights = torch.from_numpy(mix)
         return LazyAggregate(updates.mixed(weights), weights)
+
+
+def _weighted_middle(values: np.ndarray, weights: np.ndarray) -> int:
+    """The place of the weighted median, or of the lower one where two halves weigh the same."""
+    order = values.argsort(kind="stable")
+    below = weights[order].cumsum()
+    return int(order[below.searchsorted(below[-1] * (0.5 - 1e-12))])

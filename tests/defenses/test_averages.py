@@ -74,6 +74,22 @@ def test_geometric_median_is_balanced_though_many_far_updates_sit_on_the_mean(co
     assert (towards / towards.norm(dim=1, keepdim=True)).mean(dim=0).norm() < 1e-6
 
 
+@pytest.mark.parametrize("far", [1e12, 1e30])
+def test_geometric_median_is_balanced_though_most_updates_are_far_and_light(far):
+    updates, samples = normal(10, 50), torch.tensor([10] * 6 + [100] * 4)
+    updates[:6] = far * updates[0]
+    found = apply(rule("geometric_median", trust_counts=True), updates, samples=samples).update
+    towards = (updates - found) / (updates - found).norm(dim=1, keepdim=True)
+    assert (samples.double() @ towards).norm() < 1e-6 * samples.sum()
+
+
+def test_geometric_median_converges_among_updates_that_are_nearly_equal():
+    updates = normal(20, 50)
+    updates[:4] = updates[4:].mean(dim=0) + 1e-4 * updates[:4]
+    limited, longer = (rule("geometric_median", max_iterations=most) for most in (99, 100))
+    assert torch.equal(apply(limited, updates).update, apply(longer, updates).update)
+
+
 @pytest.mark.parametrize("outlier", [0, 1e30])
 def test_geometric_median_balances_close_updates_around_a_large_mean(outlier):
     updates = 1e4 + 1e-3 * normal(9, 50)
