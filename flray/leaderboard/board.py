@@ -12,11 +12,9 @@ from flray.leaderboard.record import CellKey, SettingRecord
 from flray.leaderboard.setting import Setting
 from flray.report.layout import Facet, arrange
 from flray.report.records import CellRecord, History
+from flray.report.shortfall import far_better
 from flray.report.standings import Standing, standings
 from flray.tasks.scores import SUCCESS_RATE
-
-BROKEN = 0.1
-"""Of a share, or else relative to the score without attack."""
 
 
 @dataclass
@@ -53,21 +51,13 @@ class Board:
         mean = self._clean_mean(defense)
         return mean if mean is not None and isfinite(mean) else None
 
-    def clear_loss(self, unattacked: float) -> float:
-        """The loss from this score that counts as a break."""
-        return BROKEN * (1 if self.setting.headline.is_share else abs(unattacked))
-
     def far_better_unattacked(self, defense: str) -> str | None:
         """The best defence without attack, if this one falls clearly short of it.
 
         A model that hardly learns has little for an attack to take, and learns no backdoor.
         """
-        sign, own = self.setting.headline.sign, self._clean_mean(defense)
-        means = {d: m for d in self.setting.variants if (m := self.unattacked(d)) is not None}
-        if own is None or not means:
-            return None
-        best = max(means, key=lambda each: sign * means[each])
-        return best if sign * (means[best] - own) >= self.clear_loss(means[best]) > 0 else None
+        means = {d: m for d in self.setting.variants if (m := self._clean_mean(d)) is not None}
+        return far_better(means, defense, self.setting.headline)
 
     def _clean_mean(self, defense: str) -> float | None:
         keys = self.all_seeds(defense, self.setting.clean or "")
@@ -78,9 +68,7 @@ class Board:
 
     def by_backdoor(self) -> list[Standing]:
         """Without the defences that fail with no attack."""
-        useless = set(filter(self.far_better_unattacked, self.setting.variants))
-        keys = (key for key in self.ranked_keys() if key.defense not in useless)
-        return standings(self._facet(keys), SUCCESS_RATE)
+        return [each for each in standings(self.facet(), SUCCESS_RATE) if not each.is_hollow]
 
     def choice(self, defense: str, attack: str) -> TunedValues:
         """The tuned values of a pairing."""
@@ -99,11 +87,8 @@ class Board:
         return next((keys for keys in looks[::-1] if not self.missing(keys)), looks[0])
 
     def facet(self) -> Facet:
-        return self._facet(self.ranked_keys())
-
-    def _facet(self, keys: Iterable[CellKey]) -> Facet:
         """The results as a report arranges them, so that both give the same ranks."""
-        runs = list(map(self.cell_record, keys))
+        runs = list(map(self.cell_record, self.ranked_keys()))
         axes = ["attack", "defense", "seed"]
         history = History(
             name="", axes=axes, runs=runs, started=0, run_id="", looks=self.setting.looks

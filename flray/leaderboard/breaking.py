@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from flray.attacker_share import count_of
 from flray.leaderboard.board import Board
 from flray.leaderboard.record import CellKey
+from flray.report.shortfall import clear_loss
 
 LADDER = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.45)
 
@@ -98,8 +99,9 @@ def bisect(board: Board, defense: str) -> Bisection:
 
 
 def _worst(board: Board, rung: Rung, clean: float) -> Blow:
-    """A defence that raises an error, or cannot run, does not hold."""
-    score, most = board.setting.headline, board.clear_loss(clean)
+    """A defence that raises an error, or runs under no untargeted attack, does not hold."""
+    score = board.setting.headline
+    most = clear_loss(score, clean)
     cells = [key for keys in rung.values() for key in keys]
 
     def harm_of(keys: list[CellKey]) -> float | None:
@@ -110,8 +112,11 @@ def _worst(board: Board, rung: Rung, clean: float) -> Blow:
     attack = max(harms, key=harms.__getitem__, default=next(iter(rung)))
     harm = harms.get(attack)
     if harm is None or harm < most:
-        failed = (key for key in cells if board.record.cells[key].status == "failed")
-        if key := next(failed, None):
-            attack, harm = key.attack, None
+        lost = [key.attack for key in cells if board.record.cells[key].status == "failed"]
+        untargeted = [each for each in board.setting.attacks_with(goal=False) if each in rung]
+        if not harms.keys() & untargeted:
+            lost += untargeted
+        if lost:
+            attack, harm = lost[0], None
     broken = {key.seed for key in cells if (harm_of([key]) or 0) >= most > 0}
     return Blow(rung, attack, harm, harm is None or harm >= most, len(broken))

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 
-from flray.leaderboard.board import BROKEN, Board
+from flray.leaderboard.board import Board
 from flray.leaderboard.breaking import Bisection, Blow, bisect
 from flray.leaderboard.challenge import CHALLENGER
 from flray.leaderboard.record import CellKey
 from flray.leaderboard.table import left_by, rows_of, share, unplanted
 from flray.report.estimates import METHOD, SEEDS_FOR_AN_INTERVAL, in_a_sentence, number
+from flray.report.shortfall import BROKEN
 from flray.report.significance import p_at_most
 from flray.report.standings import Standing
 from flray.tasks.scores import SUCCESS_RATE, Score
@@ -108,6 +109,8 @@ def _reservations(board: Board, held: list[Blow]) -> Iterator[str]:
         if blow.broken_seeds:
             yield f"{start} {blow.broken_seeds} of {blow.seeds} seeds lose {_limit(board)}."
         for attack, keys in blow.rung.items():
+            if not board.values(keys, board.setting.headline.name):
+                yield f"{start} {attack} did not run: {board.record.cells[keys[0]].reason}"
             if doubted := sum(bool(board.record.cells[key].doubts) for key in keys):
                 yield (
                     f"{start} {attack} doubts its result in {doubted} of {len(keys)} seeds, so a "

@@ -16,6 +16,7 @@ UNTESTED = (
     f"Brackets give the order of the means, since a test takes {SEEDS_FOR_AN_INTERVAL} seeds."
 )
 LACKING = "A defence that lacks results has no rank."
+HOLLOW = "A defence that falls far short of a rival without any attack has no backdoor rank."
 
 
 def worst_client(group: Group) -> readings.Measurement | None:
@@ -32,6 +33,7 @@ def ranking(order: Order, maps: list[HeatMap]) -> Table | None:
     lines = [_line(order, each, backdoors[each.defense], drawn) for each in table]
     notes = [SHARED if any(each.rank for each in table) else UNTESTED]
     notes += [LACKING] * any(not each.is_comparable for each in table)
+    notes += [HOLLOW] * (SUCCESS in drawn and any(each.is_hollow for each in order.by_backdoor))
     rows = with_best_of_each_column([list(line.values()) for line in lines])
     title, method = facet.titled("Worst case"), " ".join([METHOD, *notes])
     return Table(title, list(lines[0]), rows, facet.keyed("worst"), method, name_column=1)
@@ -75,6 +77,7 @@ def _line(
 def _rank(standing: Standing, table: list[Standing]) -> str:
     if standing.rank:
         return str(standing.rank)
-    if not standing.is_comparable:
+    rivals = [each for each in table if each.is_comparable and not each.is_hollow]
+    if not any(each is standing for each in rivals):
         return "–"
-    return f"({1 + sum(each.is_comparable and each.merit > standing.merit for each in table)})"
+    return f"({1 + sum(each.merit > standing.merit for each in rivals)})"

@@ -10,6 +10,7 @@ from flray.report import readings
 from flray.report.estimates import SEEDS_FOR_AN_INTERVAL
 from flray.report.layout import Facet, Group
 from flray.report.readings import WorstCase
+from flray.report.shortfall import failing_unattacked
 from flray.report.significance import PairedTest, benjamini_hochberg, corrected, paired_test
 from flray.tasks.scores import SUCCESS_RATE, Score
 
@@ -25,6 +26,8 @@ class Standing:
     """None if it lacks results that a rival has, or the seeds are too few to tell them apart."""
     adjusted_p: dict[str, float | None] = field(default_factory=dict)
     """Of its test against each ranked rival, corrected for the tests of all pairs."""
+    is_hollow: bool = False
+    """It may stop a backdoor only because it learns far less than a rival, and so gets no rank."""
 
     @property
     def is_comparable(self) -> bool:
@@ -70,11 +73,14 @@ def standings(facet: Facet, score: Score | None = None) -> list[Standing]:
     )
     ordered = sorted(found, key=lambda each: (not each.is_comparable, -each.merit))
     rivals = [each for each in ordered if each.is_comparable]
+    failing = failing_unattacked(facet) if score == SUCCESS_RATE else ()
+    for each in ordered:
+        each.is_hollow = each.defense in failing
     if not all(map(_has_enough_seeds, rivals)):
         return ordered
     _test(combinations(rivals, 2))
     level: list[Standing] = []
-    for place, each in enumerate(rivals, 1):
+    for place, each in enumerate((each for each in rivals if not each.is_hollow), 1):
         if any(above.beats(each) for above in level):
             level = []
         each.rank = level[0].rank if level else place

@@ -10,6 +10,7 @@ from flray.leaderboard.breaking import bisect
 from flray.leaderboard.challenge import CHALLENGER
 from flray.leaderboard.record import CellOutcome, SettingRecord
 from flray.leaderboard.table import breaking_point, rows_of
+from flray.report.standings import Order
 from tests.leaderboard.test_board import FLIP, setting_of
 from tests.tasks.test_own_task import ORDINAL
 
@@ -104,12 +105,22 @@ def test_a_share_at_which_it_cannot_run_is_not_called_a_loss(setting):
     assert told(board)[1] == "  Breaking point: it does not run at 30%."
 
 
+def test_a_defence_does_not_hold_on_the_strength_of_attacks_that_never_ran(setting):
+    refused = CellOutcome("not_applicable", reason="It cannot.")
+    first = told(flipped(setting, lambda key: refused))[0]
+    assert "not broken" not in first and first.endswith("does not run under flip: It cannot.")
+    board = filled(setting, lambda key: refused if key.attack == "badnets" else scored(0.9))
+    assert "  At 20%, badnets did not run: It cannot." in told(board)
+
+
 def test_a_model_that_learns_nothing_gets_no_breaking_point_and_no_backdoor_rank(setting):
     board = filled(setting, lambda key: scored(0, 0) if key.defense == CHALLENGER else scored(0.9))
     rival, own = rows_of(board)
     assert (own["breaks at"], own["backdoor rank"]) == ("fails without attack", "")
     assert rival["backdoor rank"] == "1"
     assert "backdoor" not in " ".join(verdict.rank_lines(board))
+    reported = {each.defense: each.rank for each in Order(board.facet()).by_backdoor}
+    assert reported == {"median": 1, CHALLENGER: None}
 
 
 def test_a_backdoor_is_shown_with_the_accuracy_that_it_leaves(setting):
