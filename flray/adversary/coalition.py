@@ -126,7 +126,7 @@ class Coalition:
             if role.attack.crafts_updates:
                 with with_state(config.attack, memory):
                     crafted = role.attack.craft(updates[:, :width], context)
-                rows = group.as_rows(crafted)
+                rows = group.senders.as_rows(crafted)
                 if binding:
                     rows, logged = binding.sent(rows, self._state.round)
                     coded |= logged
@@ -134,9 +134,9 @@ class Coalition:
             if updates is not self._updates:
                 for client, update in zip(clients, updates, strict=True):
                     self._rows[client].copy_(update)
-            found = group.truths(updates)
+            found = group.senders.truths(updates)
             truths |= zip(clients, found, strict=True)
-            claimed = group.claims(found, view.reports, context.rng, context.claims)
+            claimed = group.senders.claims(found, view.reports, context.rng, context.claims)
             claims |= zip(clients, claimed, strict=True)
             metrics |= {role.metric(name): value for name, value in context.metrics.items()}
         reply = Crafted(

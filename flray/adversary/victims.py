@@ -138,7 +138,7 @@ class Victims:
         context = group.context(OwnData(self._attackers.honest, pooled, state, data_rng), rng)
         context.victim = victim
         crafted = role.attack.craft(self._on_device(rows[places, :width]), context)
-        rows[places, :width] = group.as_rows(crafted).numpy(force=True)
+        rows[places, :width] = group.senders.as_rows(crafted).numpy(force=True)
         return context.metrics
 
     def _others(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from flray.adversary.curious import is_curious
 from flray.attacks.threat import attacking
-from flray.cell.budget import budget_of
+from flray.cell.budget import Budget, budget_of
 from flray.cell.clock import Clock, RoundTiming, advanced, now, readings
 from flray.cell.cohort import Cohort, Population
 from flray.cell.setup import Setup
@@ -20,6 +20,7 @@ from flray.config.privacy import most_in_a_round, most_terms
 from flray.defenses.context import Operation
 from flray.errors import CellError
 from flray.privacy.noise import normal_noise
+from flray.privacy.secret import Secret
 from flray.protocols.base import Arrival, Played, ProtocolContext
 from flray.randomness import stream
 from flray.server.step import Server
@@ -43,13 +44,14 @@ class Federation:
         self.setup, self.watch, self.budget = setup, Stopwatch(), budget_of(config)
         self.first_model = network.vector.numpy()
         self._donates, layout = config.protocol.reads_states_once, VectorLayout.of(network)
-        self._secret = secret = config.mechanism.secret(config.seed) if config.mechanism else None
+        secret = config.mechanism.secret(config.seed) if config.mechanism else None
         protection = self.budget.protection(secret) if self.budget and secret else None
         sampling = secret if config.central_privacy else None
         self.population = Population(config.clients, config.seed, independently=sampling)
         self.clock, self._is_timed = Clock(setup), config.is_timed
         self.clients = Dispatcher(setup, pools.clients, layout, protection)
-        self.server = Server.of(setup, layout, self._central_noise)
+        noise = partial(_central_noise, self.budget, secret, len(self.first_model))
+        self.server = Server.of(setup, layout, noise)
         connection = Connection(
             pools,
             self.watch,
@@ -239,7 +241,7 @@ class Federation:
             )
         return ids
 
-    def _central_noise(self, round: int) -> Tensor:
-        assert self.budget and self._secret
-        rng = self._secret.stream("central noise", round)
-        return normal_noise(len(self.first_model), self.budget.deviation, rng)
+
+def _central_noise(budget: Budget | None, secret: Secret | None, size: int, round: int) -> Tensor:
+    assert budget and secret
+    return normal_noise(size, budget.deviation, secret.stream("central noise", round))

@@ -50,27 +50,32 @@ def copy_to(memory: Any, device: torch.device | None = None) -> Any:
     """
     if isinstance(memory, dict) and not memory:
         return {}
-    copies: dict[Hashable, Any] = {}
     arrays: list[Tensor | np.ndarray] = []
-
-    def copied(value: Any) -> Any:
-        if (place := sameness(value)) not in copies:
-            arrays.extend([value] * isinstance(value, Tensor | np.ndarray))
-            copy: Any
-            if isinstance(value, Tensor):
-                copy = value.detach().to(device or value.device, copy=True)
-            elif type(value) is dict:
-                copy = {key: copied(item) for key, item in value.items()}
-            elif type(value) in (list, tuple):
-                copy = type(value)(map(copied, value))
-            else:
-                copy = deepcopy(value)
-            copies[place] = copy
-        return copies[place]
-
-    result = copied(memory)
+    result = _copied(memory, device, {}, arrays)
     refuse_overlap(arrays)
     return result
+
+
+def _copied(
+    value: Any,
+    device: torch.device | None,
+    copies: dict[Hashable, Any],
+    arrays: list[Tensor | np.ndarray],
+) -> Any:
+    """As a closure that calls itself it would be a cycle, and keep every copy in memory."""
+    if (place := sameness(value)) not in copies:
+        arrays.extend([value] * isinstance(value, Tensor | np.ndarray))
+        copy: Any
+        if isinstance(value, Tensor):
+            copy = value.detach().to(device or value.device, copy=True)
+        elif type(value) is dict:
+            copy = {key: _copied(item, device, copies, arrays) for key, item in value.items()}
+        elif type(value) in (list, tuple):
+            copy = type(value)(_copied(item, device, copies, arrays) for item in value)
+        else:
+            copy = deepcopy(value)
+        copies[place] = copy
+    return copies[place]
 
 
 def bytes_in(memory: Any) -> int:
