@@ -62,6 +62,7 @@ def test_fedprox_with_many_steps_finds_each_clients_proximal_point():
 @pytest.mark.parametrize("encryption", ["none", "she"])
 @pytest.mark.parametrize("clients", [{"count": 4}, PARTIAL], ids=["all", "some"])
 @pytest.mark.parametrize("sizes", [[10] * 4, [16, 2, 10, 5]], ids=["equal", "unequal"])
+@pytest.mark.slow
 def test_scaffold_reaches_the_optimum_beside_which_local_sgd_stalls(sizes, clients, encryption):
     values = quadratics(sizes, clients=clients, encryption=encryption, rounds=60)
     assert np.abs(simulate(**values, algorithm="scaffold").model - optimum(sizes)).max() < 1e-3

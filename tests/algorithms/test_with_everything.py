@@ -55,6 +55,7 @@ def test_it_changes_the_result_and_learns(way):
 
 
 @pytest.mark.parametrize("way", [k for k in WAYS_TO_TRAIN if k not in ("step", "top-k")])
+@pytest.mark.slow
 def test_under_she_it_is_the_same_within_rounding(way):
     values = UNEVEN | {"model": f"{PLUGINS}:Normed"} | WAYS_TO_TRAIN[way] | {"rounds": 3}
     if "client-adam" in way:  # its first step is the gradient's sign, which rounding can flip

@@ -40,6 +40,7 @@ def statuses(store):
     return [[run.info.status for run in runs] for runs in runs_of(store, "job")]
 
 
+@pytest.mark.slow
 def test_an_interrupted_and_then_killed_grid_resumes_in_the_same_runs(tmp_path):
     gate = Gate(tmp_path, at=5, pause=0.7)
     values = {"rounds": 6, "clients": SOME_ATTACK, "defense": "centered_clipping"}

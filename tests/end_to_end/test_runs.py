@@ -161,6 +161,7 @@ def test_a_killed_crypto_worker_changes_nothing(tmp_path):
     assert running.result()[0].model_sha256 == simulate(**values).sha
 
 
+@pytest.mark.slow
 def test_a_client_that_hangs_is_cut_off_and_counted_as_dropped():
     attack = {"name": f"{PLUGINS}:Hangs", "start": 2, "stop": 2}
     values = {"name": "hang", "clients": SOME_ATTACK, "attack": attack, "server": {"timeout": 4}}

@@ -77,6 +77,7 @@ def disturbed(mode, folder, resources, kinds):
 
 
 @pytest.mark.usefixtures("_ray")
+@pytest.mark.slow
 def test_a_killed_server_changes_nothing_and_the_picture_is_logged(tmp_path):
     mode = MODES["two-servers"] | {"privacy": {"name": "local", "noise": 0.01, "seed": 0}}
     result = disturbed(mode, tmp_path, {"actors": 1, "crypto_workers": 1}, ["ShareServerActor"])

@@ -58,6 +58,7 @@ def study():
     return SimpleNamespace(shorter=shorter, longer=longer, said=first + second)
 
 
+@pytest.mark.slow
 def test_shared_and_continued_rounds_are_those_of_a_debugged_run(study):
     assert study.said.count("leaving the rounds that it shares after round 2") == 1
     assert study.said.count("going on from its shorter run after round 3") == 2
