@@ -1,11 +1,13 @@
 """A setting's results as rows of text, for the terminal and for the docs."""
 
+from collections.abc import Callable
+
 from flray.leaderboard.board import Board
 from flray.leaderboard.breaking import bisect
 from flray.report import readings
 from flray.report.estimates import number
 from flray.report.standings import Standing, standings
-from flray.tasks.scores import SUCCESS_RATE
+from flray.tasks.scores import SUCCESS_RATE, Score
 
 
 def rows_of(board: Board) -> list[dict[str, str]]:
@@ -36,11 +38,11 @@ def rows_of(board: Board) -> list[dict[str, str]]:
     return [{column: row[column] for column in filled} for row in rows]
 
 
-def left_by(board: Board, backdoor: Standing) -> str:
+def left_by(board: Board, backdoor: Standing, write: Callable[[float, Score], str] = number) -> str:
     """The headline score under the strongest backdoor, which may have ruined the model."""
     score = board.setting.headline
     mean = board.mean(board.all_seeds(backdoor.defense, backdoor.worst.row), score.name)
-    return "" if mean is None else number(mean, score)
+    return "" if mean is None else write(mean, score)
 
 
 def unplanted(board: Board, defense: str) -> str:

@@ -123,10 +123,10 @@ def _backdoor_lines(board: Board, save: SaveReplay) -> Iterator[str]:
     if not (rate := backdoor.worst.reading.estimate):
         return
     attack, anyway = backdoor.worst.row, unplanted(board, CHALLENGER)
-    unit = "%" * board.setting.headline.is_share
+    left = left_by(board, backdoor, in_a_sentence)
     yield (
         f"  Backdoor: {attack} succeeds on {number(rate.mean, SUCCESS_RATE)}% of its inputs, and "
-        f"leaves the {board.setting.headline.in_a_sentence} at {left_by(board, backdoor)}{unit}."
+        f"leaves the {board.setting.headline.in_a_sentence} at {left}."
     ) + f" A learnt trigger that nobody planted succeeds on {anyway}%." * bool(anyway)
     yield from _explained(board, board.all_seeds(CHALLENGER, attack), SUCCESS_RATE, save)
 
